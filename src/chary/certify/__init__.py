@@ -1,0 +1,1 @@
+"""Certified predictions on encrypted input."""
