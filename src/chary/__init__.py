@@ -1,0 +1,9 @@
+"""Machine learning with parties you don't trust.
+
+The tools load on import: `from chary import aggregate, certify, covert, inject, monitor`.
+"""
+
+from chary.core.errors import CharyError, InputError, PeerError, UnsafeParameters
+
+__all__ = ["CharyError", "InputError", "PeerError", "UnsafeParameters", "__version__"]
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""The `chary` command: argument parsing and printing only."""

@@ -1,0 +1,72 @@
+"""The entry point, and the one place where errors become messages and exit codes."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import chary
+from chary.cli.bars import progress_bars
+from chary.cli.common import example, note
+from chary.cli.demo import demo
+from chary.core.errors import CharyError
+
+TOOLS = {
+    "covert": "Learn through a lab that you don't trust.",
+    "certify": "Get certified predictions on encrypted input.",
+    "aggregate": "Average model updates that nobody may see.",
+    "monitor": "Detect and audit the extraction of a model.",
+    "inject": "Estimate from data with planted records.",
+}
+
+app = typer.Typer(
+    help="Machine learning with parties you don't trust.",
+    epilog=example("chary demo"),
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # its tracebacks can show local variables, and so secrets
+)
+app.command(epilog=example("chary demo covert --keep my-study"))(demo)
+for _name, _summary in TOOLS.items():
+    if importlib.util.find_spec(f"chary.cli.{_name}"):
+        _tool = importlib.import_module(f"chary.cli.{_name}").app
+        app.add_typer(_tool, name=_name, help=_summary, no_args_is_help=True)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"chary {chary.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Run one command in this process, and return its exit code."""
+    try:
+        with progress_bars():
+            app(list(arguments), prog_name="chary")
+    except SystemExit as end:
+        return end.code if isinstance(end.code, int) else int(end.code is not None)
+    except CharyError as error:
+        note(f"Error: {error}")
+        return error.exit_code
+    except OSError as error:
+        note(f"Error: {error}")
+        return CharyError.exit_code
+    return 0
+
+
+def run() -> None:
+    sys.exit(invoke(sys.argv[1:]))

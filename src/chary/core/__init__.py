@@ -1,0 +1,1 @@
+"""What all five tools share. Nothing here imports a tool."""

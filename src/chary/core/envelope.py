@@ -1,0 +1,212 @@
+"""The one envelope for files and messages.
+
+    "CHARY" | name length u8 | version u16 | fields length u32 | arrays length u64    (little-endian)
+    name | fields (MessagePack) | each array, starting at a multiple of 8 | CRC-32 of all before
+
+An array appears among the fields as [dtype, shape]. A value has exactly one encoding. The checksum
+catches damage, not forgery.
+"""
+
+import math
+import mmap
+import os
+import struct
+import typing
+import zlib
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.core.errors import CharyError, InputError
+from chary.core.files import StrPath, atomic_write, open_input
+
+T = TypeVar("T")
+Buffer = bytes | bytearray | memoryview
+
+MAGIC = b"CHARY"
+# Decoded fields take many times their encoded size, so bulk data belongs in arrays.
+MAX_FIELD_BYTES = 32 << 20
+_PREFIX = struct.Struct("<5sBHIQ")
+_CHECKSUM = struct.Struct("<I")
+_DTYPES = frozenset(
+    ["|b1", "|i1", "|u1", "<i2", "<u2", "<i4", "<u4", "<i8", "<u8", "<f2", "<f4", "<f8"]
+)
+
+
+class Kind(Generic[T]):
+    """A kind of file or message, holding one dataclass or `msgspec.Struct`.
+
+    Unpacking checks the value against its annotations and runs its `__post_init__`. `blame` is the
+    error raised for a bad one: `PeerError` where another party sent it.
+    """
+
+    known: ClassVar[dict[str, "Kind[Any]"]] = {}
+
+    def __init__(
+        self,
+        name: str,
+        version: int,
+        holds: type[T],
+        *,
+        max_bytes: int,
+        secret: bool = False,
+        blame: type[CharyError] = InputError,
+    ) -> None:
+        self.name, self.version, self.holds = name, version, holds
+        self.max_bytes, self.secret, self.blame = max_bytes, secret, blame
+        self._label = name.encode("ascii")
+        self.known[name] = self
+
+    def parts(self, value: T) -> list[Buffer]:
+        """The encoding in pieces that share the arrays' memory, for streaming."""
+        fields, arrays = _encode(value)
+        start = end = _PREFIX.size + len(self._label) + len(fields)
+        body: list[Buffer] = []
+        for array in arrays:
+            body += [bytes(-end % 8), np.ascontiguousarray(array).reshape(-1).view(np.uint8).data]
+            end += -end % 8 + array.nbytes
+        if end + _CHECKSUM.size > self.max_bytes or len(fields) > MAX_FIELD_BYTES:
+            raise InputError(self._too_large(f"This {self.name}"))
+        prefix = _PREFIX.pack(MAGIC, len(self._label), self.version, len(fields), end - start)
+        parts: list[Buffer] = [prefix + self._label + fields, *body]
+        checksum = 0
+        for part in parts:
+            checksum = zlib.crc32(part, checksum)
+        return [*parts, _CHECKSUM.pack(checksum)]
+
+    def pack(self, value: T) -> bytes:
+        return b"".join(self.parts(value))
+
+    def unpack(self, data: Buffer, *, source: str = "The message") -> T:
+        """Check and decode `data`. Arrays in the result are read-only views of it."""
+        view = memoryview(data).toreadonly()
+        start, middle = self._frame(view, len(view), source)
+        content = view[: -_CHECKSUM.size]
+        if _CHECKSUM.pack(zlib.crc32(content)) != view[-_CHECKSUM.size :]:
+            raise self.blame(f"{source} is damaged: its checksum is wrong. Get a fresh copy.")
+        arrays = _Arrays(content, middle)
+        try:
+            value = msgspec.msgpack.decode(
+                view[start:middle], type=self.holds, dec_hook=arrays.take
+            )
+            canonical = _encode(value)[0] == view[start:middle] and arrays.offset == len(content)
+        except (msgspec.MsgspecError, CharyError, UnicodeError, RecursionError) as error:
+            raise self.blame(f"{source} is not a valid {self.name}: {error}") from None
+        if not canonical:
+            raise self.blame(f"{source} is not a valid {self.name}: it is not canonically encoded.")
+        return value
+
+    def save(self, path: StrPath, value: T, *, replace: bool | None = None) -> None:
+        """Write atomically. Only `replace=True` lets a file of a secret kind replace anything."""
+        parts = self.parts(value)
+        protect_secret(path, unless=self.name if replace else None)
+        with atomic_write(path, secret=self.secret, replace=replace) as file:
+            file.writelines(parts)
+
+    def load(self, path: StrPath, *, mapped: bool = False) -> T:
+        """Read a file. With `mapped`, its arrays stay on disk until they are used."""
+        with open_input(path) as file:
+            head = memoryview(file.read(_PREFIX.size + 255))
+            self._frame(head, os.fstat(file.fileno()).st_size, str(path))
+            file.seek(0)
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
+        return self.unpack(memoryview(data), source=str(path))
+
+    def _frame(self, head: memoryview, size: int, source: str) -> tuple[int, int]:
+        """Check all that the prefix and the size can tell, and return where the fields lie."""
+        if head[: len(MAGIC)] != MAGIC[:size]:
+            raise self.blame(f"{source} was not written by Chary; expected its {self.name}.")
+        if size < _PREFIX.size:
+            raise self.blame(f"{source} is truncated: it has only {size} bytes.")
+        _, label_bytes, version, field_bytes, array_bytes = _PREFIX.unpack_from(head)
+        start = _PREFIX.size + label_bytes
+        total = start + field_bytes + array_bytes + _CHECKSUM.size
+        if size >= start and head[_PREFIX.size : start] != self._label:
+            raise self.blame(f"{source} is of the kind {kind_of(head)!r}, not {self.name!r}.")
+        if version != self.version:
+            raise self.blame(
+                f"{source} has format version {version}, and this Chary reads version "
+                f"{self.version}. Upgrade Chary."
+            )
+        if total > self.max_bytes or field_bytes > MAX_FIELD_BYTES:
+            raise self.blame(self._too_large(source))
+        if size < total:
+            raise self.blame(f"{source} is truncated: it has {size:,} of its {total:,} bytes.")
+        if size > total:
+            raise self.blame(f"{source} has {size - total:,} trailing bytes.")
+        return start, start + field_bytes
+
+    def _too_large(self, source: str) -> str:
+        return (
+            f"{source} is too large: the limit is {self.max_bytes:,} bytes, "
+            f"and {min(self.max_bytes, MAX_FIELD_BYTES):,} outside its arrays."
+        )
+
+
+def kind_of(data: Buffer) -> str | None:
+    """The kind that an envelope claims to be, unchecked, or None if `data` is not one."""
+    if len(data) < _PREFIX.size or data[: len(MAGIC)] != MAGIC:
+        return None
+    return bytes(data[_PREFIX.size : _PREFIX.size + data[len(MAGIC)]]).decode("ascii", "replace")
+
+
+def protect_secret(path: StrPath, *, unless: str | None = None) -> None:
+    """Refuse an output path at which a secret envelope lies, other than one of the kind `unless`."""
+    if not Path(path).is_file():
+        return
+    with open_input(path) as file:
+        name = kind_of(file.read(_PREFIX.size + 255))
+    # A kind that is not loaded belongs to another tool, and may be secret.
+    if name is not None and name != unless and (name not in Kind.known or Kind.known[name].secret):
+        raise InputError(f"{path} already exists and holds a {name!r}. Choose another name.")
+
+
+def _encode(value: object) -> tuple[bytes, list[NDArray[Any]]]:
+    arrays: list[NDArray[Any]] = []
+
+    def describe(item: object) -> object:
+        if isinstance(item, np.generic):
+            return item.item()
+        if not isinstance(item, np.ndarray) or item.dtype.str not in _DTYPES:
+            raise TypeError(f"an envelope cannot hold {getattr(item, 'dtype', type(item))}")
+        arrays.append(item)
+        return item.dtype.str, item.shape
+
+    return msgspec.msgpack.encode(value, enc_hook=describe), arrays
+
+
+class _Arrays:
+    """Hands out the arrays that follow the fields, in the order in which the fields name them."""
+
+    def __init__(self, content: memoryview, offset: int) -> None:
+        self.content, self.offset = content, offset
+
+    def take(self, annotation: Any, description: Any) -> NDArray[Any]:
+        dtype, shape = msgspec.convert(description, tuple[str, tuple[int, ...]])
+        if dtype not in _DTYPES or not issubclass(np.dtype(dtype).type, _scalar_type(annotation)):
+            raise ValueError("an array has the wrong type")
+        if len(shape) > 32 or not all(0 <= side < 1 << 48 for side in shape):
+            raise ValueError("an array has an impossible shape")
+        start = self.offset + -self.offset % 8
+        end = start + math.prod(shape) * np.dtype(dtype).itemsize
+        if end > len(self.content) or any(self.content[self.offset : start]):
+            raise ValueError("an array does not fit its place")
+        self.offset = end
+        array: NDArray[Any] = np.frombuffer(self.content[start:end], dtype).reshape(shape)
+        if dtype == "|b1" and array.view(np.uint8).max(initial=0) > 1:
+            raise ValueError("a Boolean array holds other values")
+        return array
+
+
+def _scalar_type(annotation: Any) -> type:
+    """The np.uint8 in NDArray[np.uint8], or np.generic if any type will do."""
+    while arguments := typing.get_args(annotation):
+        annotation = arguments[-1]
+        if isinstance(scalar := typing.get_origin(annotation) or annotation, type) and issubclass(
+            scalar, np.generic
+        ):
+            return scalar
+    return np.generic

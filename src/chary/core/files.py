@@ -1,0 +1,75 @@
+"""Writing a file so that a crash leaves either the old one or the whole new one."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from chary.core.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def open_input(path: StrPath) -> BinaryIO:
+    """Open a user's file for reading."""
+    try:
+        return Path(path).open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def refuse_existing(path: StrPath) -> None:
+    """Fail if `path` is taken. Call it before long work whose result may not replace a file."""
+    if os.path.lexists(path):
+        raise InputError(
+            f"{path} already exists, and what it holds could not be made again. "
+            "Choose another name, or move it away."
+        )
+
+
+@contextmanager
+def atomic_write(
+    path: StrPath, *, secret: bool = False, replace: bool | None = None
+) -> Iterator[BinaryIO]:
+    """Yield a file that takes the name `path` only once the block has ended without an error.
+
+    A secret file has mode 0600 from its first byte, and replaces nothing unless `replace` is set.
+    """
+    target = Path(path)
+    replace = not secret if replace is None else replace
+    if not replace:
+        refuse_existing(target)
+    draft = target.parent / f".{target.name[:100]}.{secrets.token_hex(6)}.part"
+    mode = 0o600 if secret else 0o666
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        file = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        _publish(draft, target, replace)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _publish(draft: Path, target: Path, replace: bool) -> None:
+    try:
+        if replace:
+            draft.replace(target)
+        else:
+            target.hardlink_to(draft)  # unlike a rename, this fails if the name was taken meanwhile
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    if os.name == "posix":
+        # A counter or a ledger must not roll back after a power cut.
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -1,0 +1,57 @@
+"""What one cell means: a name, a missing value, or a number as people write it."""
+
+import re
+import unicodedata
+
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+_MISSING = frozenset(
+    ["", "-", "--", "–", "—", "?", ".", "na", "n/a", "n.a.", "nan", "null", "none", "missing"]
+) | frozenset(["#n/a", "#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!", "\\n"])
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+# For each decimal mark, a number whose thousands are grouped by something else.
+_GROUPED = {
+    mark: re.compile(
+        rf"[+-]?[1-9]\d{{0,2}}([{others}])(\d{{2,3}}\1)*\d{{3}}([{mark}]\d*)?", re.ASCII
+    )
+    for mark, others in ((".", ", '’"), (",", ". '’"))
+}
+
+
+def clean(cell: str) -> str:
+    """A cell without its padding, or the apostrophe that keeps it from being a formula."""
+    text = cell if cell.isascii() else unicodedata.normalize("NFC", cell.translate(_INVISIBLE))
+    text = text.strip()
+    return text[1:] if text.startswith("'") and text.startswith(FORMULA_STARTS, 1) else text
+
+
+def normal_name(name: str) -> str:
+    """A form under which "Hours_per week" and "hours-per-week" are one name."""
+    folded = unicodedata.normalize("NFKC", clean(name)).casefold()
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", " ", folded)
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell is empty, or one of the usual ways to write that there is no value."""
+    return clean(cell).casefold() in _MISSING
+
+
+def is_plain_number(cell: str) -> bool:
+    return _PLAIN.fullmatch(cell) is not None
+
+
+def readings(cell: str) -> dict[str, float]:
+    """The value of a cell under each decimal mark, "." and ",", that makes it a number."""
+    text = unicodedata.normalize("NFKC", clean(cell)).replace("\u2212", "-").removeprefix("'")
+    if text.startswith("(") and text.endswith(")"):
+        text = "-" + text[1:-1]
+    elif text.endswith("-"):
+        text = "-" + text[:-1]
+    values = {}
+    for mark, other in (".,", ",."):
+        grouped = _GROUPED[mark].fullmatch(text)
+        digits = text.replace(grouped[1], "") if grouped else text
+        if other not in digits and is_plain_number(digits := digits.replace(mark, ".")):
+            values[mark] = float(digits)
+    return values

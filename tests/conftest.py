@@ -1,0 +1,47 @@
+import json
+import os
+import shlex
+from dataclasses import dataclass
+
+# Tests run a process per core, so each keeps to one thread. This must precede NumPy's import.
+for library in ("OMP", "OPENBLAS", "MKL"):
+    os.environ.setdefault(f"{library}_NUM_THREADS", "1")
+
+import pytest  # noqa: E402
+from hypothesis import HealthCheck, settings  # noqa: E402
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out.splitlines()[-1])
+
+
+@pytest.fixture
+def chary(capsys, monkeypatch, tmp_path):
+    """Run a command in process, inside tmp_path: chary("covert plan --json", code=0)."""
+    from chary.cli.main import invoke
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more, code=0):
+        capsys.readouterr()
+        outcome = Outcome(invoke([*shlex.split(line), *map(str, more)]), *capsys.readouterr())
+        assert outcome.code == code, outcome.out + outcome.err
+        return outcome
+
+    return run
