@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from chary.core.randomness import Coins
+
 Packed = NDArray[np.uint64]
 Term = tuple[int, ...]
 """The sorted factors of a parity; () is the constant."""
@@ -39,6 +41,13 @@ def mask(factors: Sequence[int] | NDArray[np.integer[Any]], width: int) -> Packe
     row = np.zeros(width, np.uint8)
     row[np.asarray(factors, np.intp)] = 1
     return pack(row)
+
+
+def uniform(coins: Coins, count: int, width: int) -> Packed:
+    """`count` independent uniform rows."""
+    rows = coins.words((count, word_count(width)))
+    rows &= mask(np.arange(width), width)
+    return rows
 
 
 def weights(packed: Packed) -> NDArray[np.int64]:

@@ -1,0 +1,1 @@
+"""Learning a sparse Walsh-Hadamard model from uniform rows, with or without relations."""

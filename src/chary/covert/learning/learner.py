@@ -1,0 +1,127 @@
+"""The learner of the uniform and split covers: screen, search, refit, and again."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from chary.covert.bits import Term
+from chary.covert.learning import fitting
+from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.covert.learning.regression import Regression, prune, thresholds
+from chary.covert.learning.screening import Screen
+from chary.covert.learning.search import Search
+
+DEFAULT_DEGREE = 8
+HIGHEST_DEGREE = 12
+"""Past this degree the combinations of even the relevant factors are too many to try."""
+
+_DEFAULT_TERMS = 20
+_WORK = (1e6, 1e7, 1e8, 1e9)  # word operations per degree, tried in turn until one finds a term
+_TRIAL_RATE = 0.5  # terms are taken on trial at this false-term rate, as each may uncover others
+_ROUNDS = 60
+_ROOM = 200  # for terms, at least
+
+
+def learn(
+    observations: Observations,
+    *,
+    suspects: Sequence[int] | None = None,
+    max_degree: int | None = None,
+    max_terms: int | None = None,
+    candidates: Sequence[Term] = (),
+    effort: float = 1.0,
+) -> fitting.Fit:
+    """Find the significant terms among `suspects`, and fit them.
+
+    `max_terms` only guides the search: further terms are reported if they are there. `candidates`
+    are terms from other decoders, and `effort` scales the work spent before giving up.
+    """
+    factors = np.arange(observations.factors) if suspects is None else np.unique(suspects)
+    sample = fitting.first_sample(observations)
+    if sample is None:
+        return fitting.without_data(observations)
+    degree = min(max_degree or DEFAULT_DEGREE, HIGHEST_DEGREE, len(factors))
+    pursuit = _Pursuit(observations, factors, degree, max_terms or _DEFAULT_TERMS, effort)
+    fit = prune(sample, fitting.shortlist(sample, candidates), len(factors), _TRIAL_RATE)
+    return fitting.conclude(pursuit.run(fit), factors)
+
+
+class _Pursuit:
+    def __init__(
+        self, observations: Observations, suspects: Indices, degree: int, terms: int, effort: float
+    ) -> None:
+        self._observations = observations
+        self._suspects = suspects
+        self._degree = degree
+        self._terms = terms
+        self._effort = effort
+        self._screen = Screen(observations, suspects)
+        self._tried: set[Term] = set()
+
+    def run(self, fit: Regression) -> Regression:
+        room = min(max(_ROOM, 2 * self._terms), len(fit.sample) // 3)
+        for _ in range(_ROUNDS):
+            if fit.is_exact or len(fit.terms) >= room:
+                break
+            if not (found := self._find(fit)[: room - len(fit.terms)]):
+                break
+            terms = [*fit.terms, *found]
+            before = len(fit.terms)
+            fit = prune(fit.sample, terms, len(self._suspects), _TRIAL_RATE)
+            if (sample := fitting.revised_sample(fit)) is not fit.sample:
+                fit = prune(sample, terms, len(self._suspects), _TRIAL_RATE)
+            # A term that failed its trial gets another once the model has grown.
+            self._tried = set() if len(fit.terms) > before else self._tried.union(found)
+        return fit
+
+    def _find(self, fit: Regression) -> list[Term]:
+        """New terms worth a trial, best first, from the least work that finds any."""
+        missing = max(self._terms - len(fit.terms), 2)
+        residuals = np.full(len(self._observations.values), np.nan)
+        residuals[fit.sample.index] = fit.residuals
+        known = np.isin(self._suspects, [factor for term in fit.terms for factor in term])
+        chances = self._screen.chances(residuals, known, missing * (self._degree + 1) / 2)
+        rows = _independent_rows(fit)
+        search = Search(
+            self._observations, rows, residuals[rows], self._suspects, chances, self._degree
+        )
+        share = max(fit.sample.likeness(fit.residuals), 0.5) / missing
+        seen = self._tried.union(fit.terms)
+        for work in _WORK[: self._levels(fit)]:
+            found: list[tuple[float, Term]] = []
+            for degree in range(1, self._degree + 1):
+                terms = search.candidates(degree, work * self._effort, share)
+                fresh = [term for term in dict.fromkeys(terms) if term not in seen]
+                seen.update(fresh)
+                found += self._promising(fit, fresh)
+                if found and work > _WORK[1]:
+                    break  # the search is dear by now, and easier with these terms gone
+            if found:
+                return [term for _, term in sorted(found, reverse=True)]
+        return []
+
+    def _promising(self, fit: Regression, terms: list[Term]) -> list[tuple[float, Term]]:
+        strength: Floats = fit.score(terms) / thresholds(terms, len(self._suspects), _TRIAL_RATE)
+        return [(z, term) for z, term in zip(strength.tolist(), terms, strict=True) if z >= 1]
+
+    def _levels(self, fit: Regression) -> int:
+        """How far to go in `_WORK`: not far, once there is no sign of anything left."""
+        complete = len(fit.terms) >= self._terms
+        if not self._screen.sees_likeness:
+            return 2 if complete else len(_WORK)
+        likeness_z = fit.sample.likeness(fit.residuals) * math.sqrt(fit.sample.pairs)
+        if likeness_z > 3:
+            return 3 if complete else len(_WORK)
+        return 1 if complete else 2
+
+
+def _independent_rows(fit: Regression) -> Indices:
+    """Every row, but of two that are alike only the one with the larger residual."""
+    sample = fit.sample
+    if sample.likeness(fit.residuals) < 0.2:
+        return sample.index
+    size = np.abs(fit.residuals)
+    leads = size[sample.firsts] >= size[sample.seconds]
+    leaders = np.where(leads, sample.index[sample.firsts], sample.index[sample.seconds])
+    return np.concatenate([leaders, sample.index[2 * sample.pairs :]])

@@ -1,0 +1,57 @@
+"""What the learner is given: rows, their results and what is known about each."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.core.errors import InputError
+from chary.covert import bits
+from chary.covert.relations import Relations
+
+Floats = NDArray[np.float64]
+Indices = NDArray[np.intp]
+
+LARGEST_VALUE = 1e100
+"""Results are capped here, so that no square of a falsified one overflows."""
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """All labs' rows together, with one result each."""
+
+    rows: bits.Packed = field(repr=False)
+    factors: int
+    values: Floats = field(repr=False)
+    """NaN is a failed experiment."""
+    relations: Relations | None = None
+    groups: tuple[NDArray[np.integer[Any]], ...] = field(default=(), repr=False)
+    """Ways to group the rows, coarsest first (lab, then plate). Each group gets an offset."""
+    censored: NDArray[np.int8] | None = field(default=None, repr=False)
+    """-1 where the true value lies below the given one, +1 where above, and otherwise 0."""
+
+    def __post_init__(self) -> None:
+        for column in (self.values, self.sides, *self.groups):
+            if column.shape != (len(self.rows),):
+                raise InputError(f"expected one value for each of {len(self.rows):,} rows")
+        capped = np.clip(np.asarray(self.values, np.float64), -LARGEST_VALUE, LARGEST_VALUE)
+        object.__setattr__(self, "values", capped)
+
+    @cached_property
+    def columns(self) -> bits.Packed:
+        return bits.transpose(self.rows, self.factors)
+
+    @cached_property
+    def sides(self) -> NDArray[np.int8]:
+        return np.zeros(len(self.rows), np.int8) if self.censored is None else self.censored
+
+    @cached_property
+    def pairs(self) -> Indices:
+        """The relations of two rows, whose results are alike. Larger ones show no such likeness."""
+        if self.relations is None or self.relations.size != 2:
+            return np.empty((0, 2), np.intp)
+        members = self.relations.members
+        unshared = np.bincount(members.ravel(), minlength=1)[members].max(axis=1) == 1
+        return np.asarray(members[unshared], np.intp)

@@ -1,0 +1,82 @@
+"""The rows that one regression uses, arranged so that independent units are easy to sum."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.core.errors import InputError
+from chary.covert import bits
+from chary.covert.learning.observations import Floats, Indices, Observations
+
+MOST_OFFSETS = 2_000
+
+
+class Sample:
+    """Chosen rows in the order [first of each pair | second of each pair | single rows].
+
+    A unit is a pair or a single row. Units are independent, and the two rows of a pair are not.
+    """
+
+    def __init__(self, observations: Observations, chosen: NDArray[np.bool_]) -> None:
+        pairs = observations.pairs[chosen[observations.pairs].all(axis=1)]
+        single = chosen.copy()
+        single[pairs] = False
+        self.observations = observations
+        self.chosen = chosen
+        self.pairs = len(pairs)
+        self.index: Indices = np.concatenate([*pairs.T, np.flatnonzero(single)])
+        self.values: Floats = observations.values[self.index]
+        self.sides: NDArray[np.int8] = observations.sides[self.index]
+        self.firsts, self.seconds = slice(0, self.pairs), slice(self.pairs, 2 * self.pairs)
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def units(self) -> int:
+        return len(self) - self.pairs
+
+    def signs(self, terms: Sequence[bits.Term]) -> NDArray[np.int8]:
+        every_row = bits.signs(self.observations.columns, terms, len(self.chosen))
+        return np.take(every_row, self.index, axis=1)
+
+    def unit_sums(self, per_row: Floats) -> Floats:
+        sums = per_row[..., self.pairs :].copy()
+        sums[..., self.firsts] += per_row[..., self.firsts]
+        return sums
+
+    def likeness(self, residuals: Floats) -> float:
+        """The correlation within pairs: the part of `residuals` that is signal, less a little."""
+        first, second = residuals[self.firsts], residuals[self.seconds]
+        total = float(first @ first + second @ second)
+        return 2 * float(first @ second) / total if total > 0 else 0.0
+
+    @cached_property
+    def levels(self) -> list[NDArray[np.int64]]:
+        """The groups that these rows fall in, for each way of grouping them."""
+        found = [np.unique(g[self.index]).astype(np.int64) for g in self.observations.groups]
+        if (count := sum(map(len, found))) > MOST_OFFSETS:
+            raise InputError(
+                f"the results name {count:,} labs and plates, and the limit is {MOST_OFFSETS:,};"
+                " check that the plate column does not hold a well or a row id"
+            )
+        return found
+
+    @cached_property
+    def nuisance(self) -> Floats:
+        """One centred indicator per group, so that the constant stays the overall mean."""
+        groups = zip(self.observations.groups, self.levels, strict=True)
+        blocks = [group[self.index] == levels[:, None] for group, levels in groups]
+        indicators = np.concatenate([np.empty((0, len(self))), *blocks])
+        return np.asarray(indicators - indicators.mean(axis=1, keepdims=True))
+
+    def folds(self, count: int) -> Iterator[tuple["Sample", Indices]]:
+        """For each fold, the sample without it and its rows' numbers. Pairs stay together."""
+        unit = np.concatenate([np.arange(self.pairs), np.arange(self.units)])
+        for fold in range(min(count, self.units)):
+            held_out = self.index[unit % count == fold]
+            rest = self.chosen.copy()
+            rest[held_out] = False
+            yield Sample(self.observations, rest), held_out
