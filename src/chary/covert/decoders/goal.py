@@ -1,0 +1,68 @@
+"""What the user wants found, and how strong that makes the signal in a relation."""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+
+from chary.core.errors import InputError
+
+DEFAULT_DELTA = 0.05
+ASSUMED_FLIP_RATE = 0.01
+"""The noise planned for when the user states none."""
+ASSUMED_DEGREE = 8
+
+
+@dataclass(frozen=True)
+class Goal:
+    suspects: int
+    """How many factors the terms may use."""
+    max_degree: int | None = None
+    max_terms: int | None = None
+    noise: float | None = None
+    """A standard deviation, in units of the largest term."""
+    flip_rate: float | None = None
+    tau: float | None = None
+    """Find every term at least this large, as a share of half the response's range."""
+    delta: float | None = None
+    """The chance of missing any such term."""
+    probes: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.probes not in (None, "sparse", "goldreich-levin"):
+            raise InputError(f"probes must be 'sparse' or 'goldreich-levin', not {self.probes!r}")
+        if self.tau is not None and not 0.001 <= self.tau <= 1:
+            raise InputError(f"tau, a term's size, must be between 0.001 and 1, not {self.tau}")
+        if self.delta is not None and not 1e-30 <= self.delta < 1:
+            raise InputError(f"delta, a chance, must be between 1e-30 and 1, not {self.delta}")
+        if self.tau is not None and self.probes == "sparse":
+            raise InputError("only Goldreich-Levin probes give a guarantee for tau; drop `probes`")
+
+    @property
+    def degree(self) -> int:
+        return min(self.max_degree or ASSUMED_DEGREE, self.suspects)
+
+    @property
+    def terms(self) -> int:
+        return self.max_terms or 1
+
+    @property
+    def failure_chance(self) -> float:
+        return self.delta or DEFAULT_DELTA
+
+    @property
+    def exact(self) -> bool:
+        """Whether the user said that there is no noise."""
+        return not self.noise and not self.flip_rate and 0 in (self.noise, self.flip_rate)
+
+    @property
+    def term_size(self) -> float:
+        """The largest term's correlation with the results; a relation of w rows carries its w-th
+        power. The terms are taken to be equal, which is the worst case for the largest."""
+        if self.tau is not None:
+            return self.tau
+        unstated = self.noise is None and self.flip_rate is None
+        unflipped = 1 - 2 * (ASSUMED_FLIP_RATE if unstated else self.flip_rate or 0)
+        if self.terms == 1 and self.noise:
+            # The sign of a lone term is worth more than its noisy value.
+            return unflipped * (2 * NormalDist().cdf(1 / self.noise) - 1)
+        return unflipped / math.sqrt(self.terms + (self.noise or 0) ** 2)
