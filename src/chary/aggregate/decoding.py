@@ -1,0 +1,100 @@
+"""From the unmasked sum back to users' arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.aggregate import tensors
+from chary.aggregate.budget import CHECKSUM, METRICS, WEIGHT, Budget, Field, Lanes
+from chary.aggregate.errors import Aborted
+from chary.aggregate.planning import Plan
+from chary.aggregate.task import Task
+
+
+@dataclass(frozen=True)
+class Tally:
+    """An unmasked sum, with all that is needed to read it."""
+
+    plan: Plan
+    task: Task
+    budget: Budget
+    lanes: Lanes
+    metric_names: tuple[str, ...]
+    included: tuple[int, ...]
+
+
+class Result:
+    """What the coordinator learns from a round.
+
+    Attributes:
+        included: Positions on the roster of the clients that are in the sum.
+        weight: Their total weight.
+        metrics: The weighted mean of each metric.
+    """
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        words = tally.lanes.tally.view("<i8")
+        self.included = list(tally.included)
+        self.weight = int(words[WEIGHT]) / tally.budget.weight_scale
+        self.metrics = {
+            name: int(words[position]) / tally.budget.metric_scale / self.weight
+            for position, name in enumerate(tally.metric_names, METRICS)
+        }
+
+    @cached_property
+    def mean(self) -> Any:
+        """The weighted mean, in the updates' structure and types. Integers are rounded."""
+        means = {field.slot.name: self._mean(field) for field in self._tally.budget.fields}
+        return tensors.rebuild(self._tally.task.structure, means)
+
+    @cached_property
+    def sum(self) -> Any:
+        """The weighted sum, in the updates' structure, as float64 or, if exact, int64 arrays."""
+        sums = {field.slot.name: self._sum(field) for field in self._tally.budget.fields}
+        return tensors.rebuild(self._tally.task.structure, sums, native=False)
+
+    def _mean(self, field: Field) -> NDArray[Any]:
+        slot, model = field.slot, self._tally.task.model
+        mean = self._tally.lanes.of(field) / (field.scale * self.weight)
+        if slot.whole:
+            mean = np.rint(mean).astype(np.int64)
+        if model:
+            start = model[slot.name].reshape(-1)
+            mean += start.astype(np.int64) if slot.whole else start
+        return mean.astype(slot.dtype, copy=False).reshape(slot.shape)
+
+    def _sum(self, field: Field) -> NDArray[Any]:
+        total = self._tally.lanes.of(field) / field.scale
+        if model := self._tally.task.model:
+            total += self.weight * model[field.slot.name].reshape(-1).astype(np.float64)
+        exact = field.slot.whole and not (total % 1).any() and (np.abs(total) <= 2.0**53).all()
+        return (total.astype(np.int64) if exact else total).reshape(field.slot.shape)
+
+
+def decode(tally: Tally) -> Result:
+    """Raise `Aborted` unless every mask cancelled and the plan's precision is met."""
+    plan, values, words = tally.plan, tally.lanes.values, tally.lanes.tally
+    drift = int(values.sum(dtype=values.dtype)) - int(words[CHECKSUM])
+    if words.sum() or drift % 2**plan.bits:
+        raise Aborted(
+            "The masks did not cancel. Either the clients worked from different models or "
+            "settings, or one of them sent a damaged upload."
+        )
+    count = len(tally.included)
+    weight = int(words.view("<i8")[WEIGHT])
+    if weight <= 0 or weight + count < count * plan.min_weight * tally.budget.weight_scale * (
+        1 - 1e-9
+    ):
+        raise Aborted(
+            f"The clients' mean weight is below the plan's min_weight of {plan.min_weight:g}, "
+            "so the mean would miss its precision. Lower min_weight."
+        )
+    if spare := 8 * values.itemsize - plan.bits:
+        values <<= spare
+        signed = values.view(f"<i{values.itemsize}")
+        signed >>= spare
+    return Result(tally)

@@ -1,0 +1,74 @@
+"""Every key of a round, bound to the version, the purpose, the federation and the serial."""
+
+import hashlib
+
+import msgspec
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from chary.aggregate.errors import Refused
+from chary.aggregate.masks import Mask
+from chary.aggregate.planning import Plan
+from chary.aggregate.roster import KEY_BYTES, Roster
+from chary.core.errors import InputError
+
+_VERSION = b"chary aggregate 1 "
+
+
+def federation(roster: Roster, plan: Plan) -> str:
+    """One name for a roster and a plan that fit each other."""
+    if len(roster) != plan.tolerance.clients:
+        raise InputError(
+            f"The plan is for {plan.tolerance.clients} clients, and the roster has {len(roster)}."
+        )
+    return roster.fingerprint + plan.fingerprint
+
+
+def subject(task_digest: bytes, metric_names: tuple[str, ...]) -> bytes:
+    """What clients must agree on for their masks to cancel."""
+    return hashlib.sha256(msgspec.msgpack.encode([task_digest, metric_names])).digest()
+
+
+def public_key(secret: X25519PrivateKey) -> bytes:
+    return secret.public_key().public_bytes_raw()
+
+
+def agree(secret: X25519PrivateKey, public: bytes) -> bytes:
+    try:
+        return secret.exchange(X25519PublicKey.from_public_bytes(public))
+    except ValueError:
+        raise Refused("A key has low order, so it would hide nothing.") from None
+
+
+class Derivation:
+    """The keys and statements of one round. All fields have fixed lengths."""
+
+    def __init__(self, roster: Roster, plan: Plan, serial: int) -> None:
+        self._roster = roster
+        self._round = _VERSION + federation(roster, plan).encode() + serial.to_bytes(8)
+
+    def keys_statement(self, seal_key: bytes, mask_key: bytes, seed_digest: bytes) -> bytes:
+        return self._round + b"keys" + seal_key + mask_key + seed_digest
+
+    def seed_digest(self, seed: bytes) -> bytes:
+        return hashlib.sha256(self._round + b"seed" + seed).digest()
+
+    def link_keys(self, shared: bytes, client: int, peer: int) -> bytes:
+        """A cipher key and a tag key for two neighbours."""
+        return self._expand(shared, b"link" + self._pair(client, peer), 2 * KEY_BYTES)
+
+    def self_mask(self, seed: bytes, client: int, subject: bytes) -> Mask:
+        return Mask(self._expand(seed, b"self" + self._roster[client].key + subject), True)
+
+    def pair_mask(self, shared: bytes, client: int, peer: int, subject: bytes) -> Mask:
+        """What `client` adds. `peer` adds the opposite."""
+        key = self._expand(shared, b"pair" + self._pair(client, peer) + subject)
+        return Mask(key, client < peer)
+
+    def _pair(self, client: int, peer: int) -> bytes:
+        members = self._roster.members
+        return members[min(client, peer)].key + members[max(client, peer)].key
+
+    def _expand(self, secret: bytes, purpose: bytes, length: int = KEY_BYTES) -> bytes:
+        return HKDF(SHA256(), length, salt=None, info=self._round + purpose).derive(secret)

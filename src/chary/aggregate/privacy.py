@@ -1,0 +1,126 @@
+"""Distributed differential privacy by the Skellam mechanism (Agarwal, Kairouz and Liu, 2021).
+
+Each client adds integer noise, and a sum of Skellam variables is Skellam again. So the noise
+of the smallest group in any visible sum is enough, and nobody is trusted to add it.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.core.errors import InputError, UnsafeParameters
+from chary.core.randomness import Coins
+
+_ORDERS = np.unique(np.geomspace(2, 1 << 16, 400).round())
+_MOST_STEPS = 1 << 16
+_FEWEST_STEPS = 1 << 8
+# The sampler holds from a rate of 10, and float64 keeps its acceptance test to 1e-4 below 2³².
+_LOWEST_RATE = 10.0
+_HIGHEST_RATE = 2.0**32
+_TAIL_DEVIATIONS = 12
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """(ε, δ)-privacy over `rounds` sums, for one client's update against an update of zero.
+
+    Updates are scaled down to an L2 norm of `clip_norm`, and every client counts equally.
+    """
+
+    epsilon: float
+    clip_norm: float
+    rounds: int = 1
+    delta: float = 1e-6
+
+    def __post_init__(self) -> None:
+        if not (0 < self.epsilon < 1e6 and 1e-30 < self.clip_norm < 1e30):
+            raise InputError("Privacy needs a positive, finite epsilon and clip_norm.")
+        if not (0 < self.delta < 1 and 1 <= self.rounds <= 10**9):
+            raise InputError("Privacy needs a delta between 0 and 1, and at least one round.")
+
+    @property
+    def noise_multiplier(self) -> float:
+        """The standard deviation of the smallest group's noise, in units of `clip_norm`."""
+        return _calibrate(self.epsilon, self.delta, self.rounds)
+
+    def spent(self, rounds: int) -> float:
+        """The ε used up by this many sums."""
+        return _epsilon(self.noise_multiplier, rounds, self.delta) if rounds else 0.0
+
+    def noise(self, group: int) -> "Noise":
+        """Each client's part of the noise, when a sum holds at least `group` honest clients."""
+        steps = _MOST_STEPS
+        while (rate := (self.noise_multiplier * steps) ** 2 / (2 * group)) > _HIGHEST_RATE:
+            steps //= 2
+        if steps < _FEWEST_STEPS:
+            raise UnsafeParameters("This epsilon needs noise that drowns any update. Raise it.")
+        return Noise(steps, max(rate, _LOWEST_RATE))
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A difference of two Poisson draws of this `rate`, where `clip_norm` is `steps` units."""
+
+    steps: int
+    rate: float
+
+    def reach(self, clients: int) -> float:
+        """A noisy sum stays within this many units, but for a chance of about 2⁻¹⁰⁰."""
+        return clients * self.steps + _TAIL_DEVIATIONS * math.sqrt(2 * self.rate * clients)
+
+    def sample(self, count: int, coins: Coins) -> NDArray[np.float64]:
+        draws = _poisson(self.rate, 2 * count, coins)
+        return draws[:count] - draws[count:]
+
+
+def _epsilon(multiplier: float, rounds: int, delta: float) -> float:
+    """The paper's Rényi bound at integer orders, converted as by Canonne et al. (2020).
+
+    For an integer vector the L1 norm is at most the squared L2 norm, so the bound holds at
+    any length. It is taken at the coarsest grid that `Privacy.noise` may choose.
+    """
+    variance = (multiplier * _FEWEST_STEPS) ** 2
+    discreteness = (2 * _ORDERS + 5) * _FEWEST_STEPS**2 / (4 * variance**2)
+    renyi = rounds * (_ORDERS / (2 * multiplier**2) + discreteness)
+    slack = np.log1p(-1 / _ORDERS) - (math.log(delta) + np.log(_ORDERS)) / (_ORDERS - 1)
+    return max(0.0, float((renyi + slack).min()))
+
+
+@lru_cache(maxsize=64)
+def _calibrate(epsilon: float, delta: float, rounds: int) -> float:
+    low, high = 1e-3, 1e9
+    for _ in range(50):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if _epsilon(middle, rounds, delta) <= epsilon else (middle, high)
+    # Four digits, rounded up, come out the same on every machine, and all must share the grid.
+    unit = 10.0 ** (math.floor(math.log10(high)) - 3)
+    return math.ceil(high / unit) * unit
+
+
+def _poisson(rate: float, count: int, coins: Coins) -> NDArray[np.float64]:
+    """Hörmann's transformed rejection (PTRS, 1993). NumPy's own cannot draw from `Coins`."""
+    from scipy.special import gammaln
+
+    width = 0.931 + 2.53 * math.sqrt(rate)
+    bend = -0.059 + 0.02483 * width
+    envelope = 1.1239 + 1.1328 / (width - 3.4)
+    squeeze = 0.9277 - 3.6224 / (width - 2)
+    draws = np.empty(0)
+    while (missing := count - len(draws)) > 0:
+        across, height = coins.uniform((2, missing * 5 // 4 + 16))
+        across -= 0.5
+        margin = 0.5 - np.abs(across)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            candidates = np.floor((2 * bend / margin + width) * across + rate + 0.43)
+            accepted = (margin >= 0.07) & (height <= squeeze)
+            doubtful = np.flatnonzero(~accepted & (candidates >= 0))
+            value = candidates[doubtful]
+            density = height[doubtful] * envelope / (bend / margin[doubtful] ** 2 + width)
+            accepted[doubtful] = np.log(density) <= value * math.log(rate) - rate - gammaln(
+                value + 1
+            )
+        draws = np.concatenate([draws, candidates[accepted][:missing]])
+    return draws
