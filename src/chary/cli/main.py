@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import io
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -69,4 +70,6 @@ def invoke(arguments: Sequence[str]) -> int:
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # not every console can show an ε
     sys.exit(invoke(sys.argv[1:]))

@@ -1,12 +1,13 @@
 """The one envelope for files and messages.
 
-    "CHARY" | name length u8 | version u16 | fields length u32 | arrays length u64    (little-endian)
+    "CHARY" | name length u8 | version u16 | fields length u32 | arrays length u64
     name | fields (MessagePack) | each array, starting at a multiple of 8 | CRC-32 of all before
 
-An array appears among the fields as [dtype, shape]. A value has exactly one encoding. The checksum
-catches damage, not forgery.
+Numbers are little-endian. An array appears among the fields as [dtype, shape]. A value has exactly
+one encoding. The checksum catches damage, not forgery.
 """
 
+import functools
 import math
 import mmap
 import os
@@ -62,6 +63,19 @@ class Kind(Generic[T]):
 
     def parts(self, value: T) -> list[Buffer]:
         """The encoding in pieces that share the arrays' memory, for streaming."""
+        # Read the value back first: what could not be opened must never be written, and a 1 that
+        # stands for 1.0 must get the encoding of a float.
+        fields, arrays = _encode(value)
+        originals = iter(arrays)
+        try:
+            value = msgspec.msgpack.decode(
+                fields, type=self.holds, dec_hook=lambda hint, _: _typed(next(originals), hint)
+            )
+        except msgspec.ValidationError as error:
+            raise InputError(f"This {self.name} is not valid: {error}") from None
+        return self._unchecked_parts(value)
+
+    def _unchecked_parts(self, value: object) -> list[Buffer]:
         fields, arrays = _encode(value)
         start = end = _PREFIX.size + len(self._label) + len(fields)
         body: list[Buffer] = []
@@ -154,7 +168,7 @@ def kind_of(data: Buffer) -> str | None:
 
 
 def protect_secret(path: StrPath, *, unless: str | None = None) -> None:
-    """Refuse an output path at which a secret envelope lies, other than one of the kind `unless`."""
+    """Refuse an output path that holds a secret envelope of any kind but `unless`."""
     if not Path(path).is_file():
         return
     with open_input(path) as file:
@@ -186,7 +200,7 @@ class _Arrays:
 
     def take(self, annotation: Any, description: Any) -> NDArray[Any]:
         dtype, shape = msgspec.convert(description, tuple[str, tuple[int, ...]])
-        if dtype not in _DTYPES or not issubclass(np.dtype(dtype).type, _scalar_type(annotation)):
+        if dtype not in _DTYPES:
             raise ValueError("an array has the wrong type")
         if len(shape) > 32 or not all(0 <= side < 1 << 48 for side in shape):
             raise ValueError("an array has an impossible shape")
@@ -198,9 +212,16 @@ class _Arrays:
         array: NDArray[Any] = np.frombuffer(self.content[start:end], dtype).reshape(shape)
         if dtype == "|b1" and array.view(np.uint8).max(initial=0) > 1:
             raise ValueError("a Boolean array holds other values")
-        return array
+        return _typed(array, annotation)
 
 
+def _typed(array: NDArray[Any], annotation: Any) -> NDArray[Any]:
+    if not np.issubdtype(array.dtype, _scalar_type(annotation)):
+        raise ValueError(f"an array has the wrong type, {array.dtype}")
+    return array
+
+
+@functools.cache
 def _scalar_type(annotation: Any) -> type:
     """The np.uint8 in NDArray[np.uint8], or np.generic if any type will do."""
     while arguments := typing.get_args(annotation):

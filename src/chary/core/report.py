@@ -41,13 +41,13 @@ figcaption { color: #566070; font-size: .9rem }
 @contextmanager
 def canvas(width: float = 7.5, height: float = 3.8) -> Iterator["Figure"]:
     """A figure in the house style. Draw inside the block: there a "$" in a label is just a "$"."""
-    from matplotlib import cycler, rc_context
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     with rc_context(
         {
             "text.parse_math": False,
-            "axes.prop_cycle": cycler(color=COLOURS),
+            "axes.prop_cycle": f"cycler(color={list(COLOURS)})",
             "axes.spines.top": False,
             "axes.spines.right": False,
             "legend.frameon": False,

@@ -1,5 +1,6 @@
 """From a file as people save it to a `Table`: find the header, and skip what is not data."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
 from statistics import median_low
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from chary.core.errors import InputError
 from chary.core.files import StrPath, open_input
 from chary.core.tables import sources
-from chary.core.tables.cells import clean, is_plain_number, normal_name
+from chary.core.tables.cells import clean, is_missing, is_plain_number, normal_name, readings
 from chary.core.tables.sources import Row
 from chary.core.tables.table import Table, listing
 
@@ -19,6 +20,7 @@ MAX_COLUMNS = 200_000
 MAX_CELLS = 200_000_000
 HEADER_ROWS = 50
 _CHUNK_CELLS = 1 << 20
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def read_table(
@@ -122,9 +124,7 @@ def _find_header(
     if not head:
         raise InputError(f"{source} is empty.")
     filled = [[i for i, cell in enumerate(cells) if cell.strip()] for _, cells in head]
-    width = median_low(len(row) for row in filled[len(filled) // 2 :])
-    # A title has fewer cells than a row. A header may lack one, above an index column.
-    start = next(i for i, row in enumerate(filled) if len(row) >= max(width - 1, min(width, 2)))
+    start = _first_full_row(filled)
     if names is not None:
         found = max(row[-1] + 1 for row in filled[start:])
         if found > len(names) or max(len(cells) for _, cells in head) < len(names):
@@ -146,6 +146,17 @@ def _find_header(
             f"Its columns are {listing([clean(cell) for cell in header])}."
         )
     return header, chain(head[start:], rows)
+
+
+def _first_full_row(filled: list[list[int]]) -> int:
+    """Given which cells of each row are filled, the first row that is not a title.
+
+    A header reaches as far right as the data, and may lack one name, above an index column.
+    """
+    data = filled[len(filled) // 2 :]
+    count, last = median_low(map(len, data)), median_low(row[-1] for row in data)
+    least = max(count - 1, min(count, 2))
+    return next((i for i, row in enumerate(filled) if len(row) >= least and row[-1] >= last), 0)
 
 
 def _refuse_data_as_header(header: list[str], source: str) -> None:
@@ -190,11 +201,31 @@ def _pieces(
             if cells != header or width == 1:  # files that were joined repeat their header
                 yield line, cells
 
-    data, empty = fitted(), True
-    while batch := list(islice(data, max(1, _CHUNK_CELLS // width))):
-        lines, cells = zip(*batch, strict=True)
-        grid = np.array(cells, object)
-        yield Table(source, names, tuple(grid[:, i] for i in kept), np.array(lines), separator)
-        empty = False
-    if empty:
+    data, size = fitted(), max(2, _CHUNK_CELLS // width)
+    batch, whole = list(islice(data, size)), True
+    if not batch:
         raise InputError(f"{source} has a header but no rows.")
+    while batch:
+        following = list(islice(data, 1))
+        if not following and _ends_in_total([cells for _, cells in batch], whole):
+            batch.pop()
+        if batch:
+            lines, cells = zip(*batch, strict=True)
+            grid = np.array(cells, object)
+            yield Table(source, names, tuple(grid[:, i] for i in kept), np.array(lines), separator)
+        batch, whole = following + list(islice(data, size - 1)), False
+
+
+def _ends_in_total(rows: list[list[str]], whole: bool) -> bool:
+    """Whether the last row is a spreadsheet's total, and not a record that bears the name."""
+    *above, (label, *totals) = rows
+    if normal_name(label).rstrip(":") not in _TOTALS or any(row[0] == label for row in above):
+        return False
+    if not whole:  # the earlier rows are gone, so the sums cannot be checked
+        return all(readings(cell) or is_missing(cell) for cell in totals)
+    return any(
+        math.isclose(total, sum(readings(row[i]).get(mark, 0) for row in above), rel_tol=1e-3)
+        for i, cell in enumerate(totals, 1)
+        for mark, total in readings(cell).items()
+        if total
+    )

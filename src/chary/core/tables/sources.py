@@ -17,6 +17,7 @@ Row = tuple[int, list[str]]  # its number in the file, and its cells
 MAX_LINE_CHARACTERS = 16 << 20
 MAX_UNPACKED_BYTES = 4 << 30
 _SAMPLE_BYTES = 1 << 20
+_FIRST_CELLS = re.compile(r"(?:[^;\t|]*+[;\t|]){40}|(?:[^,]*+,){40}(?!.*[;\t|])|.*")
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 
 
@@ -75,9 +76,10 @@ def delimited_rows(file: BinaryIO, source: str) -> tuple[str, Iterator[Row]]:
 
 
 def _outline(lines: list[str]) -> str:
-    """The lines with quoted text and long runs of cells shortened, which makes sniffing quick."""
-    text = re.sub(r'"(?:[^"]|"")*"', "text", "".join(lines))
-    return "\n".join(line for line in text.splitlines() if line.strip())
+    """The lines without quoted text and cut to 40 cells, which makes sniffing quick."""
+    text = re.sub(r'"[^"]*"', "text", "".join(lines))
+    starts = (_FIRST_CELLS.match(line[:2000]) for line in text.splitlines() if line.strip())
+    return "\n".join(start[0] for start in starts if start)
 
 
 def check_archive(file: BinaryIO, source: str) -> list[str]:

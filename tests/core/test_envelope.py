@@ -1,0 +1,76 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.typing import NDArray
+
+from chary import InputError, PeerError
+from chary.core.envelope import Kind
+from chary.core.tables import write_table
+
+
+@dataclass(frozen=True)
+class Sample:
+    rate: float
+    bits: NDArray[np.uint8]
+    values: tuple[NDArray[np.floating], ...]
+
+    def __post_init__(self):
+        if self.rate < 0:
+            raise InputError("the rate is negative")
+
+
+SAMPLE = Sample(1, np.arange(3, dtype=np.uint8), (np.ones((2, 3)).T, np.zeros((0, 2), np.float32)))
+FIELDS = {"rate": 1.0, "bits": SAMPLE.bits, "values": SAMPLE.values}
+
+
+@pytest.fixture
+def kind(monkeypatch):
+    monkeypatch.setattr(Kind, "known", {})
+    return Kind("sample", 1, Sample, max_bytes=1000, secret=True, blame=PeerError)
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_round_trip(kind, tmp_path, mapped):
+    kind.save(tmp_path / "s", SAMPLE)
+    loaded = kind.load(tmp_path / "s", mapped=mapped)
+    assert loaded.rate == 1.0
+    assert loaded.bits.tolist() == [0, 1, 2]
+    assert [(v.shape, v.dtype) for v in loaded.values] == [((3, 2), "f8"), ((0, 2), "f4")]
+    assert kind.pack(loaded) == (tmp_path / "s").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({**FIELDS, "rate": -1.0}, "rate is negative"),
+        ({**FIELDS, "rate": "1"}, "Expected `float`"),
+        ({**FIELDS, "rate": 1}, "canonical"),
+        ({**FIELDS, "extra": 1}, "canonical"),
+        ({**FIELDS, "bits": np.zeros(3)}, "wrong type"),
+        ({**FIELDS, "bits": ("|u1", [1 << 40])}, "does not fit"),
+        ({**FIELDS, "bits": ("|u1", [-1])}, "impossible shape"),
+        ({**FIELDS, "bits": ("|O", [1])}, "wrong type"),
+    ],
+)
+def test_invalid_fields_blame_the_sender(kind, fields, message):
+    with pytest.raises(PeerError, match=message):
+        kind.unpack(b"".join(kind._unchecked_parts(fields)))
+
+
+def test_what_could_not_be_read_is_not_written(kind):
+    with pytest.raises(InputError, match="too large"):
+        kind.pack(Sample(1.0, np.zeros(2000, np.uint8), ()))
+    with pytest.raises(InputError, match="wrong type"):
+        kind.pack(Sample(1.0, np.zeros(2), ()))
+
+
+def test_no_output_replaces_a_secret(kind, tmp_path):
+    path = tmp_path / "secret"
+    kind.save(path, SAMPLE)
+    public = Kind("public", 1, Sample, max_bytes=1000)
+    for write in (kind.save, public.save, lambda path, _: write_table(path, ["a"], [])):
+        with pytest.raises(InputError, match="already exists"):
+            write(path, SAMPLE)
+    kind.save(path, Sample(2.0, SAMPLE.bits, ()), replace=True)
+    assert kind.load(path).rate == 2

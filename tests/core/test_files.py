@@ -1,0 +1,56 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from chary import InputError
+from chary.core.files import atomic_write, open_input
+
+WRITE_AND_WAIT = """
+import sys
+from chary.core.files import atomic_write
+with atomic_write(sys.argv[1]) as file:
+    file.write(b"half of the new")
+    file.flush()
+    print(flush=True)
+    input()
+"""
+
+
+def test_a_process_killed_mid_write_leaves_the_old_file(tmp_path):
+    path = tmp_path / "result"
+    path.write_bytes(b"old")
+    command = [sys.executable, "-c", WRITE_AND_WAIT, path]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline()
+        writer.kill()
+    assert path.read_bytes() == b"old"
+
+
+def test_an_error_leaves_nothing_behind(tmp_path):
+    with pytest.raises(KeyError), atomic_write(tmp_path / "result") as file:
+        file.write(b"half")
+        raise KeyError
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+def test_a_secret_is_private_from_its_first_byte(tmp_path):
+    with atomic_write(tmp_path / "key", secret=True) as file:
+        assert os.fstat(file.fileno()).st_mode & 0o777 == 0o600
+    assert (tmp_path / "key").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_secret_does_not_replace_a_file_that_appeared_meanwhile(tmp_path):
+    with pytest.raises(InputError, match="exists"), atomic_write(tmp_path / "key", secret=True):
+        (tmp_path / "key").write_bytes(b"theirs")
+    assert (tmp_path / "key").read_bytes() == b"theirs"
+
+
+def test_paths_that_cannot_be_used_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"Cannot read .*absent"):
+        open_input(tmp_path / "absent")
+    (tmp_path / "file").touch()
+    with pytest.raises(InputError, match="Cannot write"), atomic_write(tmp_path / "file" / "x"):
+        pass
