@@ -1,0 +1,289 @@
+"""ONNX import, held against onnxruntime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto
+
+from chary.certify.onnx_import import NeedsDistilling, load_model
+from chary.core.errors import InputError
+from tests.certify.graphs import Graph
+
+ML = "ai.onnx.ml"
+
+
+def run(model, x):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = 1
+    # The optimiser's own fusions are not what is being compared.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
+
+
+def sample(graph):
+    return graph.normal(*(1 if side == "N" else side for side in graph.shape), scale=1)
+
+
+def imported(graph, output):
+    """The imported network, once it has matched onnxruntime on random input."""
+    model = graph.model(output)
+    network = load_model(model).network
+    for _ in range(3):
+        x = sample(graph)
+        ours = network(x.reshape(-1, network.inputs)).ravel()
+        np.testing.assert_allclose(ours, run(model, x)[0].ravel(), rtol=2e-4, atol=2e-4)
+    return network
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        {},
+        {"strides": [2, 3]},
+        {"pads": [1, 0, 2, 1]},
+        {"dilations": [2, 1], "pads": [1, 1, 1, 1]},
+        {"auto_pad": "SAME_UPPER", "strides": [2, 2]},
+        {"auto_pad": "SAME_LOWER"},
+        {"auto_pad": "VALID"},
+        {"group": 2},
+    ],
+    ids=str,
+)
+def test_convolution(attributes):
+    g = Graph("N", 4, 7, 8)
+    kernels = g.normal(6, 4 // attributes.get("group", 1), 3, 2)
+    imported(g, g.Conv("x", kernels, g.normal(6), **attributes))
+
+
+def test_convolution_in_one_dimension_without_bias():
+    g = Graph("N", 2, 9)
+    imported(g, g.Conv("x", g.normal(3, 2, 4), strides=[2]))
+
+
+@pytest.mark.parametrize("count_include_pad", [0, 1])
+@pytest.mark.parametrize("ceil_mode", [0, 1])
+@pytest.mark.parametrize("pads", [[0, 0, 0, 0], [1, 1, 1, 1], [0, 2, 2, 0]], ids=str)
+def test_average_pool(pads, ceil_mode, count_include_pad):
+    g = Graph("N", 2, 8, 7, opset=19)
+    options = {"pads": pads, "ceil_mode": ceil_mode, "count_include_pad": count_include_pad}
+    imported(g, g.AveragePool("x", kernel_shape=[3, 3], strides=[2, 3], **options))
+
+
+LINEAR = {
+    "global pool": lambda g: g.GlobalAveragePool("x"),
+    "mean": lambda g: g.ReduceMean("x", axes=[2, -1], keepdims=0),
+    "zero pad": lambda g: g.Pad("x", [0, 0, 1, 2, 0, 0, 0, 1]),
+    "value pad": lambda g: g.Pad("x", [0, 0, 1, 2, 0, 0, 0, 1], 0.7),
+    "reflect pad": lambda g: g.Pad("x", [0, 0, 1, 2, 0, 0, 0, 1], mode="reflect"),
+    "cropping pad": lambda g: g.Pad("x", [0, 0, -1, 2, 0, 0, 0, -1]),
+    "transpose": lambda g: g.Transpose("x", perm=[0, 2, 3, 1]),
+    "reshape": lambda g: g.Reshape("x", [0, -1, 5]),
+    "slice": lambda g: g.Slice("x", [1], [4], [3], [2]),
+    "gather": lambda g: g.Gather("x", [2, 0], axis=1),
+    "concat": lambda g: g.Concat("x", g.normal(1, 1, 4, 5), g.Neg("x"), "x", axis=1),
+    "squeeze": lambda g: g.Squeeze(g.Unsqueeze("x", [1]), [1]),
+    "casts": lambda g: g.Cast(g.Cast("x", to=TensorProto.DOUBLE), to=TensorProto.FLOAT),
+    "no-ops": lambda g: g.Dropout(g.Identity("x")),
+    "standardise": lambda g: g.Div(g.Sub("x", g.normal(3, 1, 1)), g.Sqrt([[[2.0]]])),
+    "from a constant": lambda g: g.Sub(g.normal(5), "x"),
+    "broadcast": lambda g: g.Add(g.GlobalAveragePool("x"), "x"),
+    "sum": lambda g: g.Sum(g.normal(5), g.normal(4, 1), "x", "x"),
+    "matrix on the right": lambda g: g.MatMul("x", g.normal(5, 2)),
+    "matrix on the left": lambda g: g.MatMul(g.normal(2, 4), "x"),
+    "vector on the right": lambda g: g.MatMul("x", g.normal(5)),
+    "vector on the left": lambda g: g.MatMul(g.normal(4), "x"),
+    "gemm": lambda g: g.Gemm(g.Flatten("x"), g.normal(60, 3), g.normal(3), alpha=0.5, beta=2.0),
+    "gemm transposed": lambda g: g.Gemm(g.normal(60, 3), g.Flatten("x"), transA=1, transB=1),
+    "batch norm": lambda g: g.BatchNormalization(
+        "x", g.normal(3), g.normal(3), g.normal(3), [0.5, 1.0, 0.01], epsilon=0.01
+    ),
+    "view by shape": lambda g: g.Reshape(
+        "x", g.Concat(g.Unsqueeze(g.Gather(g.Shape("x"), 0), [0]), [-1], axis=0)
+    ),
+    "computed constant": lambda g: g.Add("x", g.ConstantOfShape([4, 5])),
+}
+
+
+@pytest.mark.parametrize("name", LINEAR)
+def test_linear_operator(name):
+    g = Graph("N", 3, 4, 5)
+    assert len(imported(g, LINEAR[name](g)).layers) == 1
+
+
+def test_pad_and_squeeze_of_old_opsets():
+    g = Graph(1, 1, 4, 4, opset=9)
+    imported(g, g.Squeeze(g.Pad("x", pads=[0, 0, 1, 1, 0, 0, 1, 1], value=0.5), axes=[1]))
+
+
+SQUARES = {
+    "mul": lambda g, h: g.Mul(h, h),
+    "pow": lambda g, h: g.Pow(h, 2.0),
+    "two terms": lambda g, h: g.Add(g.Mul(g.Mul([0.3], h), h), g.Mul([0.7], h)),
+    "horner": lambda g, h: g.Add(g.Mul(h, g.Add(g.Mul(h, g.normal(5)), 0.5)), 0.25),
+    "shifted": lambda g, h: g.Mul(g.Add(h, 1.0), g.Sub(h, 2.0)),
+    "some units linear": lambda g, h: g.Add(g.Mul(g.Pow(h, 2.0), [0.0, 1, 0, 1, 1]), h),
+}
+
+
+@pytest.mark.parametrize("name", SQUARES)
+def test_ways_to_write_a_square(name):
+    g = Graph("N", 6)
+    hidden = SQUARES[name](g, g.dense("x", 6, 5))
+    assert imported(g, g.dense(hidden, 5, 3)).shape == (6, 5, 3)
+
+
+def test_square_of_a_square_is_a_second_layer():
+    g = Graph("N", 6)
+    fourth = g.Pow(g.Pow(g.dense("x", 6, 5), 2.0), 2.0)
+    assert imported(g, g.dense(fourth, 5, 3)).shape == (6, 5, 5, 3)
+
+
+def test_neighbouring_linear_operators_fold_into_one():
+    g = Graph("N", 8, 8, 1)
+    x = g.Pad(g.Transpose("x", perm=[0, 3, 1, 2]), [0, 0, 1, 1, 0, 0, 1, 1])
+    x = g.Conv(x, g.normal(2, 1, 4, 4), strides=[2, 2])
+    x = g.BatchNormalization(x, g.normal(2), g.normal(2), g.normal(2), [1.0, 2.0])
+    x = g.AveragePool(g.Mul(x, x), kernel_shape=[2, 2])
+    x = g.Pow(g.dense(g.Flatten(g.Conv(x, g.normal(3, 2, 2, 2))), 12, 7), 2.0)
+    assert imported(g, g.dense(x, 7, 10)).shape == (64, 32, 7, 10)
+
+
+@pytest.mark.parametrize("shape", [(4, 6), (6,)])
+def test_fixed_batch_or_none(shape):
+    g = Graph(*shape)
+    assert imported(g, g.MatMul("x", g.normal(6, 3))).shape == (6, 3)
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+@pytest.mark.parametrize("softmax", ["Softmax", "LogSoftmax"])
+def test_trailing_softmax_and_argmax_are_dropped(softmax, opset):
+    g = Graph("N", 6, opset=opset)
+    logits = g.dense("x", 6, 4)
+    model = g.model(g.ArgMax(getattr(g, softmax)(logits), axis=1, keepdims=0), logits)
+    x = g.normal(50, 6)
+    np.testing.assert_allclose(load_model(model).network(x), run(model, x)[1], atol=1e-5)
+
+
+def test_scikit_learn_head_gives_class_names():
+    g = Graph("N", 6)
+    scaled = g.Scaler("x", offset=[0.5] * 6, scale=[2.0] * 6, domain=ML)
+    names = ["cat", "dog", "eel"]
+    label, scores = g.LinearClassifier(
+        scaled,
+        coefficients=g.normal(18).tolist(),
+        intercepts=[0.1, 0.0, -0.2],
+        classlabels_strings=names,
+        post_transform="SOFTMAX",
+        outputs=2,
+        domain=ML,
+    )
+    shares = g.ZipMap(
+        g.Normalizer(scores, norm="L1", domain=ML), classlabels_strings=names, domain=ML
+    )
+    model, x = g.model(label, shares), g.normal(50, 6)
+    ours = load_model(model)
+    assert [ours.schema.classes[c] for c in ours.network.predict(x)] == list(run(model, x)[0])
+
+
+def test_scikit_learn_head_for_two_classes():
+    g = Graph("N", 6)
+    probability = g.Sigmoid(g.dense("x", 6, 1))
+    winner = g.ArgMax(g.Concat(g.Sub(1.0, probability), probability, axis=1), axis=1)
+    model = g.model(g.Reshape(g.ArrayFeatureExtractor([3, 8], winner, domain=ML), [-1]))
+    ours, x = load_model(model), g.normal(50, 6, scale=2)
+    assert [int(ours.schema.classes[c]) for c in ours.network.predict(x)] == list(run(model, x)[0])
+
+
+def test_relu_and_maxpool_are_refused_with_every_node_and_the_command(tmp_path):
+    g = Graph("N", 1, 6, 6)
+    x = g.MaxPool(g.Relu(g.Conv("x", g.normal(1, 1, 3, 3))), kernel_shape=[2, 2])
+    x = g.Sigmoid(g.Relu(g.dense(g.Flatten(x), 9, 4)))
+    path = g.save(tmp_path / "my model.onnx", g.Softmax(g.dense(x, 4, 3)))
+    with pytest.raises(NeedsDistilling) as refusal:
+        load_model(path)
+    assert [text.split("'")[1] for text in refusal.value.obstacles] == [
+        "relu1",
+        "maxpool2",
+        "relu5",
+        "sigmoid6",
+    ]
+    assert f"chary certify train DATA --teacher '{path}'" in str(refusal.value)
+
+
+def squared(g):
+    return g.Pow(g.dense("x", 6, 6), 2.0)
+
+
+REFUSED = {
+    "exponent is not 2": lambda g: g.Pow("x", 3.0),
+    "degree above two": lambda g: g.Mul(g.Mul("x", "x"), "x"),
+    "two different tensors": lambda g: g.Mul(g.dense("x", 6, 6), "x"),
+    "skip connection": lambda g: g.Add(g.dense(squared(g), 6, 6), "x"),
+    "depends on the input": lambda g: g.Div(1.0, "x"),
+    "fixed matrix": lambda g: g.MatMul(g.Transpose("x"), "x"),
+    "rounds its input": lambda g: g.Cast("x", to=TensorProto.INT64),
+    "neither linear": lambda g: g.Sqrt("x"),
+    "computes weights": lambda g: g.Add("x", g.MatMul(g.normal(2), g.normal(2, 6))),
+    "Softmax does not run over the classes": lambda g: g.Softmax("x", axis=0),
+    "ArgMax does not run over the classes": lambda g: g.ArgMax("x"),
+    "Softmax .node 0": lambda g: g.Mul(g.Softmax("x"), g.normal(6)),
+    "Sigmoid .node 1": lambda g: g.Sub(1.0, g.Sigmoid(g.dense("x", 6, 1))),
+    "do not multiply": lambda g: g.MatMul("x", g.normal(5, 2)),
+    "lacks 'missing'": lambda g: g.Add("x", "missing"),
+    "NaN or an infinite": lambda g: g.Div("x", 0.0),
+    "do not depend on the input": lambda g: g.Identity(g.normal(3)),
+    "training mode": lambda g: g.Dropout("x", 0.5, True),
+    "needs 6,000,000,006 numbers": lambda g: g.Pad("x", [10**9, 0, 0, 0]),
+    "needs 1,000,000,000,000 numbers": lambda g: g.Add("x", g.ConstantOfShape([10**6, 10**6])),
+    "needs 9,000,000 numbers": lambda g: g.Add("x", g.Add(g.normal(3000, 1), g.normal(3000))),
+}
+
+
+@pytest.mark.parametrize("words", REFUSED)
+def test_refusals_name_their_cause(words):
+    g = Graph("N", 6)
+    with pytest.raises(InputError, match=words):
+        load_model(g.model(REFUSED[words](g)))
+
+
+def test_refusals_of_the_interface():
+    g = Graph("N", "width")
+    with pytest.raises(InputError, match="does not fix the size"):
+        load_model(g.model(g.Identity("x")))
+    g = Graph("N", 6)
+    with pytest.raises(InputError, match="does not come from the logits"):
+        load_model(g.model(g.dense("x", 6, 2), g.dense("x", 6, 3)))
+    g = Graph(4, 6)
+    with pytest.raises(InputError, match="first axis must be the batch"):
+        load_model(g.model(g.Reshape("x", [1, 24])))
+    g = Graph("N", 6, opset=6)
+    with pytest.raises(InputError, match="opset 6"):
+        load_model(g.model(g.Identity("x")))
+
+
+def test_weights_beside_the_model_are_read_and_those_outside_are_not(tmp_path):
+    g = Graph("N", 6)
+    (folder := tmp_path / "model").mkdir()
+    path = folder / "model.onnx"
+    model = g.model(g.dense("x", 6, 3))
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    assert load_model(path).network.shape == (6, 3)
+
+    (folder / "weights").rename(tmp_path / "weights")
+    model = onnx.load(path, load_external_data=False)
+    for tensor in model.graph.initializer:
+        next(e for e in tensor.external_data if e.key == "location").value = "../weights"
+    path.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError):
+        load_model(path)
+
+
+def test_a_model_in_memory_reads_no_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    g = Graph("N", 6)
+    model = g.model(g.dense("x", 6, 3))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    with pytest.raises(InputError, match="another file"):
+        load_model(onnx.load("m.onnx", load_external_data=False))
