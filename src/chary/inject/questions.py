@@ -1,0 +1,195 @@
+"""What can be asked of a table's column: its shares, its mean, or its line on other columns.
+
+A question holds the column's values and the decoys in the form that its estimator takes, and
+answers for any subset of the rows.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from chary.core.errors import InputError
+from chary.core.tables import Table
+from chary.inject import checks
+from chary.inject.checks import Codes, Floats
+from chary.inject.columns import full_numbers
+from chary.inject.domains import Categories, Domain, Range
+from chary.inject.estimates import Estimate
+from chary.inject.frequencies import weighted_frequencies
+from chary.inject.means import estimate_mean
+from chary.inject.regression import DecoyRows, estimate_regression
+
+Rows = Codes | slice
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The rows to use, and how they came about."""
+
+    rows: Rows
+    weights: Floats
+    genuine: float
+    confidence: float
+    fixed_count: bool = False
+
+
+@dataclass(frozen=True)
+class Answer:
+    estimate: Estimate[Floats]
+    face_value: Floats
+    """What taking every row for genuine would give."""
+    rows: int
+
+    def figures(self, entry: int) -> tuple[float | None, float, float, float]:
+        """One entry's estimate, the two ends of its interval, and its face value."""
+        found = self.estimate
+        value = None if found.value is None else float(found.value[entry])
+        return (
+            value,
+            float(found.low[entry]),
+            float(found.high[entry]),
+            float(self.face_value[entry]),
+        )
+
+
+def is_uniform(decoys: object) -> bool:
+    return isinstance(decoys, str) and decoys == "uniform"
+
+
+def _read(table: Table, name: str, domain: Domain | None) -> Floats:
+    return domain.read(table, name) if isinstance(domain, Range) else full_numbers(table, name)
+
+
+def _uniform_moments(name: str, domain: Domain | None, values: Floats) -> tuple[float, float]:
+    """The mean and variance of uniform decoys. Categories may be numbers, such as 1 to 5."""
+    if isinstance(domain, Range):
+        return (domain.low + domain.high) / 2, domain.for_values(values).variance
+    if domain is None:
+        raise InputError(
+            f"Uniform decoys need the range of {name!r}: declare it, such as {name}=0..100. "
+            "If it is unknown, use --family uniform; for other decoys, --decoys."
+        )
+    levels = checks.numbers(domain.names, f"The categories of {name!r}")
+    return float(levels.mean()), float(levels.var())
+
+
+class Shares:
+    quantity = "share"
+
+    def __init__(self, table: Table, name: str, domain: Categories, decoys: Any) -> None:
+        self.labels = tuple(map(str, domain.names))
+        self.codes = domain.encode(table, name)
+        if isinstance(decoys, Table):
+            decoys = np.bincount(domain.encode(decoys, name), minlength=domain.size) / len(decoys)
+        elif isinstance(decoys, Mapping):
+            codes = domain.look_up(list(map(str, decoys)))
+            if (codes < 0).any():
+                unknown = list(decoys)[int(codes.argmin())]
+                raise InputError(f"The decoys name {unknown!r}, an unknown category of {name!r}.")
+            chances = checks.probabilities(list(decoys.values()), "The decoys' probabilities")
+            decoys = np.bincount(codes, chances, domain.size)
+        elif not (decoys is None or isinstance(decoys, str) or np.ndim(decoys) == 1):
+            raise InputError(
+                "Decoys among categories are uniform, unknown, a table, or a probability for each. "
+                "For the mean of a number, add --mean."
+            )
+        self.decoys = decoys
+
+    def face_value(self, sampling: Sampling) -> Floats:
+        return np.bincount(self.codes[sampling.rows], sampling.weights, len(self.labels)).astype(
+            float
+        )
+
+    def answer(self, on: Sampling) -> Estimate[Floats]:
+        return weighted_frequencies(
+            self.codes[on.rows], len(self.labels), on.weights, on.genuine, self.decoys,
+            on.confidence, on.fixed_count,
+        )  # fmt: skip
+
+
+class Mean:
+    quantity = "mean"
+
+    def __init__(
+        self, table: Table, name: str, domain: Domain | None, decoys: Any, family: str | None
+    ) -> None:
+        self.labels, self.family = (name,), family
+        self.values = _read(table, name, domain)
+        self.bounds = (domain.low, domain.high) if isinstance(domain, Range) else None
+        if isinstance(decoys, Table):
+            decoys = float(_read(decoys, name, domain).mean())
+        elif is_uniform(decoys):
+            decoys = _uniform_moments(name, domain, self.values)[0]
+        self.decoys = decoys
+
+    def face_value(self, sampling: Sampling) -> Floats:
+        return np.array([sampling.weights @ self.values[sampling.rows]])
+
+    def answer(self, on: Sampling) -> Estimate[Floats]:
+        found = estimate_mean(
+            self.values[on.rows], on.genuine, self.decoys, family=self.family, bounds=self.bounds,
+            weights=on.weights, confidence=on.confidence, fixed_count=on.fixed_count,
+        )  # fmt: skip
+        value = None if found.value is None else np.array([found.value])
+        low, high = np.array([[found.low], [found.high]])
+        return Estimate(value, low, high, found.confidence, found.method, found.notes)
+
+
+class Regression:
+    quantity = "coefficient"
+
+    def __init__(
+        self,
+        table: Table,
+        domains: Mapping[str, Domain | None],
+        decoys: Any,
+        family: str | None,
+        column_shares: Sequence[float] | None,
+    ) -> None:
+        """`domains` has the features and then the response, as have `column_shares`."""
+        self.labels, self.family = ("(intercept)", *list(domains)[:-1]), family
+        self.values = np.column_stack([_read(table, *each) for each in domains.items()])
+        shares = column_shares or [0.0] * len(domains)
+        if isinstance(decoys, Table):
+            planted = [
+                _read(decoys, *each) if share < 1 else np.zeros(len(decoys))
+                for each, share in zip(domains.items(), shares, strict=True)
+            ]
+            decoys = DecoyRows.like(np.column_stack(planted))
+        elif is_uniform(decoys):
+            columns = list(zip(domains, domains.values(), self.values.T, strict=True))
+            if column_shares is None and not any(list(domains.values())[:-1]):
+                decoys = _uniform_moments(*columns[-1])[0]  # only the responses are planted
+            else:
+                mean, variance = np.transpose([
+                    _uniform_moments(*column) if share < 1 else (0.0, 0.0)
+                    for column, share in zip(columns, shares, strict=True)
+                ])  # fmt: skip
+                decoys = DecoyRows(mean, np.diag(variance))
+        self.decoys = decoys
+        self.column_shares = column_shares if isinstance(decoys, DecoyRows) else None
+        if column_shares and self.column_shares is None and min(column_shares[:-1]) < 1:
+            raise InputError(
+                "Features were overwritten too, so a line needs the decoys of every column: "
+                "uniform ones, or the table that they were drawn from (--decoys FILE)."
+            )
+
+    def face_value(self, sampling: Sampling) -> Floats:
+        rows, roots = self.values[sampling.rows], np.sqrt(sampling.weights)[:, None]
+        centre = sampling.weights @ rows
+        centred = roots * (rows - centre)
+        slopes = np.linalg.lstsq(centred[:, :-1], centred[:, -1], rcond=None)[0]
+        return np.append(centre[-1] - centre[:-1] @ slopes, slopes)
+
+    def answer(self, on: Sampling) -> Estimate[Floats]:
+        rows = self.values[on.rows]
+        return estimate_regression(
+            rows[:, :-1], rows[:, -1], self.column_shares or on.genuine, self.decoys,
+            family=self.family, weights=on.weights, confidence=on.confidence,
+            fixed_count=on.fixed_count,
+        )  # fmt: skip
+
+
+Question = Shares | Mean | Regression
