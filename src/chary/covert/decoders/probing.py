@@ -1,6 +1,5 @@
 """Which decoder serves a request, what it needs, and the one call that runs it."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -31,6 +30,7 @@ class Probing:
     count: int
     """Of relations."""
     degree: int
+    terms: int
     term_size: float
     layout: Layout | None = None
     guarantee: str = ""
@@ -38,8 +38,8 @@ class Probing:
     def __post_init__(self) -> None:
         if self.decoder not in (ELIMINATION, PROPAGATION, GOLDREICH_LEVIN):
             raise ValueError("the decoder is unknown")
-        if self.count < 0 or self.degree < 1 or not 0 < self.term_size <= 1:
-            raise ValueError("the probes' count, degree or term size is out of range")
+        if self.count < 0 or min(self.degree, self.terms) < 1 or not 0 < self.term_size <= 1:
+            raise ValueError("the probes' count, degree, terms or term size is out of range")
         if (self.layout is None) == (self.decoder == GOLDREICH_LEVIN):
             raise ValueError("Goldreich-Levin probes, and no others, have a layout")
         if (layout := self.layout) and not (
@@ -75,9 +75,7 @@ def relations_needed(goal: Goal, cover: str, width: int) -> int:
     if decoder == GOLDREICH_LEVIN:
         layout = goldreich_levin.smallest_layout(goal, width, cover == "masked")
         return layout.repetitions * layout.points * goal.suspects
-    return math.ceil(
-        propagation.relations_needed(goal.suspects, goal.degree, goal.term_size, width)
-    )
+    return propagation.relations_needed(goal, width)
 
 
 def plan_probing(goal: Goal, cover: str, width: int, count: int) -> Probing | None:
@@ -86,7 +84,7 @@ def plan_probing(goal: Goal, cover: str, width: int, count: int) -> Probing | No
     if decoder is None:
         return None
     if decoder != GOLDREICH_LEVIN:
-        return Probing(decoder, count, goal.degree, float(goal.term_size))
+        return Probing(decoder, count, goal.degree, goal.terms, float(goal.term_size))
     least = goldreich_levin.smallest_layout(goal, width, cover == "masked")
     layout = replace(least, points=count // (least.repetitions * goal.suspects))
     if layout.points < (1 if goal.tau is None else least.points):
@@ -106,7 +104,7 @@ def plan_probing(goal: Goal, cover: str, width: int, count: int) -> Probing | No
         else ""
     )
     size = float(min(goal.term_size, tau or 1))
-    return Probing(decoder, count, goal.degree, size, layout, guarantee)
+    return Probing(decoder, count, goal.degree, goal.terms, size, layout, guarantee)
 
 
 def draw_probes(coins: Coins, probing: Probing, factors: int, suspects: Indices) -> Packed:
@@ -138,7 +136,7 @@ def decode(
     for values in versions:
         peeler = Peeler(rows, values, factors, suspects)
         if probing.layout is None:
-            propagation.decode(peeler, members, probing.degree, probing.term_size)
+            propagation.decode(peeler, members, probing.degree, probing.terms, probing.term_size)
         else:
             goldreich_levin.decode(peeler, values, members, probing.layout, probing.term_size)
         terms += peeler.terms
