@@ -1,0 +1,149 @@
+"""`chary covert simulate`."""
+
+import importlib
+import runpy
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from chary.cli.common import JsonFlag, emit
+from chary.cli.covert.options import (
+    Budget,
+    Levels,
+    Lowest,
+    OptionalFactors,
+    Suspects,
+    read_factors,
+    read_suspects,
+    with_request,
+)
+from chary.cli.covert.summary import describe, summarise
+from chary.core.errors import InputError
+
+if TYPE_CHECKING:
+    from chary.covert import Rehearsal
+    from chary.covert.oracles import Oracle
+
+
+@with_request
+def simulate(
+    table: Annotated[
+        Path | None, typer.Option(help="Answer from this table of measurements.")
+    ] = None,
+    response: Annotated[
+        str | None, typer.Option(help="The table's response column.  [default: its last]")
+    ] = None,
+    function: Annotated[
+        str | None,
+        typer.Option(metavar="FILE:NAME", help="Run this Python function of a matrix of 0 and 1."),
+    ] = None,
+    factors: OptionalFactors = None,
+    levels: Levels = None,
+    suspects: Suspects = None,
+    budget: Budget = None,
+    reference: Annotated[int | None, typer.Option(help="Reference rows to measure.")] = None,
+    cheat: Annotated[str | None, typer.Option(help="flip, bias, swap or huge.")] = None,
+    strength: Annotated[
+        float | None, typer.Option(help="The share of results falsified, or the bias in sd.")
+    ] = None,
+    cheaters: Annotated[int, typer.Option(help="How many labs cheat.")] = 1,
+    runs: Annotated[int, typer.Option(min=1, help="Repeat with fresh designs.")] = 1,
+    report: Annotated[Path | None, typer.Option(help="Write the last run's HTML report.")] = None,
+    lowest: Lowest = False,
+    as_json: JsonFlag = False,
+    **options: Any,
+) -> None:
+    """Rehearse a study against a table, a Python function, or else a planted random response."""
+    from chary import covert
+    from chary.core.progress import track
+    from chary.covert.oracles import planted_for
+    from chary.covert.planning import shape
+    from chary.covert.request import Options, Request
+
+    if (table is None) == (factors is None) or (table and function):
+        raise InputError("Give --table, or --factors with or without --function.")
+    landscape = None if table is None else covert.Landscape.read(table, response)
+    named = landscape.factors if landscape else read_factors(factors or "", levels)
+    chosen = read_suspects(suspects, named)
+    oracle = landscape or (_load(function) if function else None)
+    request = Request.of(Options(**options))
+    if oracle is None:
+        options["max_degree"], options["max_terms"] = shape(request)
+    liar = None if cheat is None else covert.Cheat(cheat, strength, cheaters)
+
+    summaries = []
+    for _ in track(range(runs), "Rehearsing", runs):
+        rehearsal = covert.simulate(
+            oracle or planted_for(request, named, chosen),
+            budget,
+            factors=named,
+            suspects=chosen,
+            reference=reference,
+            cheat=liar,
+            **options,
+        )
+        summaries.append(_summarise(rehearsal))
+    lines = _describe(rehearsal) if runs == 1 else _tally(summaries)
+    if report is not None and rehearsal.finding is not None:
+        rehearsal.finding.report(report, lowest=lowest)
+        lines.append(f"The report is {report}.")
+    study = rehearsal.study
+    heading = f"{len(study.rows):,} rows under the {study.cover} cover."
+    facts = {"cover": study.cover, "rows": len(study.rows), "runs": summaries}
+    emit(facts, [heading, *lines], as_json)
+
+
+def _load(text: str) -> "Oracle":
+    source, _, name = text.rpartition(":")
+    if not source:
+        raise InputError("--function takes a file or module and a name, such as bench.py:measure.")
+    try:
+        if source.endswith(".py"):
+            namespace = runpy.run_path(source)
+        else:
+            namespace = vars(importlib.import_module(source))
+    except Exception as error:
+        raise InputError(f"Cannot load {source}: {error!r}") from None
+    if not callable(function := namespace.get(name)):
+        raise InputError(f"{source} has no function {name!r}.")
+
+    def oracle(rows: Any) -> Any:
+        try:
+            return function(rows)
+        except Exception as error:
+            raise InputError(f"{text} failed on a matrix of {rows.shape}: {error!r}") from None
+
+    return oracle
+
+
+def _summarise(rehearsal: "Rehearsal") -> dict[str, Any]:
+    facts = {name: getattr(rehearsal, name) for name in ("caught", "r2", "missed", "invented")}
+    return facts | ({} if rehearsal.finding is None else summarise(rehearsal.finding))
+
+
+def _describe(rehearsal: "Rehearsal") -> list[str]:
+    if rehearsal.finding is None:
+        return [f"Caught: {rehearsal.caught}"]
+    truth = f"Against the truth: R² {rehearsal.r2:.3f}"
+    if rehearsal.missed is not None and rehearsal.invented is not None:
+        truth += f", terms missed {len(rehearsal.missed)}, false terms {len(rehearsal.invented)}"
+    return [*describe(rehearsal.finding), truth + "."]
+
+
+def _tally(runs: list[dict[str, Any]]) -> list[str]:
+    done = [run for run in runs if run["caught"] is None]
+    lines = [f"Of {len(runs):,} runs, a lab was accused in {len(runs) - len(done):,}."]
+    if done:
+        true, held_out = (
+            sum(run[key] for run in done) / len(done) for key in ("r2", "held_out_r2")
+        )
+        lines += [
+            f"Mean R² against the truth {true:.3f}, and as reported {held_out:.3f}.",
+            f"Enough data in {sum(run['enough_data'] for run in done):,}, "
+            f"verified in {sum(run['verified'] for run in done):,}.",
+        ]
+    if done and done[0]["missed"] is not None:
+        exact = sum(not run["missed"] and not run["invented"] for run in done)
+        lines.append(f"Every term and no false one in {exact:,}.")
+    return lines

@@ -1,0 +1,99 @@
+"""What a lab could learn anyway: whatever random examples of the response teach."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln, logsumexp
+
+from chary.covert import bits, decoders
+from chary.covert.bits import Term
+from chary.covert.learning.fitting import fit_terms
+from chary.covert.learning.learner import learn
+from chary.covert.learning.observations import Observations
+from chary.covert.results import Results
+from chary.covert.study import Study
+
+_AFFORDABLE_BITS = 40  # terms that a lab with a rented cluster could try
+_EFFORT = 0.2
+_MOST_ROWS = 20_000
+_SAME_MODEL = 0.8  # of the user's held-out R²
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """The result of running Chary's learner on lab 1's sheet, without the secret.
+
+    It shows what is easy. A lab that works harder can learn more.
+    """
+
+    rows: int
+    shared_terms: tuple[Term, ...]
+    """Those of the user's terms that the lab finds."""
+    held_out_r2: float
+    search_bits: float
+    """log2 of the number of terms in an exhaustive search up to the finding's highest degree."""
+    statement: str
+
+
+def expose(study: Study, results: Results, terms: Mapping[Term, float], r2: float) -> Exposure:
+    rows, width = study.sheet_rows[0][:_MOST_ROWS], len(study.factors)
+    seen = Observations(
+        study.rows[rows], width, results.values[rows], None, (), results.censored[rows]
+    )
+    ours = [term for term in terms if term]
+    degree = max(map(len, ours), default=1)
+    if study.cover == "uniform" and study.plan.probing is not None:
+        everyone = np.arange(width)
+        found = decoders.decode(study.plan.probing, seen.rows, seen.values, None, width, everyone)
+        fit = fit_terms(seen, found)
+    else:
+        fit = learn(seen, max_degree=degree, max_terms=len(ours) or None, effort=_EFFORT)
+    shared = tuple(term for term in ours if term in fit.terms)
+    cost = search_bits(width, degree)
+    statement = (
+        f"From {len(rows):,} rows of lab 1's sheet, without your secret, the same learner finds "
+        f"{len(shared):,} of your {len(ours):,} terms, with a held-out R² of "
+        f"{max(fit.held_out_r2, 0):.2f} against your {max(r2, 0):.2f}. Trying every term up to "
+        f"degree {degree} means about 2^{cost:.0f} candidates, and cleverer searches need fewer."
+    )
+    if ours and (cost <= _AFFORDABLE_BITS or fit.held_out_r2 >= _SAME_MODEL * r2 > 0):
+        statement += (
+            " So a lab can fit much the same model as far as its rows allow, and only your "
+            "hypothesis stays hidden."
+        )
+    return Exposure(len(rows), shared, fit.held_out_r2, cost, statement)
+
+
+def search_bits(factors: int, degree: int) -> float:
+    """log2 of the number of terms of at most that degree."""
+    sizes = np.arange(min(degree, factors) + 1)
+    counts = gammaln(factors + 1) - gammaln(sizes + 1) - gammaln(factors - sizes + 1)
+    return float(logsumexp(counts)) / math.log(2)
+
+
+def disclosure(study: Study) -> list[str]:
+    """What the user should know before the sheets go out."""
+    width, on = len(study.factors), bits.weights(study.rows)
+    if width <= _AFFORDABLE_BITS:
+        reach = f"With {width} factors it can fit the same model: only your hypothesis is hidden."
+    else:
+        degree = next(d for d in range(width) if search_bits(width, d + 1) > _AFFORDABLE_BITS)
+        reach = (
+            f"Assume that it can find any large term of up to {degree} factors, and a response "
+            "that is one noiseless parity."
+        )
+    notes = [
+        f"Each row switches on about half of the {width:,} factors: {on.mean():,.0f} on average, "
+        f"from {on.min():,} to {on.max():,}. Check that such experiments can be made.",
+        study.plan.hiding,
+        f"A lab still learns what its own random examples teach. {reach}",
+    ]
+    if study.plan.rows < study.plan.rows_needed:
+        notes.append(f"This budget may be too small: the plan suggests {study.plan.budget:,} rows.")
+    if not study.reference.uniform:
+        notes.append("The reference rows are not uniformly random, so none is sent as a canary.")
+    elif len(study.reference.rows) and not study.reference.canaries and study.request.rounds == 1:
+        notes.append("No reference row is sent as a canary: none is left that was never sent.")
+    return notes

@@ -1,0 +1,244 @@
+"""From a request to a plan: the cover, the decoder and the number of rows."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Unpack
+
+from chary.core.errors import InputError, UnsafeParameters
+from chary.covert import decoders, masked
+from chary.covert.factors import Factors, FactorSpec
+from chary.covert.learning import budget as learner_budget
+from chary.covert.request import COVERS, MAX_ROWS, Options, Request
+from chary.covert.verification import junta
+
+ASSUMED_DEGREE = 4
+ASSUMED_TERMS = 20
+_SMALLEST_TERM = 0.5  # the unit in which the learner's budget takes the noise
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a study hides its question, and what it costs."""
+
+    request: Request
+    cover: str
+    width: int
+    """The rows in one relation: 1 under the uniform cover, which has none."""
+    rows: int
+    """The learning rows of one round."""
+    rows_needed: int
+    """The learning rows of one round that are predicted to suffice."""
+    twins: int
+    """Rows that both labs run. Each lab also runs as many that are held out."""
+    probing: decoders.Probing | None = None
+    masking: masked.MaskedPlan | None = None
+
+    def __post_init__(self) -> None:
+        if self.cover not in COVERS or (self.cover == "masked") != (self.masking is not None):
+            raise InputError("The plan's cover is unknown, or lacks its parameters.")
+        if min(self.width, self.rows, self.rows_needed) < 1 or self.twins < 0:
+            raise InputError("The plan has an impossible number of rows.")
+        if (self.cover == "uniform") != (self.width == 1):
+            raise InputError("The plan's relations do not suit its cover.")
+        if self.request.junta and not (self.width == 2 and self.twins):
+            raise InputError("The plan of a junta needs pairs and twins.")
+
+    @property
+    def budget(self) -> int:
+        """The suggested number of rows over all labs."""
+        checks = 4 * self.twins + (self.request.canaries or 0)
+        return self.request.rounds * self.rows_needed + checks
+
+    @property
+    def security(self) -> float | None:
+        """The masked cover's estimated strength in bits. The other covers hide perfectly."""
+        if self.masking is None:
+            return None
+        return max(0.0, self.masking.security - math.log2(self.request.rounds))
+
+    @property
+    def weakened(self) -> bool:
+        return self.security is not None and self.security < Request.security
+
+    @property
+    def hiding(self) -> str:
+        """The guarantee, in a sentence."""
+        if self.cover == "uniform":
+            return "The rows are uniformly random, so the sheets say nothing of your hypothesis."
+        if self.cover == "split":
+            pooled = "One lab's sheet is" if self.width == 2 else f"Any {self.width - 1} sheets are"
+            return (
+                f"{pooled} uniformly random, whatever your hypothesis. "
+                f"If {self.width} labs pool their sheets, they can read it."
+            )
+        claim = (
+            f"Telling the sheets from random rows takes an estimated 2^{int(self.security or 0)} "
+            "operations."
+        )
+        return f"LOWERED SECURITY. {claim} The default is 2^128." if self.weakened else claim
+
+
+def plan(
+    factors: FactorSpec | Factors,
+    *,
+    suspects: Iterable[int | str] | None = None,
+    **options: Unpack[Options],
+) -> Plan:
+    """Choose the cover and predict the budget, without drawing any rows."""
+    named = Factors.of(factors)
+    count = len(named if suspects is None else named.indices(suspects))
+    return make_plan(Request.of(options), len(named), count, None)
+
+
+def make_plan(request: Request, factors: int, suspects: int, budget: int | None) -> Plan:
+    """Plan for `budget` rows less the canaries, or for as few rows as are predicted to do."""
+    if suspects == 0:
+        raise InputError("The list of suspects is empty. Leave it out to suspect every factor.")
+    twins = request.cross_checks
+    if request.junta:
+        twins = max(twins, junta.twins_needed(request.junta, request.delta))
+    rows = None if budget is None else _rows_a_round(request, budget, twins)
+    cover = request.cover or _choose_cover(request, suspects)
+    if cover == "masked":
+        masking = _masking(request, factors, suspects, rows)
+        return Plan(
+            request,
+            cover,
+            masking.width,
+            masking.rows,
+            masking.rows_needed,
+            twins,
+            masking.probing,
+            masking,
+        )
+    width = 1 if cover == "uniform" else (request.collusion or request.labs - 1) + 1
+    needed = _rows_needed(request, suspects, cover, width)
+    if rows is None and needed > MAX_ROWS:
+        raise InputError(
+            f"This study needs about {needed:,} rows, and the limit is {MAX_ROWS:,}. Name fewer "
+            "suspects" + (", or allow less collusion (collusion=1)." if width > 2 else ".")
+        )
+    rows = rows or needed
+    probing = None
+    if not request.junta:
+        probing = decoders.plan_probing(_goal(request, suspects), cover, width, rows // width)
+    return Plan(request, cover, width, rows, needed, twins, probing)
+
+
+def shape(request: Request) -> tuple[int, int]:
+    """The degree and the number of terms to plan for."""
+    return request.max_degree or ASSUMED_DEGREE, request.max_terms or ASSUMED_TERMS
+
+
+def assumptions(plan: Plan) -> list[str]:
+    """What the suggested budget rests on, and what it promises."""
+    request = plan.request
+    if plan.probing is not None and plan.probing.guarantee:
+        return [plan.probing.guarantee]
+    if request.junta:
+        return [f"It is for an exact response of at most {request.junta} factors."]
+    degree, terms = (
+        shape(request) if plan.probing is None else (plan.probing.degree, plan.probing.terms)
+    )
+    if request.flip_rate is not None:
+        noise = f"results flipped at a rate of {request.flip_rate:.3g}"
+    elif request.noise is not None:
+        noise = f"noise of sd {request.noise:g} on terms of size {request.min_effect:g} or more"
+    else:
+        noise = "noise as large as the smallest term" if plan.probing is None else "little noise"
+    return [
+        f"It is an estimate for up to {terms:,} terms of up to {degree:,} factors, and {noise}."
+    ]
+
+
+def coarsely(rows: float) -> int:
+    """Round up to 1, 1.5, 2, 3, 4, 6 or 8 times a power of ten: the number of rows is public."""
+    unit = 10 ** max(1, math.floor(math.log10(rows)))
+    return next(int(step * unit) for step in (1, 1.5, 2, 3, 4, 6, 8, 10) if step * unit >= rows)
+
+
+def _rows_a_round(request: Request, budget: int, twins: int) -> int:
+    rows = (budget - 4 * twins) // request.rounds
+    if rows < request.labs:
+        checks = f", after the {4 * twins:,} rows of the cross-lab checks" if twins else ""
+        raise InputError(f"The budget leaves less than one row for each lab and round{checks}.")
+    return rows
+
+
+def _goal(request: Request, suspects: int) -> decoders.Goal:
+    return decoders.Goal(
+        suspects=suspects,
+        max_degree=request.max_degree,
+        max_terms=request.max_terms,
+        noise=_relative_noise(request),
+        flip_rate=request.flip_rate,
+        tau=request.tau,
+        delta=request.delta,
+        probes=request.probes,
+    )
+
+
+def _relative_noise(request: Request) -> float | None:
+    return None if request.noise is None else request.noise * _SMALLEST_TERM / request.min_effect
+
+
+def _choose_cover(request: Request, suspects: int) -> str:
+    needs_relations = request.junta or request.wants_goldreich_levin or request.pivots_per_row
+    if not needs_relations and (
+        decoders.choose(_goal(request, suspects), "uniform")
+        or learner_budget.uniform_affordable(suspects, *shape(request))
+    ):
+        return "uniform"
+    return "split" if request.labs > 1 and not request.pivots_per_row else "masked"
+
+
+def _rows_needed(request: Request, suspects: int, cover: str, width: int) -> int:
+    goal = _goal(request, suspects)
+    if request.junta:
+        return coarsely(2 * junta.relations_needed(request.junta, suspects, request.delta))
+    if decoders.choose(goal, cover):
+        return coarsely(width * decoders.relations_needed(goal, cover, width))
+    noise = _relative_noise(request)
+    if noise is None:
+        noise = _SMALLEST_TERM if request.flip_rate is None else 0.0
+    return learner_budget.rows_needed(
+        suspects,
+        *shape(request),
+        relation_size=width,
+        noise=noise,
+        flip_rate=request.flip_rate or 0.0,
+    )
+
+
+def _masking(request: Request, factors: int, suspects: int, rows: int | None) -> masked.MaskedPlan:
+    chosen = request.cover or request.pivots_per_row or request.security != Request.security
+    if not (chosen or request.max_terms or request.wants_goldreich_levin):
+        raise UnsafeParameters(
+            f"{suspects:,} suspects are too many to search from one lab's random rows, and the "
+            "masked cover must know what it looks for: give max_degree and max_terms, or tau. "
+            f"Or use {'; or '.join(_alternatives(request, suspects))}."
+        )
+    return masked.plan(
+        factors,
+        _goal(request, suspects),
+        # Each round is a separate target.
+        security=request.security + math.log2(request.rounds),
+        budget=rows,
+        pivots_per_row=request.pivots_per_row,
+        alternatives=_alternatives(request, suspects),
+    )
+
+
+def _alternatives(request: Request, suspects: int) -> list[str]:
+    """The ways to the same answer with perfect hiding."""
+    split = request.rounds * _rows_needed(request, suspects, "split", 2)
+    ways = [f"two labs that do not pool their sheets (labs=2): {split:,} rows"]
+    plain = replace(request, tau=None, probes=None)
+    few = suspects
+    while few > 1 and not learner_budget.uniform_affordable(few, *shape(plain)):
+        few = min(few - 1, few * 9 // 10)
+    rows = request.rounds * _rows_needed(plain, few, "uniform", 1)
+    if few >= shape(plain)[0]:
+        ways.append(f"at most {few:,} suspects, under the uniform cover: {rows:,} rows")
+    return ways

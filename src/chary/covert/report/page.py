@@ -1,0 +1,167 @@
+"""What the report says, in the user's units and level names."""
+
+import math
+from collections.abc import Sequence
+
+from chary.core.files import StrPath
+from chary.core.report import Report
+from chary.covert.decoders.drawing import draw_tree
+from chary.covert.factors import Factors
+from chary.covert.finding import Finding
+from chary.covert.learning.fitting import Effect
+from chary.covert.report import plots
+from chary.covert.study import Study
+
+_MOST_EFFECTS = 60
+_MOST_OFFSETS = 40
+_MOST_CHANGES = 400  # characters
+
+
+def write_report(findings: Sequence[Finding], path: StrPath, *, lowest: bool = False) -> None:
+    """One page for the findings of one study, one for each response."""
+    study = findings[0].study
+    page = Report("Covert study of " + ", ".join(f.model.response for f in findings))
+    if study.plan.weakened:
+        page.notice(study.plan.hiding, "warning")
+    for finding in findings:
+        prefix = f"{finding.model.response}: " if len(findings) > 1 else ""
+        _summary(page, finding, prefix)
+        if len(finding.effects) > 1:
+            _effects(page, finding, prefix)
+            _best(page, finding, prefix, lowest)
+        _labs(page, finding, prefix)
+        page.heading(f"{prefix}What the lab could learn")
+        page.paragraph(finding.exposure.statement)
+    _design(page, study)
+    page.save(path, private=True)
+
+
+def meaning(factors: Factors, effect: Effect) -> str:
+    """A term in words. Its sign flips between two halves of all rows, which differ by twice it."""
+    gap = f"{2 * abs(effect.value):.3g}"
+    if not effect.term:
+        return "the mean over all combinations"
+    first = effect.term[0]
+    if len(effect.term) == 1:
+        way = "lower" if effect.value > 0 else "higher"
+        return f"{gap} {way} at {factors.on[first]} than at {factors.off[first]}"
+    levels = {factors.on[factor] for factor in effect.term}
+    level = f"at {levels.pop()}" if len(levels) == 1 else "on"
+    if len(effect.term) == 2:
+        which = "both or neither are" if effect.value > 0 else "just one is"
+    else:
+        which = f"an {'even' if effect.value > 0 else 'odd'} number are"
+    return f"{gap} higher when {which} {level}"
+
+
+def _summary(page: Report, finding: Finding, prefix: str) -> None:
+    if prefix:
+        page.heading(f"{prefix}Summary")
+    if finding.advice:
+        page.notice(finding.advice, "warning")
+    page.notice(finding.verification.statement, "good" if finding.verified else "plain")
+    fit = finding.estimate.fit
+    facts = {
+        "Terms found": len(finding.effects) - 1,
+        "Held-out R²": f"{finding.held_out_r2:.3f}",
+        "Scatter about the model (sd)": finding.noise,
+        "Rows learned from": fit.rows_used,
+        "Rows without a result": finding.failed,
+        "Wild or impossible results set aside": finding.set_aside,
+    }
+    page.facts(facts)
+
+
+def _effects(page: Report, finding: Finding, prefix: str) -> None:
+    factors, tree = finding.study.factors, finding.tree
+    if tree is not None:
+        page.heading(f"{prefix}Decision tree")
+        caption = "The learned tree." if finding.model.tree else "A tree that imitates the terms."
+        with page.figure(caption, 9, 4.6) as figure:
+            levels = list(zip(factors.off, factors.on, strict=True))
+            draw_tree(figure.subplots(), tree, factors.names, levels)
+    page.heading(f"{prefix}Effects")
+    shown = finding.effects[: _MOST_EFFECTS + 1]
+    page.paragraph(
+        f"The response, {finding.model.response}, is the sum of these terms. Each adds its size "
+        "when an even number of its factors are on, and subtracts it otherwise."
+        + (f" The largest {_MOST_EFFECTS} are shown." if shown != finding.effects else "")
+    )
+    height = 1.0 + 0.24 * min(len(shown) - 1, plots.MOST_BARS)
+    with page.figure("The largest terms, with 95% confidence intervals.", 7.5, height) as figure:
+        plots.effects(figure.subplots(), finding)
+    page.table(
+        ["Factors", "Size", "95% interval", "Meaning"],
+        [
+            [factors.label(e.term), e.value, _interval(e.low, e.high), meaning(factors, e)]
+            for e in shown
+        ],
+    )
+    interaction = next((e.term for e in finding.effects if len(e.term) > 1), None)
+    caption = "The labs' results against the model's predictions for the same rows."
+    if interaction is not None:
+        caption += " Right: mean results across the strongest interaction, with 95% intervals."
+    with page.figure(caption, 8.5 if interaction else 4.5, 3.6) as figure:
+        plots.fit(figure.add_subplot(1, 2 if interaction else 1, 1), finding)
+        if interaction is not None:
+            plots.interaction(figure.add_subplot(1, 2, 2), finding, interaction)
+
+
+def _best(page: Report, finding: Finding, prefix: str, lowest: bool) -> None:
+    page.heading(f"{prefix}Best untested combinations")
+    best = finding.best(lowest=lowest)
+    if not best:
+        page.paragraph("Every combination has been tested.")
+        return
+    page.paragraph(
+        f"The {'lowest' if lowest else 'highest'} predictions for combinations that no lab has "
+        "run. Each interval is for the mean response and assumes that the model lacks no term. "
+        "The best of many predictions tends to be too good, so test before you rely on one."
+    )
+    page.table(
+        ["Factors switched on", "Predicted", "95% interval"],
+        [
+            [plots.shortened(c.changes, _MOST_CHANGES), c.predicted, _interval(c.low, c.high)]
+            for c in best
+        ],
+    )
+
+
+def _labs(page: Report, finding: Finding, prefix: str) -> None:
+    checks, offsets = finding.verification.checks, finding.offsets
+    if checks or offsets:
+        page.heading(f"{prefix}The labs")
+    if checks:
+        page.table(
+            ["Compared", "Rows", "Differing", "By more than", "Share of all results that may"],
+            [
+                [c.what, c.rows, c.differing, c.tolerance, f"up to {c.share_bound:.1%}"]
+                for c in checks
+            ],
+        )
+    if offsets:
+        page.paragraph("These offsets from the overall mean were fitted and removed.")
+        largest = sorted(offsets.items(), key=lambda item: -abs(item[1]))[:_MOST_OFFSETS]
+        page.table(["Group", "Offset"], sorted(largest))
+
+
+def _design(page: Report, study: Study) -> None:
+    page.heading("The design")
+    page.paragraph(study.plan.hiding)
+    if study.plan.probing is not None and study.plan.probing.guarantee:
+        page.paragraph(study.plan.probing.guarantee)
+    page.facts(
+        {
+            "Cover": study.cover,
+            "Labs": study.labs,
+            "Rows": len(study.rows),
+            "Factors": len(study.factors),
+            "Suspects": len(study.suspects),
+            "Reference rows sent": study.reference.canaries,
+            "Reference rows never sent": len(study.reference.rows) - study.reference.canaries,
+        }
+    )
+
+
+def _interval(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"{low:.4g} to {high:.4g}"

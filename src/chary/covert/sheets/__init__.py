@@ -1,0 +1,1 @@
+"""The tables that go to the labs and come back."""

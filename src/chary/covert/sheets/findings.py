@@ -1,0 +1,19 @@
+"""A finding's tables, for a spreadsheet."""
+
+from collections.abc import Sequence
+
+from chary.core.files import StrPath
+from chary.core.tables import write_table
+from chary.covert.finding import Finding
+from chary.covert.ranking import Combination
+
+
+def write_terms(finding: Finding, path: StrPath) -> None:
+    label = finding.study.factors.label
+    rows = ([label(e.term), len(e.term), e.value, e.low, e.high] for e in finding.effects)
+    write_table(path, ["term", "degree", "size", "low", "high"], rows, private=True)
+
+
+def write_best(best: Sequence[Combination], path: StrPath) -> None:
+    rows = ([each.changes, each.predicted, each.low, each.high] for each in best)
+    write_table(path, ["changes", "predicted", "low", "high"], rows, private=True)

@@ -1,0 +1,163 @@
+"""Reading filled sheets back, as labs really return them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.core.errors import InputError
+from chary.core.files import StrPath
+from chary.core.progress import track
+from chary.core.tables import Table, is_missing, stream_table
+from chary.core.tables.cells import clean
+from chary.covert import bits
+from chary.covert.bits import Packed
+from chary.covert.factors import Factors
+from chary.covert.results import Floats, Results
+from chary.covert.sheets.levels import LevelReader
+from chary.covert.sheets.writing import REFERENCE_CODE
+from chary.covert.study import CODE_LENGTH, CODE_LETTERS, ID_COLUMN, Study
+
+Numbers = NDArray[np.intp]
+Sheets = Mapping[str, NDArray[np.integer]]
+"""For each sheet's code, the numbers of the rows that it lists."""
+
+_ID = re.compile(r"([A-Z]+)[-–_ ]?(\d{1,9})", re.ASCII)
+_LIMIT = re.compile(r"(<=?|≤)|(>=?|≥)")
+_WORDS = {"failed": "", "fail": "", "error": "", "yes": "1", "true": "1", "no": "0", "false": "0"}
+
+
+def read_sheets(
+    study: Study, paths: Sequence[StrPath], responses: Sequence[str], plate: str | None
+) -> dict[str, Results]:
+    sheets = dict(zip(study.codes, study.sheet_rows, strict=True))
+    wanted = [*responses, *([plate] if plate else [])]
+    files = [_read(path, study.factors, study.rows, sheets, wanted) for path in paths]
+    rows = np.concatenate([np.empty(0, np.intp), *(numbers for numbers, _ in files)])
+    for lab in np.setdiff1d(np.arange(study.labs), rows % study.labs):
+        raise InputError(
+            f"Lab {lab + 1}'s sheet is missing: no id starts with {study.codes[lab]}. "
+            "If that lab returned nothing, give its empty sheet."
+        )
+    labels = [label for _, table in files for label in table.text(plate)] if plate else None
+    found = {}
+    for response in responses:
+        parsed = [_values(table, response) for _, table in files]
+        values, sides = (np.concatenate(columns) for columns in zip(*parsed, strict=True))
+        found[response] = _merge_repeats(response, len(study.rows), rows, values, sides, labels)
+    return found
+
+
+def read_reference(study: Study, path: StrPath) -> Floats:
+    """The user's own results for the reference rows that `design` drew."""
+    response, count = study.responses[0], len(study.reference.rows)
+    sheets = {REFERENCE_CODE: np.arange(count)}
+    rows, table = _read(path, study.factors, study.reference.rows, sheets, [response])
+    return _merge_repeats(response, count, rows, *_values(table, response), None).values
+
+
+def read_rows(
+    path: StrPath, factors: Factors, response: str | None = None
+) -> tuple[Packed, Floats]:
+    """The rows of any table of these factors, and the results in a `response` column if named."""
+    rows, results = [], []
+    for reader, piece, kept in _pieces(path, factors, [response] if response else []):
+        rows.append(bits.pack(reader.read(piece)))
+        results.append(kept)
+    values = _values(Table.join(results), response)[0] if response else np.empty(0)
+    return np.concatenate(rows), values
+
+
+def _pieces(
+    path: StrPath, factors: Factors, columns: Sequence[str]
+) -> Iterator[tuple[LevelReader, Table, Table]]:
+    """Each piece of a table, whole and as its `columns` alone."""
+    reader = None
+    for piece in track(stream_table(path, expect=columns), "Reading a sheet"):
+        if reader is None:
+            reader, positions = LevelReader(factors, piece), [piece.index(c) for c in columns]
+        cells = tuple(piece.columns[position].copy() for position in positions)
+        yield reader, piece, replace(piece, names=tuple(columns), columns=cells)
+
+
+def _read(
+    path: StrPath, factors: Factors, rows: Packed, sheets: Sheets, columns: Sequence[str]
+) -> tuple[Numbers, Table]:
+    """The number of each row of a file, and its cells in `columns`."""
+    numbers, tables = [], []
+    columns = list(dict.fromkeys([ID_COLUMN, *columns]))
+    for reader, piece, table in _pieces(path, factors, columns):
+        # A row with neither an id nor a result is a note.
+        filled = np.flatnonzero(
+            [
+                not all(map(is_missing, cells))
+                for cells in zip(*map(table.text, columns[:2]), strict=True)
+            ]
+        )
+        table = replace(
+            table, columns=tuple(c[filled] for c in table.columns), lines=table.lines[filled]
+        )
+        numbers.append(_identify(table, sheets))
+        reader.check(piece, filled, bits.unpack(rows[numbers[-1]], len(factors)))
+        tables.append(table)
+    return np.concatenate(numbers), Table.join(tables)
+
+
+def _identify(table: Table, sheets: Sheets) -> Numbers:
+    numbers = np.empty(len(table), np.intp)
+    for row, text in enumerate(table.text(ID_COLUMN)):
+        match = _ID.fullmatch(text.upper())
+        code, position = (match[1], int(match[2])) if match else ("", 0)
+        if 1 <= position <= len(sheets.get(code, ())):
+            numbers[row] = sheets[code][position - 1]
+            continue
+        if code == REFERENCE_CODE and code not in sheets:
+            fault = "is of a reference row. Give that file as the reference, not as a sheet"
+        elif code not in sheets and re.fullmatch(f"[{CODE_LETTERS}]{{{CODE_LENGTH}}}", code):
+            fault = f"is from another study or sheet. Here ids start with {' or '.join(sheets)}"
+        else:
+            fault = "is unknown. Restore it, or delete the row if it is not one of the study's"
+        raise InputError(f"{table.where(row)}: the id {text[:40]!r} {fault}.")
+    return numbers
+
+
+def _values(table: Table, response: str) -> tuple[Floats, NDArray[np.int8]]:
+    """A column's numbers, and which of them are limits such as "<0.1"."""
+    cells, sides = table.text(response), np.zeros(len(table), np.int8)
+    for row, cell in enumerate(cells):
+        if limit := _LIMIT.match(cell):
+            cells[row], sides[row] = clean(cell[limit.end() :]), -1 if limit[1] else 1
+        else:
+            cells[row] = _WORDS.get(cell.casefold(), cell)
+    return table.numbers(response, cells), sides
+
+
+def _merge_repeats(
+    response: str,
+    count: int,
+    rows: Numbers,
+    values: Floats,
+    sides: NDArray[np.int8],
+    plates: Sequence[str] | None,
+) -> Results:
+    """A row that was run again gets the mean of its results, or the majority of two-valued ones."""
+    done = ~np.isnan(values)
+    rows, values, sides = rows[done], values[done], sides[done]
+    runs = np.bincount(rows, minlength=count)
+    first = np.full(count, np.nan)
+    first[rows] = values
+    # As a correction to one run, the mean of equal runs is exactly that run.
+    merged = first + np.bincount(rows, values - first[rows], count) / np.maximum(runs, 1)
+    levels = np.unique(values)
+    if len(levels) == 2 and not sides.any():
+        middle = levels.mean()
+        merged = np.select([merged < middle, merged > middle], levels, np.nan)
+    side = np.trunc(np.bincount(rows, sides, count) / np.maximum(runs, 1)).astype(np.int8)
+    if plates is None:
+        return Results(response, merged, side)
+    ran_on: list[set[str]] = [set() for _ in range(count)]
+    for row, plate in zip(rows.tolist(), np.array(plates)[done].tolist(), strict=True):
+        ran_on[row].add(plate.casefold())
+    return Results(response, merged, side, np.array([" + ".join(sorted(on)) for on in ran_on]))

@@ -1,0 +1,101 @@
+"""Do two measurements of the same rows differ by more than honest noise?
+
+The rows are canaries (a lab's result beside the user's) or twins (one lab's beside the other's).
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+Floats = NDArray[np.float64]
+
+_ROUNDING = 0.02  # of the results' spread; a smaller gap may come from reporting fewer digits
+_FAR = 3.0  # standard deviations of a difference
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`p_value` is valid for honest labs; `differing` of `rows` differ by over `tolerance`."""
+
+    rows: int
+    differing: int
+    tolerance: float
+    p_value: float
+
+
+def exact_tolerance(values: Floats) -> float:
+    """How far equal results may differ after a trip through a spreadsheet or single precision."""
+    return 1e-6 * float(np.abs(values).max())
+
+
+def compare_labels(
+    reported: Floats, trusted: Floats, directions: Floats, flip_rate: float | None
+) -> Comparison:
+    """Compare two-valued results.
+
+    With a declared `flip_rate`, two honest measurements disagree with probability at most
+    2r(1-r). Without one, both sides are assumed equally reliable, so a disagreement is as likely
+    to fall either way, whatever the row. `directions` (one column each, the first the model's
+    prediction) are where to look for a lean, and must not depend on these results.
+    """
+    gaps = np.sign(reported - trusted)
+    differing = int(np.count_nonzero(gaps))
+    if flip_rate is None:
+        p_value = _strongest_lean([gaps * np.sign(direction) for direction in directions.T])
+    else:
+        p_value = float(stats.binom.sf(differing - 1, len(gaps), 2 * flip_rate * (1 - flip_rate)))
+    return Comparison(len(gaps), differing, 0.0, p_value)
+
+
+def compare_values(
+    reported: Floats, trusted: Floats, directions: Floats, noise: float | None, spread: float
+) -> Comparison:
+    """Compare real results, allowing a constant offset unless `noise` is 0.
+
+    Honest gaps do not follow any of the `directions`, whatever the noise. A declared `noise`,
+    taken as Gaussian, also caps their scatter. Without one, `spread` stands in for it when
+    counting the rows that differ, and plays no part in the p-value.
+    """
+    gaps = reported - trusted
+    if noise == 0:
+        tolerance = exact_tolerance(trusted)
+        differing = int(np.count_nonzero(np.abs(gaps) > tolerance))
+        return Comparison(len(gaps), differing, tolerance, 0.0 if differing else 1.0)
+    floor = _ROUNDING * float(np.abs(trusted - np.median(trusted)).mean())
+    p_value = _strongest_lean([_paired(gaps, direction, floor) for direction in directions.T])
+    if noise is not None and len(gaps) > 1:
+        with np.errstate(over="ignore", invalid="ignore"):
+            scatter = np.nan_to_num(len(gaps) * np.var(gaps / noise) / 2, nan=np.inf)
+        p_value = min(1.0, 2 * min(p_value, float(stats.chi2.sf(scatter, len(gaps) - 1))))
+    tolerance = max(floor, _FAR * np.sqrt(2) * (spread if noise is None else noise))
+    differing = int(np.count_nonzero(np.abs(gaps) > tolerance))
+    return Comparison(len(gaps), differing, float(tolerance), p_value)
+
+
+def _paired(gaps: Floats, direction: Floats, floor: float) -> Floats:
+    """Contrast the rows at opposite ends of `direction`; a lab's offset cancels."""
+    order = np.argsort(direction, kind="stable")
+    half = len(order) // 2
+    low, high = order[:half], order[::-1][:half]
+    contrast = gaps[high] - gaps[low]
+    return np.where(np.abs(contrast) > floor, contrast, 0.0) * (direction[high] - direction[low])
+
+
+def _strongest_lean(samples: list[Floats]) -> float:
+    """Bonferroni over the samples, with half of the level spent on the first."""
+    first, *others = map(_symmetry, samples)
+    return min(1.0, 2 * first, *(2 * len(others) * p_value for p_value in others))
+
+
+def _symmetry(values: Floats) -> float:
+    """Two-sided p-value for independent values that are each symmetric about zero."""
+    values = values[values != 0]
+    if len(values) == 0:
+        return 1.0
+    if len(np.unique(np.abs(values))) < len(values):
+        # Ties leave the signed-rank test without an exact table; the sign test needs none.
+        rarer = min(np.count_nonzero(values > 0), np.count_nonzero(values < 0))
+        return min(1.0, 2 * float(stats.binom.cdf(rarer, len(values), 0.5)))
+    return float(stats.wilcoxon(values).pvalue)

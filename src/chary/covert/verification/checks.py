@@ -1,0 +1,135 @@
+"""Holding each lab's results against the canaries and against the other lab's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.core import binomial
+from chary.core.errors import PeerError
+from chary.covert import bits
+from chary.covert.bits import Term
+from chary.covert.model import Model
+from chary.covert.results import Floats, Results
+from chary.covert.study import Study
+from chary.covert.verification import agreement
+from chary.covert.verification.agreement import Comparison
+
+_WATCHED_TERMS = 20
+
+
+class Tampering(PeerError):
+    """A lab's results contradict the reference or the other lab. `labs` counts from 1."""
+
+    def __init__(self, message: str, labs: tuple[int, ...] = ()) -> None:
+        super().__init__(message)
+        self.labs = labs
+
+
+@dataclass(frozen=True)
+class Check:
+    """A comparison that the labs passed."""
+
+    what: str
+    rows: int
+    differing: int
+    tolerance: float
+    share_bound: float
+    """With probability 1 - delta, at most this share of all results is off by over `tolerance`."""
+
+
+def check_labs(
+    study: Study, results: Results, reference: Floats, model: Model, terms: Sequence[Term]
+) -> tuple[Check, ...]:
+    """Compare canaries and twins. Honest labs fail with probability at most `false_alarm`.
+
+    `model` and its `terms` say where to look, and must owe nothing to those rows.
+    """
+    numbers = np.arange(len(study.rows))
+    canaries, twins = numbers[study.canary_rows], numbers[study.twin_rows]
+    trials = []
+    for lab in range(study.labs):
+        own = canaries % study.labs == lab
+        trusted = reference[: len(canaries)][own]
+        trials.append((f"Lab {lab + 1} and your reference", (lab + 1,), canaries[own], trusted))
+    first, second = twins[::2], twins[1::2]
+    shared = (results.censored[first] == 0) | (results.censored[second] == 0)
+    # Of a twin pair, the result that may be a mere limit is the one under test.
+    tested = np.where(results.censored[second] != 0, second, first)
+    other = results.values[first + second - tested]
+    trials.append(("The two labs", (1, 2), tested[shared], other[shared]))
+
+    found = [
+        (what, labs, comparison)
+        for what, labs, rows, trusted in trials
+        if (comparison := _compare(study, results, rows, trusted, model, terms))
+    ]
+    for what, labs, comparison in found:
+        if comparison.p_value <= study.request.false_alarm / len(found):
+            raise Tampering(_accusation(study, what, comparison), labs)
+    delta = study.request.delta
+    return tuple(
+        Check(
+            what,
+            seen.rows,
+            seen.differing,
+            seen.tolerance,
+            binomial.upper_bound(seen.differing, seen.rows, delta / len(found)),
+        )
+        for what, _, seen in found
+    )
+
+
+def _compare(
+    study: Study,
+    results: Results,
+    rows: NDArray[np.intp],
+    trusted: Floats,
+    model: Model,
+    terms: Sequence[Term],
+) -> Comparison | None:
+    both = ~np.isnan(results.values[rows] + trusted)
+    rows, trusted = rows[both], trusted[both]
+    if len(rows) == 0:
+        return None
+    reported, trusted = _within_limits(results.values[rows], results.censored[rows], trusted)
+    packed, request = study.rows[rows], study.request
+    watched = [(), *[term for term in terms if term][:_WATCHED_TERMS]]
+    signs = bits.signs(bits.transpose(packed, len(study.factors)), watched, len(rows))
+    directions = np.column_stack([model.expected(packed) - np.mean(model.labels or 0), signs.T])
+    if model.labels is not None:
+        flip_rate = 0.0 if request.exact else request.flip_rate
+        return agreement.compare_labels(reported, trusted, directions, flip_rate)
+    noise = 0.0 if request.exact else request.noise
+    return agreement.compare_values(reported, trusted, directions, noise, model.polynomial.noise)
+
+
+def _within_limits(
+    reported: Floats, sides: NDArray[np.int8], trusted: Floats
+) -> tuple[Floats, Floats]:
+    """Hold both measurements to the assay's limits, past which neither says more."""
+    floor = reported[sides < 0].min() if (sides < 0).any() else -np.inf
+    ceiling = reported[sides > 0].max() if (sides > 0).any() else np.inf
+    consistent = sides * (trusted - reported) > 0
+    reported = np.where(consistent, trusted, reported)
+    if floor >= ceiling:
+        return reported, trusted
+    return np.clip(reported, floor, ceiling), np.clip(trusted, floor, ceiling)
+
+
+def _accusation(study: Study, what: str, comparison: Comparison) -> str:
+    request = study.request
+    if request.exact:
+        detail = (
+            f"differ on {comparison.differing:,} of the {comparison.rows:,} rows that both "
+            "measured, though the response was declared exact"
+        )
+    else:
+        basis = "the declared noise" if request.noise or request.flip_rate else "noise"
+        detail = (
+            f"differ by more than {basis} explains on the {comparison.rows:,} rows that both "
+            f"measured (p = {comparison.p_value:.1g}; honest labs are accused in at most "
+            f"{request.false_alarm:.2%} of studies)"
+        )
+    return f"{what} {detail}. The results were altered or are faulty, so there is no model."

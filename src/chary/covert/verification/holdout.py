@@ -1,0 +1,51 @@
+"""A confidence bound on a model's loss, from rows that played no part in making it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import rel_entr
+
+from chary.core import binomial
+from chary.covert.verification.agreement import exact_tolerance
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Loss:
+    """A loss as measured on `rows`, its upper `bound`, and the loss of the best constant."""
+
+    rows: int
+    measured: float
+    bound: float
+    baseline: float
+
+
+def error_rate(predicted: Floats, actual: Floats, delta: float) -> Loss:
+    """The share of wrong answers, which exceeds the bound with probability at most `delta`."""
+    wrong = int(np.count_nonzero(np.abs(predicted - actual) > exact_tolerance(predicted)))
+    commonest = np.unique(actual, return_counts=True)[1].max()
+    rows = len(actual)
+    return Loss(rows, wrong / rows, binomial.upper_bound(wrong, rows, delta), 1 - commonest / rows)
+
+
+def squared_error(
+    predicted: Floats, actual: Floats, span: tuple[float, float], delta: float
+) -> Loss:
+    """The mean squared error of values within `span` (Hoeffding 1963, Theorem 1).
+
+    This is the relative-entropy form, which is far tighter than the usual one for a small loss.
+    """
+    actual = np.clip(actual, *span)
+    worst = (span[1] - span[0]) ** 2
+    measured = float(np.mean((np.clip(predicted, *span) - actual) ** 2))
+    share, allowance = measured / worst, np.log(1 / delta) / len(actual)
+
+    def excess(true_share: float) -> float:
+        return float(rel_entr(share, true_share) + rel_entr(1 - share, 1 - true_share) - allowance)
+
+    top = 1 - 1e-12
+    bound = brentq(excess, share, top) if share < top and excess(top) > 0 else 1.0
+    return Loss(len(actual), measured, float(bound) * worst, float(np.var(actual)))

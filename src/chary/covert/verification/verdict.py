@@ -1,0 +1,138 @@
+"""The verdict on a model: verified, with a bound on its loss, or the reason why it is not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from chary.covert.bits import Packed
+from chary.covert.model import Model
+from chary.covert.results import Floats
+from chary.covert.study import Study
+from chary.covert.verification import holdout
+from chary.covert.verification.checks import Check
+from chary.covert.verification.holdout import Loss
+
+
+@dataclass(frozen=True)
+class Verification:
+    """If `verified`, the true `loss` is at most `bound` with probability 1 - `delta`."""
+
+    verified: bool
+    statement: str
+    delta: float
+    loss: str | None = None
+    measured: float | None = None
+    bound: float | None = None
+    exact: bool = False
+    """A junta whose truth table is right with probability 1 - delta."""
+    regret: float | None = None
+    """Under rounds, how much worse than the model of an unaltered round this one can be."""
+    checks: tuple[Check, ...] = ()
+
+
+def choose_and_verify(
+    study: Study, values: Floats, reference: Floats, models: Sequence[Model]
+) -> tuple[int, Verification]:
+    """Pick the best of the rounds' `models` on rows that no cheat has seen, and bound its loss."""
+    request = study.request
+    unsent = slice(study.reference.canaries, None)
+    if not np.isnan(reference[unsent]).all():
+        samples = [(study.reference.rows[unsent], reference[unsent])]
+        basis = "reference rows that no lab saw"
+        if not study.reference.uniform:
+            basis += ". They are not uniformly random, so the bound is for rows drawn as they were"
+    elif study.plan.twins:
+        # The honest lab's held-out rows are unknown to the other, so the worse bound is valid.
+        rows, held_out = study.rows[study.held_out_rows], values[study.held_out_rows]
+        samples = [(rows[lab::2], held_out[lab::2]) for lab in (0, 1)]
+        basis = "held-out rows of each lab. That holds if either lab is honest"
+    else:
+        return 0, unverified(study, _why_no_reference(study))
+    by_errors = models[0].labels is not None or bool(request.junta)
+    span = None if by_errors else request.response_range
+    if not by_errors and span is None:
+        reason = "a bound on the loss needs the response's range, declared in the design"
+        return _least_squares(models, *samples[0]), unverified(study, reason)
+    if any(np.isnan(actual).all() for _, actual in samples):
+        return 0, unverified(study, "a lab returned none of its held-out rows")
+
+    share = request.delta / len(models)
+    losses = [
+        [_loss(model, rows, actual, span, share) for rows, actual in samples] for model in models
+    ]
+    best = min(range(len(models)), key=lambda number: max(loss.bound for loss in losses[number]))
+    loss = max(losses[best], key=lambda loss: loss.bound)
+    name = "error rate" if by_errors else "mean squared error"
+    if any(seen.measured >= seen.baseline and seen.measured > 0 for seen in losses[best]):
+        reason = f"the model does no better than a constant on {loss.rows:,} {basis.split('.')[0]}"
+        return best, replace(unverified(study, reason), loss=name, measured=loss.measured)
+    statement = (
+        f"Verified: with probability {1 - request.delta:.4g}, the {name} is at most "
+        f"{_rounded_up(loss.bound)}. It is {loss.measured:.3g} on {loss.rows:,} {basis}."
+    )
+    verdict = Verification(True, statement, request.delta, name, loss.measured, loss.bound)
+    if request.junta:
+        verdict = _with_exactness(verdict, request.junta, models[best], loss)
+    elif request.rounds > 1:
+        verdict = _with_regret(verdict, study, values, reference, loss.rows, span)
+    return best, verdict
+
+
+def unverified(study: Study, reason: str) -> Verification:
+    return Verification(False, f"Not verified: {reason}.", study.request.delta)
+
+
+def _why_no_reference(study: Study) -> str:
+    if len(study.reference.rows) > study.reference.canaries:
+        return "your own results for the reference rows were not given"
+    return "the study has no reference rows and no cross-lab checks, so it takes the labs' word"
+
+
+def _least_squares(models: Sequence[Model], rows: Packed, actual: Floats) -> int:
+    return int(np.argmin([np.nanmean((model.expected(rows) - actual) ** 2) for model in models]))
+
+
+def _loss(
+    model: Model, rows: Packed, actual: Floats, span: tuple[float, float] | None, delta: float
+) -> Loss:
+    known = ~np.isnan(actual)
+    predicted = model.predict_packed(rows[known])
+    if span is None:
+        return holdout.error_rate(predicted, actual[known], delta)
+    return holdout.squared_error(predicted, actual[known], span, delta)
+
+
+def _with_exactness(verdict: Verification, size: int, model: Model, loss: Loss) -> Verification:
+    """Two different juntas of this size differ on at least 2**-size of all rows."""
+    if loss.bound >= 2.0**-size or len(np.unique(model.polynomial.members)) > size:
+        return verdict
+    claim = f" If the response depends on at most {size} factors, its truth table is then exact."
+    return replace(verdict, exact=True, statement=verdict.statement + claim)
+
+
+def _with_regret(
+    verdict: Verification,
+    study: Study,
+    values: Floats,
+    reference: Floats,
+    rows: int,
+    span: tuple[float, float] | None,
+) -> Verification:
+    """Unless the coins went the lab's way, a learning round is clean, and the pick is near it."""
+    if np.isnan(values).any() or np.isnan(reference).any():
+        note = " Some results are missing, so the rounds promise nothing beyond this bound."
+        return replace(verdict, statement=verdict.statement + note)
+    worst = 1.0 if span is None else (span[1] - span[0]) ** 2
+    # Hoeffding's inequality for each round's model against the clean one's.
+    regret = worst * float(np.sqrt(2 * np.log(len(study.members) / verdict.delta) / rows))
+    claim = (
+        f" Except with probability {verdict.delta + 1 / (2**study.request.rounds - 1):.3g}, its "
+        f"{verdict.loss} is within {_rounded_up(regret)} of the model from an unaltered round."
+    )
+    return replace(verdict, regret=regret, statement=verdict.statement + claim)
+
+
+def _rounded_up(value: float) -> str:
+    unit = 10.0 ** (np.floor(np.log10(value)) - 2)
+    return f"{np.ceil(value / unit) * unit:.3g}"
