@@ -10,6 +10,7 @@ still hold for a sum of uploads, and fail if a single mask does not cancel.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,7 @@ MAX_METRICS = 128
 TALLY_BITS = 64
 BALANCE, CHECKSUM, WEIGHT, METRICS = range(4)
 _EXACT_IN_FLOAT64 = 2.0**53
+_BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,11 @@ class Budget:
 
     def add_packed(self, total: NDArray[Any], packed: NDArray[np.uint8]) -> None:
         for shift, plane in self._planes(packed):
-            total += np.left_shift(plane, shift, dtype=self.word) if shift else plane
+            if not shift:
+                total += plane
+                continue
+            for span in blocks(len(plane)):
+                total[span] += np.left_shift(plane[span], shift, dtype=self.word)
 
     def _planes(self, packed: NDArray[np.uint8]) -> list[tuple[int, NDArray[Any]]]:
         planes, shift = [], 0
@@ -101,6 +107,11 @@ class Budget:
                 planes.append((shift, packed[start:stop].view(f"<u{width // 8}")))
                 shift += width
         return planes
+
+
+def blocks(length: int) -> Iterator[slice]:
+    """Spans short enough that several passes over one stay in cache."""
+    return (slice(start, start + _BLOCK) for start in range(0, length, _BLOCK))
 
 
 def _float_range(plan: Plan, slot: Slot) -> tuple[float, float]:

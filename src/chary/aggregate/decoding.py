@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.aggregate import tensors
-from chary.aggregate.budget import CHECKSUM, METRICS, WEIGHT, Budget, Field, Lanes
+from chary.aggregate.budget import CHECKSUM, METRICS, WEIGHT, Budget, Field, Lanes, blocks
 from chary.aggregate.errors import Aborted
 from chary.aggregate.planning import Plan
 from chary.aggregate.task import Task
@@ -59,16 +59,19 @@ class Result:
 
     def _mean(self, field: Field) -> NDArray[Any]:
         slot, model = field.slot, self._tally.task.model
-        mean = self._tally.lanes.of(field) / (field.scale * self.weight)
-        if slot.whole:
-            mean = np.rint(mean).astype(np.int64)
-        if model:
-            start = model[slot.name].reshape(-1)
-            mean += start.astype(np.int64) if slot.whole else start
-        return mean.astype(slot.dtype, copy=False).reshape(slot.shape)
+        words, mean = self._tally.lanes.of(field), np.empty(slot.size, slot.dtype)
+        start = model[slot.name].reshape(-1) if model else None
+        for span in blocks(slot.size):
+            block = words[span] / (field.scale * self.weight)
+            if slot.whole:
+                block = np.rint(block).astype(np.int64)
+            if start is not None:
+                block += start[span].astype(block.dtype)
+            mean[span] = block
+        return mean.reshape(slot.shape)
 
     def _sum(self, field: Field) -> NDArray[Any]:
-        total = self._tally.lanes.of(field) / field.scale
+        total: NDArray[Any] = self._tally.lanes.of(field) / field.scale
         if model := self._tally.task.model:
             total += self.weight * model[field.slot.name].reshape(-1).astype(np.float64)
         exact = field.slot.whole and not (total % 1).any() and (np.abs(total) <= 2.0**53).all()

@@ -8,15 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.aggregate import tensors
-from chary.aggregate.budget import BALANCE, CHECKSUM, METRICS, WEIGHT, Budget, Field, Lanes
+from chary.aggregate.budget import BALANCE, CHECKSUM, METRICS, WEIGHT, Budget, Field, Lanes, blocks
 from chary.aggregate.messages import check_metric_names
 from chary.aggregate.planning import Plan
 from chary.aggregate.task import Task
 from chary.aggregate.tensors import Arrays
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-
-_BLOCK = 1 << 15  # Values at a time, so that every pass over them stays in cache.
 
 
 class Contribution:
@@ -109,8 +107,7 @@ def _changes(
     """Blocks of a tensor's change from the model, each with its largest magnitude."""
     new = arrays[field.slot.name].reshape(-1)
     old = model[field.slot.name].reshape(-1) if model else None
-    for start in range(0, len(new), _BLOCK):
-        span = slice(start, start + _BLOCK)
+    for span in blocks(len(new)):
         change = new[span].astype(np.float64)
         if old is not None:
             with np.errstate(invalid="ignore", over="ignore"):

@@ -30,7 +30,7 @@ class Link:
             return AESGCM(self.keys[:KEY_BYTES]).decrypt(self.peer.to_bytes(12), sealed, None)
         except InvalidTag:
             raise Refused(
-                f"The shares from client {self.peer} do not open: it or the coordinator spoilt them."
+                f"The shares from client {self.peer} do not open: it or the coordinator lied."
             ) from None
 
     def vouch(self, statement: bytes) -> bytes:

@@ -10,12 +10,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from chary.aggregate.errors import Refused
 from chary.aggregate.tolerance import MAX_CLIENTS
-from chary.core.envelope import Kind
+from chary.core.envelope import Kind, kind_of
 from chary.core.errors import InputError
-from chary.core.files import StrPath
+from chary.core.files import StrPath, open_input
 
 KEY_BYTES = 32
 MAX_NAME_LENGTH = 64
+_HEADER_BYTES = 512
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,16 @@ class Roster:
     def of(members: Iterable[Member]) -> "Roster":
         """The same members give the same roster and fingerprint, in any order."""
         return Roster(tuple(sorted(set(members), key=lambda member: member.name)))
+
+    @staticmethod
+    def merge(paths: Iterable[StrPath]) -> "Roster":
+        """The roster of everyone in these files, each a public identity or a roster."""
+        members: list[Member] = []
+        for path in paths:
+            with open_input(path) as file:
+                is_roster = kind_of(file.read(_HEADER_BYTES)) == ROSTER.name
+            members += Roster.load(path).members if is_roster else [Member.load(path)]
+        return Roster.of(members)
 
     def __len__(self) -> int:
         return len(self.members)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from chary.aggregate import planning
+from chary.aggregate import planning, tolerance
 from chary.aggregate.client import Client
 from chary.aggregate.coordinator import Coordinator
 from chary.aggregate.decoding import Result
@@ -82,6 +82,7 @@ def simulate(
     Raises `Aborted` if too many clients vanish, and `InputError` for a bad update.
     """
     count = len(updates)
+    tolerance.check_clients(count)
     sizes = _weights(weights, count)
     leaving = _stages(dropouts or {}, count)
     if metrics is not None and len(metrics) != count:
@@ -100,6 +101,8 @@ def simulate(
         plan = _fitted_plan(sizes, options)
     elif options:
         raise InputError(f"The plan already fixes {', '.join(options)}. Give one or the other.")
+    if plan.tolerance.clients != count:
+        raise InputError(f"The plan is for {plan.tolerance.clients} clients, not {count}.")
     if plan.privacy and len(set(sizes)) > 1:
         raise InputError("With privacy every client counts equally. Leave out the weights.")
 

@@ -118,9 +118,7 @@ def trade_offs(clients: int, coordinator: Adversary) -> list[tuple[int, int]]:
     return pairs
 
 
-def _check_counts(clients: int, coordinator: str, colluders: int, dropouts: int) -> None:
-    if coordinator not in ("lying", "curious"):
-        raise InputError(f"The coordinator is 'lying' or 'curious', not {coordinator!r}.")
+def check_clients(clients: int) -> None:
     if clients < 3:
         raise UnsafeParameters(
             f"Secure aggregation needs at least 3 clients, not {clients}: "
@@ -128,6 +126,12 @@ def _check_counts(clients: int, coordinator: str, colluders: int, dropouts: int)
         )
     if clients > MAX_CLIENTS:
         raise InputError(f"A roster holds at most {MAX_CLIENTS:,} clients; got {clients:,}.")
+
+
+def _check_counts(clients: int, coordinator: str, colluders: int, dropouts: int) -> None:
+    if coordinator not in ("lying", "curious"):
+        raise InputError(f"The coordinator is 'lying' or 'curious', not {coordinator!r}.")
+    check_clients(clients)
     if not (0 <= colluders <= clients and 0 <= dropouts <= clients):
         raise InputError(f"Colluders and dropouts must each number 0 to {clients}.")
 

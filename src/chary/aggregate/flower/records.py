@@ -1,0 +1,78 @@
+"""How the protocol rides in Flower's records."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+
+import msgspec
+from flwr.app import ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
+
+from chary.aggregate.task import Task
+from chary.aggregate.tensors import Arrays
+from chary.core.errors import InputError
+
+RECORD = "chary"
+STAGE, PAYLOAD, WEIGHT_KEY = "stage", "payload", "weight-key"
+MASKED_CATEGORIES = (MessageType.TRAIN, MessageType.EVALUATE)
+_LIST_ITEM = re.compile(r"(.*)\[(\d{3})\]")
+
+
+def category(message_type: str) -> str:
+    """The "train" of "train.custom"."""
+    return message_type.partition(".")[0]
+
+
+def payload_of(content: RecordDict) -> bytes:
+    payload = content.config_records.get(RECORD, ConfigRecord()).get(PAYLOAD)
+    return payload if isinstance(payload, bytes) else b""
+
+
+def only_arrays(content: RecordDict) -> tuple[str, Arrays]:
+    """The name and content of the one ArrayRecord, which is the model."""
+    if len(content.array_records) != 1:
+        raise InputError("A train message and its reply must each hold exactly one ArrayRecord.")
+    [(name, record)] = content.array_records.items()
+    return name, {key: array.numpy() for key, array in record.items()}
+
+
+def task_of(content: RecordDict, message_type: str, group: str) -> Task:
+    """All that an app sees of a message is bound, or one node could be told a rate of zero."""
+    training = category(message_type) == MessageType.TRAIN
+    seen: list[object] = [message_type, group]
+    for name, record in content.items():
+        if not isinstance(record, ArrayRecord):
+            seen.append([name, list(record.items())])
+        elif training:  # The task hashes the model itself.
+            seen.append([name, list(record)])
+        else:
+            digests = [hashlib.sha256(array.data).digest() for array in record.values()]
+            seen.append([name, list(record), digests])
+    setting = msgspec.msgpack.encode(seen)
+    if training:
+        return Task(only_arrays(content)[1], setting=setting)
+    return Task(like={}, setting=setting)
+
+
+def flat_metrics(content: RecordDict) -> dict[str, float]:
+    """Every metric of a reply, with a list's items named like "recall[002]"."""
+    metrics: dict[str, float] = {}
+    for record in content.metric_records.values():
+        for name, value in record.items():
+            if isinstance(value, list):
+                metrics.update({f"{name}[{i:03}]": item for i, item in enumerate(value)})
+            else:
+                metrics[name] = value
+    return metrics
+
+
+def metric_record(metrics: Mapping[str, float]) -> MetricRecord:
+    """The inverse of `flat_metrics`, given names in order."""
+    record = MetricRecord()
+    lists: dict[str, list[float]] = {}
+    for name, value in metrics.items():
+        if item := _LIST_ITEM.fullmatch(name):
+            lists.setdefault(item[1], []).append(value)
+        else:
+            record[name] = value
+    record.update(lists)
+    return record

@@ -1,0 +1,111 @@
+"""The coordinator's side on Flower."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp import strategy as strategies
+from flwr.serverapp.strategy import Result, Strategy
+
+from chary.aggregate import derivation, planning
+from chary.aggregate.flower.grid import SecureGrid
+from chary.aggregate.planning import Plan
+from chary.aggregate.roster import Roster
+from chary.core.errors import InputError
+from chary.core.files import StrPath
+
+log = logging.getLogger("flwr")
+
+# Given only the mean, these would run without an error and without doing their job.
+_NEED_SINGLE_UPDATES = (
+    strategies.Bulyan,
+    strategies.DifferentialPrivacyClientSideAdaptiveClipping,
+    strategies.DifferentialPrivacyServerSideAdaptiveClipping,
+    strategies.DifferentialPrivacyServerSideFixedClipping,
+    strategies.FedMedian,
+    strategies.FedTrimmedAvg,
+    strategies.FedXgbBagging,
+    strategies.FedXgbCyclic,
+    strategies.MultiKrum,
+    strategies.QFedAvg,
+)
+
+
+class SecureAggregation(Strategy):
+    """Wraps a strategy that needs only the weighted mean, such as FedAvg, FedProx or FedAdam.
+
+    The strategy gets one reply, which holds the mean of the arrays and metrics and the total
+    weight. Every connected node is asked, whatever fraction the strategy samples.
+
+    Args:
+        roster: The roster, or its path.
+        plan: The plan that the nodes pin, or its path. By default `plan(len(roster))`.
+        deadline: Seconds for each stage but the upload, which gets the `timeout` of `start`.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        roster: Roster | StrPath,
+        plan: Plan | StrPath | None = None,
+        *,
+        deadline: float = 600.0,
+    ) -> None:
+        self.strategy, self._deadline = strategy, deadline
+        self.roster = roster if isinstance(roster, Roster) else Roster.load(roster)
+        plan = planning.plan(len(self.roster)) if plan is None else plan
+        self.plan = plan if isinstance(plan, Plan) else Plan.load(plan)
+        derivation.federation(self.roster, self.plan)
+        self._weight_key = "num-examples"
+        layer: object = strategy
+        while layer is not None:
+            if isinstance(layer, _NEED_SINGLE_UPDATES):
+                raise InputError(
+                    f"{type(layer).__name__} needs each node's own update, "
+                    "which secure aggregation hides."
+                )
+            self._weight_key = getattr(layer, "weighted_by_key", self._weight_key)
+            layer = getattr(layer, "strategy", None)
+
+    def start(self, grid: Grid, initial_arrays: ArrayRecord, *more: Any, **options: Any) -> Result:
+        """Run the wrapped strategy's `start`, with the same arguments."""
+        self._announce()
+        secure = SecureGrid(
+            grid, self.roster, self.plan, initial_arrays, self._weight_key, self._deadline
+        )
+        result = self.strategy.start(secure, initial_arrays, *more, **options)
+        if privacy := self.plan.privacy:
+            log.info(
+                "This run spent ε = %.3g at δ = %g.", privacy.spent(secure.charged), privacy.delta
+            )
+        return result
+
+    def summary(self) -> None:
+        self._announce()
+        self.strategy.summary()
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        raise InputError("SecureAggregation must be the outermost strategy, and run by start().")
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
+        return self.strategy.aggregate_train(server_round, replies)
+
+    configure_evaluate = configure_train
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        return self.strategy.aggregate_evaluate(server_round, replies)
+
+    def _announce(self) -> None:
+        log.info(
+            "Secure aggregation with roster %s and plan %s.",
+            self.roster.fingerprint,
+            self.plan.fingerprint,
+        )

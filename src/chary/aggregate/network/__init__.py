@@ -1,0 +1,1 @@
+"""Many rounds between machines, over HTTP or HTTPS."""
