@@ -1,7 +1,7 @@
 """From candidate terms to a finding: significant effects, a model, and how well it predicts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,16 +9,19 @@ from scipy import special
 
 from chary.covert.bits import Term
 from chary.covert.learning import regression
+from chary.covert.learning.dense import assay_limits, fit_dense
 from chary.covert.learning.model import Model
 from chary.covert.learning.observations import Floats, Indices, Observations
 from chary.covert.learning.outliers import raw_deviations, wild_rows
+from chary.covert.learning.predictor import Predictor, Validation, cross_validate
 from chary.covert.learning.regression import FALSE_TERM_RATE, Regression, regress
-from chary.covert.learning.sample import Sample
+from chary.covert.learning.sample import Offsets, Sample
 
 FEWEST_ROWS = 8
 
-_FOLDS = 10
-_ENOUGH_HELD_OUT = 2_000  # rows; further folds would only cost time
+_DENSE_SUSPECTS = 40  # up to this many suspects all enter the dense model
+_DENSE_KNOWN = 24  # or up to this many factors of the significant terms
+_USEFUL_R2 = 0.25
 _MOST_UNEXPLAINED = 0.25
 
 
@@ -39,8 +42,7 @@ class Fit:
     model: Model
     """The best predictor. On a dense landscape it also holds terms too small to be significant."""
     held_out_r2: float
-    offsets: tuple[dict[int, float], ...]
-    """For each way of grouping the rows, how far each group lies from the overall mean."""
+    offsets: Offsets
     wild: tuple[int, ...]
     """The rows whose results were set aside as wild."""
     rows_used: int
@@ -57,7 +59,9 @@ class Fit:
 
     @property
     def enough_data(self) -> bool:
-        return len(self.effects) > 1 and self.unexplained < _MOST_UNEXPLAINED
+        """Whether something was learned, and the relations do not prove that much is missing."""
+        learned = len(self.effects) > 1 or self.held_out_r2 >= _USEFUL_R2
+        return learned and self.unexplained < _MOST_UNEXPLAINED
 
 
 def fit_terms(observations: Observations, candidates: Sequence[Term], *, prune: bool = True) -> Fit:
@@ -74,7 +78,8 @@ def fit_terms(observations: Observations, candidates: Sequence[Term], *, prune: 
         return regress(rows, terms)
 
     fit = train(sample)
-    return _finish(fit, _model(fit), _held_out_r2(fit, lambda rows: _point_model(train(rows))))
+    (tested,) = cross_validate(sample, lambda rows: [_sparse(train(rows))])
+    return _finish(fit, _sparse(fit, with_doubt=True), tested)
 
 
 def conclude(trial: Regression, suspects: Indices) -> Fit:
@@ -83,8 +88,41 @@ def conclude(trial: Regression, suspects: Indices) -> Fit:
     def train(rows: Sample) -> Regression:
         return regression.prune(rows, trial.terms, len(suspects), FALSE_TERM_RATE)
 
-    fit = train(trial.sample)
-    return _finish(fit, _model(fit), _held_out_r2(fit, lambda rows: _point_model(train(rows))))
+    sample = trial.sample
+    fit = train(sample)
+    try_dense = not fit.is_exact and _dense_factors(fit, suspects).size > 0
+
+    def dense(sparse: Regression) -> Predictor:
+        factors = _dense_factors(sparse, suspects)
+        return fit_dense(sparse.sample, factors, sparse.terms) if factors.size else _sparse(sparse)
+
+    def rivals(rows: Sample) -> list[Predictor]:
+        sparse = train(rows)
+        return [_sparse(sparse), dense(sparse)] if try_dense else [_sparse(sparse)]
+
+    tested = cross_validate(sample, rivals)
+    if try_dense and _dense_wins(sample, *(one.held_out for one in tested)):
+        return _finish(fit, dense(fit), tested[1])
+    return _finish(fit, _sparse(fit, with_doubt=True), tested[0])
+
+
+def _dense_factors(fit: Regression, suspects: Indices) -> Indices:
+    """The factors for a dense model: none if they are too many for one."""
+    if len(suspects) <= _DENSE_SUSPECTS:
+        return suspects
+    known = np.unique(np.array([factor for term in fit.terms for factor in term], np.intp))
+    return known if len(known) <= _DENSE_KNOWN else known[:0]
+
+
+def _dense_wins(sample: Sample, sparse_errors: Floats, dense_errors: Floats) -> bool:
+    """The plain sum of the reported terms is easier to use, so it must lose clearly."""
+    squared, absolute = (
+        gains.mean() * math.sqrt(len(gains)) / (gains.std() or 1.0)
+        for gains in (sparse_errors**2 - dense_errors**2, abs(sparse_errors) - abs(dense_errors))
+    )
+    if assay_limits(sample.values) != (None, None):  # no plain sum piles its values on a limit
+        return bool(squared > -1)
+    return bool(squared > 1 or (squared > 0 and absolute > 1))
 
 
 def first_sample(observations: Observations) -> Sample | None:
@@ -98,7 +136,7 @@ def revised_sample(fit: Regression) -> Sample:
     """The rows that are not wild by this fit's residuals: `fit.sample` itself if they are alike."""
     observations = fit.sample.observations
     usable = ~np.isnan(observations.values)
-    errors = _errors(fit, _point_model(fit), np.arange(len(usable)))
+    errors = _sparse(fit).errors(observations, np.arange(len(usable)))
     usable &= ~wild_rows(observations, errors)
     return fit.sample if np.array_equal(usable, fit.sample.chosen) else Sample(observations, usable)
 
@@ -121,7 +159,7 @@ def without_data(observations: Observations) -> Fit:
     return Fit((effect,), model, 0.0, tuple({} for _ in observations.groups), (), len(values), 0.0)
 
 
-def _finish(fit: Regression, model: Model, held_out_r2: float) -> Fit:
+def _finish(fit: Regression, predictor: Predictor, tested: Validation) -> Fit:
     margins = _quantile(fit) * np.sqrt(np.diag(fit.covariance))
     constant, *others = (
         Effect(term, size, size - margin, size + margin)
@@ -130,15 +168,16 @@ def _finish(fit: Regression, model: Model, held_out_r2: float) -> Fit:
         )
     )
     sample = fit.sample
+    held_out_r2 = float(predictor.r2(sample, tested))
     wild = np.flatnonzero(~np.isnan(sample.observations.values) & ~sample.chosen)
     return Fit(
         effects=(constant, *sorted(others, key=lambda effect: -abs(effect.value))),
-        model=model,
+        model=predictor.model,
         held_out_r2=held_out_r2,
-        offsets=_offsets(fit),
+        offsets=predictor.offsets,
         wild=tuple(wild.tolist()),
         rows_used=len(sample),
-        unexplained=_unexplained(fit, held_out_r2),
+        unexplained=_unexplained(sample, predictor, held_out_r2),
     )
 
 
@@ -146,59 +185,17 @@ def _quantile(fit: Regression) -> float:
     return float(special.stdtrit(min(fit.freedom, fit.sample.units - 1), 0.975))
 
 
-def _model(fit: Regression) -> Model:
-    variances, directions = np.linalg.eigh(fit.covariance)
-    doubt = _quantile(fit) * directions * np.sqrt(np.maximum(variances, 0))
-    return Model.of(fit.sample.observations.factors, [(), *fit.terms], fit.sizes, doubt, fit.noise)
+def _sparse(fit: Regression, *, with_doubt: bool = False) -> Predictor:
+    doubt = np.empty((len(fit.sizes), 0))
+    if with_doubt:
+        variances, directions = np.linalg.eigh(fit.covariance)
+        doubt = _quantile(fit) * directions * np.sqrt(np.maximum(variances, 0))
+    width = fit.sample.observations.factors
+    return Predictor(Model.of(width, [(), *fit.terms], fit.sizes, doubt, fit.noise), fit.offsets)
 
 
-def _point_model(fit: Regression) -> Model:
-    no_doubt = np.empty((len(fit.sizes), 0))
-    return Model.of(fit.sample.observations.factors, [(), *fit.terms], fit.sizes, no_doubt, 0.0)
-
-
-def _offsets(fit: Regression) -> tuple[dict[int, float], ...]:
-    sample = fit.sample
-    found = []
-    sizes = np.split(fit.offsets, np.cumsum([len(levels) for levels in sample.levels], dtype=int))
-    for group, levels, size in zip(sample.observations.groups, sample.levels, sizes, strict=False):
-        mean = size[np.searchsorted(levels, group[sample.index])].mean()
-        found.append(dict(zip(levels.tolist(), (size - mean).tolist(), strict=True)))
-    return tuple(found)
-
-
-def _shifts(fit: Regression, rows: Indices) -> Floats:
-    """The sum of each row's offsets."""
-    total = np.zeros(len(rows))
-    for group, offsets in zip(fit.sample.observations.groups, _offsets(fit), strict=True):
-        levels, which = np.unique(group[rows], return_inverse=True)
-        total += np.array([offsets.get(level, 0.0) for level in levels.tolist()])[which]
-    return total
-
-
-def _errors(fit: Regression, model: Model, rows: Indices) -> Floats:
-    """Result less prediction, with the offsets of `fit`. Past a result's limit there is none."""
-    observations = fit.sample.observations
-    errors = observations.values[rows] - _shifts(fit, rows) - model.predict(observations.rows[rows])
-    return np.where(observations.sides[rows] * errors < 0, 0.0, errors)
-
-
-def _held_out_r2(fit: Regression, train: Callable[[Sample], Model]) -> float:
-    """R² by cross-validation, of the results less their offsets."""
-    sample = fit.sample
-    squares, count = 0.0, 0
-    for rest, held_out in sample.folds(_FOLDS):
-        squares += float((_errors(fit, train(rest), held_out) ** 2).sum())
-        count += len(held_out)
-        if count >= _ENOUGH_HELD_OUT:
-            break
-    variance = float((sample.values - _shifts(fit, sample.index)).var(ddof=1))
-    is_constant = math.sqrt(variance) <= regression.RESOLUTION * float(sample.values.std())
-    return 0.0 if is_constant or not np.ptp(sample.values) else 1 - squares / count / variance
-
-
-def _unexplained(fit: Regression, held_out_r2: float) -> float:
-    likeness = fit.sample.likeness(fit.residuals)
-    if fit.is_exact or likeness * math.sqrt(fit.sample.pairs) < 3:
+def _unexplained(sample: Sample, predictor: Predictor, held_out_r2: float) -> float:
+    likeness = sample.likeness(predictor.errors(sample.observations, sample.index))
+    if likeness * math.sqrt(sample.pairs) < 3 or held_out_r2 > 1 - regression.RESOLUTION:
         return 0.0
     return likeness * min(1 - held_out_r2, 1.0)

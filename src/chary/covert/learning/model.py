@@ -64,8 +64,9 @@ class Model:
     def terms(self) -> dict[bits.Term, float]:
         return dict(zip(self._terms, self.sizes.tolist(), strict=True))
 
-    def predict(self, rows: bits.Packed) -> Floats:
-        return self._limit(self._sum(rows))
+    def predict(self, rows: bits.Packed, shifts: Floats | float = 0.0) -> Floats:
+        """The response to each row, in a lab whose results are off by `shifts`."""
+        return self._limit(self._sum(rows) + shifts)
 
     def margin(self, rows: bits.Packed) -> Floats:
         """Half the width of the 95% interval of each row's mean response, before any limit."""

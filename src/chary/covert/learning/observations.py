@@ -33,8 +33,9 @@ class Observations:
     """-1 where the true value lies below the given one, +1 where above, and otherwise 0."""
 
     def __post_init__(self) -> None:
-        for column in (self.values, self.sides, *self.groups):
-            if column.shape != (len(self.rows),):
+        per_row: list[NDArray[Any]] = [self.values, self.sides, *self.groups]
+        for column in per_row:
+            if np.shape(column) != (len(self.rows),):
                 raise InputError(f"expected one value for each of {len(self.rows):,} rows")
         capped = np.clip(np.asarray(self.values, np.float64), -LARGEST_VALUE, LARGEST_VALUE)
         object.__setattr__(self, "values", capped)

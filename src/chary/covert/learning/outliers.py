@@ -20,20 +20,27 @@ def wild_rows(observations: Observations, deviations: Floats) -> NDArray[np.bool
     wild = np.zeros(len(deviations), np.bool_)
     values = observations.values[usable]
     allowed = max(int(MOST_WILD * len(usable)), int(len(usable) >= 10))
-    if not allowed or _is_boolean(values):
+    # A value that many rows share, such as a Boolean result or an assay's floor, is never wild.
+    distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    boolean = np.isin(distinct, (-1.0, 0.0, 1.0))
+    common = (counts > allowed) | (boolean & (counts[boolean].sum() >= len(values) - allowed))
+    rare = usable[~common[which]]
+    if not allowed or not len(rare) or len(distinct) < 3:
         return wild
-    by_size = usable[np.argsort(-np.abs(deviations[usable]), kind="stable")[: allowed + 1]]
-    sizes = np.abs(deviations[by_size])
-    # A result that stays within the others' range does bounded harm, and may well be genuine.
-    low, high = np.quantile(values, [MOST_WILD, 1 - MOST_WILD], method="nearest")
-    large = sizes[:-1] > (high - low) / 2
-    apart = (sizes[:-1] > _GAP * sizes[1:]) | (sizes[:-1] > _FENCE * sizes[-1])
-    if sizes[-1] == 0:  # most results are equal, so that even the smallest other one stands apart
-        apart &= (sizes[:-1] > _GAP * sizes[1:]) & (sizes[1:] > 0)
-    if (last := np.flatnonzero(large & apart)).size:
-        suspicious = by_size[: last[-1] + 1]
-        if not _fill_a_corner(observations, suspicious, usable):
-            wild[suspicious] = True
+
+    by_size = rare[np.argsort(-np.abs(deviations[rare]), kind="stable")[: allowed + 1]]
+    sizes = np.append(np.abs(deviations[by_size]), 0.0)[: allowed + 1]
+    if len(rare) > 4 * allowed:
+        apart = (sizes[:-1] > _GAP * sizes[1:]) | (sizes[:-1] > _FENCE * sizes[-1])
+        low, high = np.quantile(values, [MOST_WILD, 1 - MOST_WILD], method="nearest")
+        # Among the others' range, a result does bounded harm and may well be genuine.
+        apart &= sizes[:-1] > (high - low) / 2
+    else:  # too few to show what honest deviations are like
+        reference = np.maximum(sizes[1:], np.ptp(distinct[common]) if common.any() else 0)
+        apart = (sizes[:-1] > _FENCE * reference) & (reference > 0)
+    if apart.any():
+        suspicious = by_size[: np.flatnonzero(apart)[-1] + 1]
+        wild[suspicious] = not _fill_a_corner(observations, suspicious, usable)
     return wild
 
 
@@ -47,10 +54,6 @@ def raw_deviations(observations: Observations) -> Floats:
             if len(members) >= 5:
                 deviations[members] -= np.median(deviations[members])
     return deviations
-
-
-def _is_boolean(values: Floats) -> bool:
-    return bool(np.isin(values, (0.0, 1.0, -1.0)).all())
 
 
 def _fill_a_corner(observations: Observations, suspicious: Indices, usable: Indices) -> bool:

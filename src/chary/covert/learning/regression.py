@@ -11,7 +11,7 @@ from scipy import linalg, special
 from chary.covert.bits import Term
 from chary.covert.learning.censoring import fit_censored
 from chary.covert.learning.observations import Floats
-from chary.covert.learning.sample import Sample
+from chary.covert.learning.sample import Offsets, Sample
 
 FALSE_TERM_RATE = 0.005
 """The chance that a study reports any term that is not there."""
@@ -58,8 +58,8 @@ class Regression:
         return self.coefficients[: 1 + len(self.terms)]
 
     @property
-    def offsets(self) -> Floats:
-        return self.coefficients[1 + len(self.terms) :]
+    def offsets(self) -> Offsets:
+        return self.sample.offsets(self.coefficients[1 + len(self.terms) :])
 
     @property
     def freedom(self) -> int:
@@ -67,7 +67,7 @@ class Regression:
 
     @property
     def is_exact(self) -> bool:
-        return self.noise <= RESOLUTION * _spread(self.sample)
+        return self.noise <= RESOLUTION * self.sample.spread
 
     @cached_property
     def z_scores(self) -> Floats:
@@ -97,7 +97,7 @@ class Regression:
         whatever the noise is, and no one huge value can lift it above 1.
         """
         per_unit = self.sample.unit_sums(per_row)
-        rounding = len(self.sample) * (RESOLUTION * _spread(self.sample)) ** 2
+        rounding = len(self.sample) * (RESOLUTION * self.sample.spread) ** 2
         squares = np.einsum("ij,ij->i", per_unit, per_unit)
         return np.asarray(np.abs(per_unit.sum(axis=1)) / np.sqrt(squares + rounding))
 
@@ -184,7 +184,3 @@ def _ridge(sample: Sample, terms: int) -> Floats:
 
 def _freedom(sample: Sample, terms: int) -> int:
     return max(1, len(sample) - 1 - terms - sum(len(levels) - 1 for levels in sample.levels))
-
-
-def _spread(sample: Sample) -> float:
-    return float(sample.values.std()) or max(abs(float(sample.values[0])), 1.0)

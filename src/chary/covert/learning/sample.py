@@ -12,6 +12,9 @@ from chary.covert.learning.observations import Floats, Indices, Observations
 
 MOST_OFFSETS = 2_000
 
+Offsets = tuple[dict[int, float], ...]
+"""For each way of grouping the rows, how far each group lies from the overall mean."""
+
 
 class Sample:
     """Chosen rows in the order [first of each pair | second of each pair | single rows].
@@ -37,6 +40,11 @@ class Sample:
     @property
     def units(self) -> int:
         return len(self) - self.pairs
+
+    @cached_property
+    def spread(self) -> float:
+        """The results' standard deviation, or their size if they are all equal."""
+        return float(self.values.std()) if np.ptp(self.values) else abs(self.values[0]) or 1.0
 
     def signs(self, terms: Sequence[bits.Term]) -> NDArray[np.int8]:
         every_row = bits.signs(self.observations.columns, terms, len(self.chosen))
@@ -72,11 +80,19 @@ class Sample:
         indicators = np.concatenate([np.empty((0, len(self))), *blocks])
         return np.asarray(indicators - indicators.mean(axis=1, keepdims=True))
 
-    def folds(self, count: int) -> Iterator[tuple["Sample", Indices]]:
-        """For each fold, the sample without it and its rows' numbers. Pairs stay together."""
+    def offsets(self, coefficients: Floats) -> Offsets:
+        """Name the coefficients of `nuisance`."""
+        found = []
+        for group, levels in zip(self.observations.groups, self.levels, strict=True):
+            sizes, coefficients = np.split(coefficients, [len(levels)])
+            mean = sizes[np.searchsorted(levels, group[self.index])].mean()
+            found.append(dict(zip(levels.tolist(), (sizes - mean).tolist(), strict=True)))
+        return tuple(found)
+
+    def folds(self, count: int) -> Iterator["Sample"]:
+        """For each fold, the sample without it. Pairs stay together."""
         unit = np.concatenate([np.arange(self.pairs), np.arange(self.units)])
         for fold in range(min(count, self.units)):
-            held_out = self.index[unit % count == fold]
             rest = self.chosen.copy()
-            rest[held_out] = False
-            yield Sample(self.observations, rest), held_out
+            rest[self.index[unit % count == fold]] = False
+            yield Sample(self.observations, rest)

@@ -41,7 +41,7 @@ class Screen:
     @property
     def sees_likeness(self) -> bool:
         """Whether missing terms would show as a likeness within pairs."""
-        pairs, size = self._members.shape
+        pairs, size = map(int, self._members.shape)
         return size == 2 and pairs >= 50 and len(self._flipped) < 0.15 * pairs * len(self._suspects)
 
     def chances(self, residuals: Floats, known: NDArray[np.bool_], expected: float) -> Floats:

@@ -106,12 +106,14 @@ def _count_combinations(costs: NDArray[np.int64], max_degree: int) -> Floats:
     return np.cumsum(ways, axis=1)
 
 
-@intrinsic
-def _popcount(context: Any, word: Any) -> Any:
+def _type_popcount(context: Any, word: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
 
     return numba.int64(numba.uint64), emit
+
+
+_popcount: Any = intrinsic(_type_popcount)
 
 
 @numba.njit(cache=True, nogil=True)

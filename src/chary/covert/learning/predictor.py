@@ -1,0 +1,71 @@
+"""A model with the offsets of its labs and plates, and its errors on rows it has not seen."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from chary.covert.learning.model import Model
+from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.covert.learning.regression import RESOLUTION
+from chary.covert.learning.sample import Offsets, Sample
+
+_ENOUGH_HELD_OUT = 2_000  # rows; further folds would only cost time
+_FEW_ROWS = 250  # below this, leaving out a fifth would make the model clearly worse
+
+
+@dataclass(frozen=True, eq=False)
+class Predictor:
+    model: Model
+    offsets: Offsets
+
+    def shifts(self, observations: Observations, rows: Indices) -> Floats:
+        """The sum of each row's offsets."""
+        total = np.zeros(len(rows))
+        for group, offsets in zip(observations.groups, self.offsets, strict=True):
+            levels, which = np.unique(group[rows], return_inverse=True)
+            total += np.array([offsets.get(level, 0.0) for level in levels.tolist()])[which]
+        return total
+
+    def errors(self, observations: Observations, rows: Indices) -> Floats:
+        """Result less prediction. A prediction past a censored result's limit has no error."""
+        predicted = self.model.predict(observations.rows[rows], self.shifts(observations, rows))
+        errors = observations.values[rows] - predicted
+        return np.where(observations.sides[rows] * errors < 0, 0.0, errors)
+
+    def r2(self, sample: Sample, tested: "Validation") -> float:
+        """The share of new results' variance explained, with no credit for the offsets.
+
+        The folds' models saw fewer rows than this one. Burman's (1989) correction allows for that
+        by how much worse they fit the whole sample.
+        """
+        spread = float((sample.values - self.shifts(sample.observations, sample.index)).std(ddof=1))
+        if spread <= RESOLUTION * sample.spread:
+            return 0.0
+        fitted = float(np.mean(self.errors(sample.observations, sample.index) ** 2))
+        error = float(np.mean(tested.held_out**2)) + fitted - tested.whole_sample
+        return 1 - max(error, 0.0) / spread**2
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    """How one way of training fared over the folds."""
+
+    held_out: Floats
+    """The error on each row that was left out."""
+    whole_sample: float
+    """The mean squared error on all rows, seen or not."""
+
+
+def cross_validate(
+    sample: Sample, train: Callable[[Sample], Sequence[Predictor]]
+) -> list[Validation]:
+    """Test each of the predictors that `train` returns."""
+    held_out, whole_sample = [], []
+    for rest in sample.folds(10 if len(sample) < _FEW_ROWS else 5):
+        errors = np.array([one.errors(sample.observations, sample.index) for one in train(rest)])
+        held_out.append(errors[:, ~rest.chosen[sample.index]])
+        whole_sample.append(np.mean(errors**2, axis=1))
+        if sum(block.shape[1] for block in held_out) >= _ENOUGH_HELD_OUT:
+            break
+    return list(map(Validation, np.concatenate(held_out, axis=1), np.mean(whole_sample, axis=0)))
