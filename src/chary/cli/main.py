@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import typer
+import typer.core
 
 import chary
 from chary.cli.bars import progress_bars
@@ -22,6 +23,9 @@ TOOLS = {
     "monitor": "Detect and audit the extraction of a model.",
     "inject": "Estimate from data with planted records.",
 }
+
+# Typer 0.20 otherwise loads Rich even for plain help, and prints its escapes: "\[default: 2]".
+typer.core.HAS_RICH = False
 
 app = typer.Typer(
     help="Machine learning with parties you don't trust.",

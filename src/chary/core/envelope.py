@@ -13,13 +13,13 @@ import mmap
 import os
 import struct
 import typing
-import zlib
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+from zlib_ng.zlib_ng import crc32  # zlib's checksum, at four times its speed
 
 from chary.core.errors import CharyError, InputError
 from chary.core.files import StrPath, atomic_write, open_input
@@ -88,7 +88,7 @@ class Kind(Generic[T]):
         parts: list[Buffer] = [prefix + self._label + fields, *body]
         checksum = 0
         for part in parts:
-            checksum = zlib.crc32(part, checksum)
+            checksum = crc32(part, checksum)
         return [*parts, _CHECKSUM.pack(checksum)]
 
     def pack(self, value: T) -> bytes:
@@ -99,7 +99,7 @@ class Kind(Generic[T]):
         view = memoryview(data).toreadonly()
         start, middle = self._frame(view, len(view), source)
         content = view[: -_CHECKSUM.size]
-        if _CHECKSUM.pack(zlib.crc32(content)) != view[-_CHECKSUM.size :]:
+        if _CHECKSUM.pack(crc32(content)) != view[-_CHECKSUM.size :]:
             raise self.blame(f"{source} is damaged: its checksum is wrong. Get a fresh copy.")
         arrays = _Arrays(content, middle)
         try:

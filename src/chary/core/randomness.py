@@ -80,8 +80,16 @@ class Coins:
 
     def permutation(self, count: int) -> NDArray[np.int64]:
         """An exactly uniform order of 0 .. count-1."""
-        while True:
-            keys = self.words(count)
-            order = np.argsort(keys)
-            if np.diff(keys[order]).all():  # a tie would favour the original order
-                return order.astype(np.int64, copy=False)
+        # Sorting random keys that carry their index in the low bits is much faster than argsort.
+        index_bits = np.uint64(max(int(count) - 1, 0).bit_length())
+        keys = self.words(count)
+        keys <<= index_bits
+        keys |= np.arange(count, dtype=np.uint64)
+        keys.sort()
+        draws = keys >> index_bits
+        keys &= (np.uint64(1) << index_bits) - np.uint64(1)
+        order = keys.view(np.int64)
+        if (ties := np.flatnonzero(draws[1:] == draws[:-1])).size:  # they would keep their order
+            tied = np.union1d(ties, ties + 1)
+            order[tied] = order[tied][np.lexsort((self.permutation(len(tied)), draws[tied]))]
+        return order
