@@ -33,18 +33,12 @@ class Affine:
     bias: Floats
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "weights", finite_array(self.weights, "a weight matrix")
-        )
+        object.__setattr__(self, "weights", finite_array(self.weights, "a weight matrix"))
         object.__setattr__(self, "bias", finite_array(self.bias, "a bias"))
         if self.weights.ndim != 2 or not self.weights.size:
-            raise InputError(
-                f"weights must be a matrix, not of shape {self.weights.shape}"
-            )
+            raise InputError(f"weights must be a matrix, not of shape {self.weights.shape}")
         if self.bias.shape != (self.outputs,):
-            raise InputError(
-                f"a bias of shape {self.bias.shape} for {self.outputs} outputs"
-            )
+            raise InputError(f"a bias of shape {self.bias.shape} for {self.outputs} outputs")
 
     @property
     def inputs(self) -> int:
@@ -72,9 +66,7 @@ class Quadratic:
         object.__setattr__(self, "square", finite_array(self.square, "an activation"))
         object.__setattr__(self, "linear", finite_array(self.linear, "an activation"))
         if self.square.ndim != 1 or self.square.shape != self.linear.shape:
-            raise InputError(
-                "an activation needs one square and one linear coefficient per unit"
-            )
+            raise InputError("an activation needs one square and one linear coefficient per unit")
 
     def __call__(self, h: Floats) -> Floats:
         return (self.square * h + self.linear) * h
@@ -94,9 +86,7 @@ class Network:
         object.__setattr__(self, "layers", tuple(self.layers))
         object.__setattr__(self, "activations", tuple(self.activations))
         if len(self.layers) != len(self.activations) + 1:
-            raise InputError(
-                "a network needs one activation between each pair of layers"
-            )
+            raise InputError("a network needs one activation between each pair of layers")
         for (before, after), activation in zip(
             pairwise(self.layers), self.activations, strict=True
         ):

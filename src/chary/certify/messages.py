@@ -1,0 +1,57 @@
+"""What passes between client and server for one prediction."""
+
+import re
+from dataclasses import dataclass, field
+
+from chary.certify.ckks.ring import Packed
+from chary.certify.storage import Stored
+from chary.core.envelope import Kind
+from chary.core.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Addressed(Stored):
+    """Belongs to one card and one secret key."""
+
+    card_id: str
+    key_id: str
+
+    def __post_init__(self) -> None:
+        if not all(re.fullmatch("[0-9a-f]{32}", name) for name in (self.card_id, self.key_id)):
+            raise InputError("an id is not 32 hexadecimal digits")
+
+    def check_address(self, what: str, card_id: str, key_id: str | None = None) -> None:
+        if self.card_id != card_id:
+            raise InputError(
+                f"{what} made for another card ({self.card_id[:8]}, not {card_id[:8]}). "
+                "Fetch this service's card, and make new keys from it."
+            )
+        if key_id not in (None, self.key_id):
+            raise InputError(
+                f"{what} made under another key ({self.key_id[:8]}, not {str(key_id)[:8]}). "
+                "Use the secret key and the evaluation keys that were made together."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class _Encrypted(Addressed):
+    ciphertexts: tuple[Packed, ...] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.ciphertexts or any(packed.ndim != 1 for packed in self.ciphertexts):
+            raise InputError("it holds no ciphertexts")
+
+
+@dataclass(frozen=True, eq=False)
+class Request(_Encrypted):
+    """One encrypted input."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reply(_Encrypted):
+    """The encrypted answer to a request."""
+
+
+Request.kind = Kind("certify-request", 1, Request, max_bytes=64 << 20)
+Reply.kind = Kind("certify-reply", 1, Reply, max_bytes=1 << 30)
