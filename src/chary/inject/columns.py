@@ -35,10 +35,9 @@ def as_column(values: Any) -> NDArray[Any]:
         )
     if array.dtype.kind in "biuf":
         return array
-    cells = array.tolist()
-    if set(map(type, cells)) == {str}:
-        return array.astype(object, copy=False)
-    return np.array(list(map(_as_text, cells)), object)
+    cells = (array if array.dtype == object else array.astype(str)).tolist()
+    all_text = set(map(type, cells)) == {str}
+    return np.array(cells if all_text else list(map(_as_text, cells)), object)
 
 
 def _as_text(cell: object) -> str:

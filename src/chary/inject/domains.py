@@ -66,8 +66,16 @@ class Categories(msgspec.Struct, frozen=True, tag="categories"):
     def size(self) -> int:
         return len(self.names)
 
+    @property
+    def _are_codes(self) -> bool:
+        return self.names == tuple(range(self.size))
+
     def encode(self, table: Table, name: str) -> Codes:
-        values, positions = distinct(table.raw(name))
+        column = table.raw(name)
+        whole = column.dtype.kind in "iu"
+        if whole and self._are_codes and column.min() >= 0 and column.max() < self.size:
+            return column.astype(np.int64, copy=False)
+        values, positions = distinct(column)
         spellings = list(map(_spelling, values))
         if not any(spellings):
             raise InputError(f"{table.source}: the column {name!r} is empty.")
@@ -100,6 +108,8 @@ class Categories(msgspec.Struct, frozen=True, tag="categories"):
         return np.array([exact[s] if s in exact else loose.get(_meaning(s), -1) for s in spellings])
 
     def decode(self, codes: Codes) -> NDArray[Any]:
+        if self._are_codes:
+            return codes
         whole = all(isinstance(name, int) for name in self.names)
         return np.array(self.names, None if whole else object)[codes]
 

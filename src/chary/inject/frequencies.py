@@ -16,7 +16,7 @@ MISFIT = (
     "Some category has fewer records than the decoys alone would give it. The genuine share "
     "or the decoy distribution is not as stated, and these figures cannot be trusted."
 )
-_MISFIT_FALSE_ALARM = 1e-6
+_MISFIT_FALSE_ALARM = 1e-4
 
 
 def estimate_frequencies(
@@ -61,13 +61,15 @@ def weighted_frequencies(
     fixed_count: bool,
 ) -> Estimate[Floats]:
     """As `estimate_frequencies`, with Korn and Graubard's effective size for each category."""
+    seen = np.bincount(codes, minlength=categories)
+    if weights.min() == weights.max():
+        return _from_shares(seen / len(codes), len(codes), genuine, decoys, confidence, fixed_count)
     observed = np.bincount(codes, weights, categories).astype(float).clip(0, 1)
     inside = np.bincount(codes, weights**2, categories)
-    # One record's worth of the average keeps a category that is rare or absent from seeming exact.
-    seen = np.bincount(codes, minlength=categories)
     kish = effective_records(weights)
     variance = inside * (1 - observed) ** 2 + (1 / kish - inside) * observed**2
     inverse_size = variance / np.maximum(observed * (1 - observed), 1e-12)
+    # One record's worth of the average keeps a category that is rare or absent from seeming exact.
     evidence = np.minimum(seen, len(codes) - seen)
     records = (evidence + 1) / (evidence * inverse_size + 1 / kish)
     return _from_shares(observed, records, genuine, decoys, confidence, fixed_count)
@@ -83,8 +85,8 @@ def _from_shares(
 ) -> Estimate[Floats]:
     genuine, confidence = checks.share(genuine), checks.level(confidence)
     categories = checks.category_count(len(observed))
-    least, most = _clopper_pearson(observed, records, 1 - confidence)
     if decoys is None and genuine < 1:
+        least, most = _clopper_pearson(observed, records, 1 - confidence)
         low, high = ((least - (1 - genuine)) / genuine).clip(0, 1), (most / genuine).clip(0, 1)
         why = (
             "Unknown decoys could lie in any category, so no share can be identified. "
@@ -96,9 +98,12 @@ def _from_shares(
     planted = (1 - genuine) * shares
     notes = _misfit(observed, records, planted)
     if fixed_count:
+        least, most = _clopper_pearson(observed, records, 1 - confidence)
         gap = (shares.clip(least, most) - shares) / genuine  # the least that the data allow
         records = records / fixed_count_factor(observed * (1 - observed), genuine, gap)
-        least, most = _clopper_pearson(observed, records, 1 - confidence)
+    # A count that falls short of the decoys' by chance must not make a share seem exactly known.
+    unlucky = planted - np.sqrt(planted * (1 - planted) / records)
+    least, most = _clopper_pearson(np.maximum(observed, unlucky), records, 1 - confidence)
     value = onto_simplex((observed - planted) / genuine)
     low = np.minimum(((least - planted) / genuine).clip(0, 1), value)
     high = np.maximum(((most - planted) / genuine).clip(0, 1), value)

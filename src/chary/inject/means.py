@@ -17,6 +17,7 @@ from chary.inject.estimates import (
 )
 from chary.inject.mixtures import FAMILIES, fit_mixture
 
+UNIFORM_ONLY = "This holds only if the decoys are uniform over a range that holds all the rest."
 _SCIPY_NAMES = {"norm": "normal", "expon": "exponential"}
 
 
@@ -67,7 +68,9 @@ def estimate_mean(
         planted = (1 - genuine) * len(sample)
         range_error = (1 - genuine) / genuine * np.ptp(sample) / (planted + 1)
         error = float(np.hypot(error, range_error))
-        estimate = _around(value, error, critical, confidence, "blind, uniform decoys")
+        estimate = _around(
+            value, error, critical, confidence, "blind, uniform decoys", UNIFORM_ONLY
+        )
     elif family is not None:
         fit = fit_mixture(np.ones((len(sample), 1)), sample, shares, genuine, family, confidence)
         centre = None if fit.value is None else float(fit.value[0])
@@ -115,9 +118,10 @@ def _debiased(
 
 
 def _around(
-    value: float, error: float, critical: float, confidence: float, method: str
+    value: float, error: float, critical: float, confidence: float, method: str, *notes: str
 ) -> Estimate[float]:
-    return Estimate(value, value - critical * error, value + critical * error, confidence, method)
+    margin = critical * error
+    return Estimate(value, value - margin, value + margin, confidence, method, notes)
 
 
 def _highest_mean(

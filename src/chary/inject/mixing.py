@@ -18,7 +18,7 @@ from chary.inject.columns import as_table
 from chary.inject.domains import Domain, Range, as_domain
 from chary.inject.giveaways import refuse_copies, refuse_round_numbers
 from chary.inject.recipe import RECIPE, MixedColumn, Recipe, recipe_beside
-from chary.inject.response import chosen_for_decoys, genuine_for, overwrite
+from chary.inject.response import genuine_for, overwrite
 
 
 @dataclass(frozen=True)
@@ -115,8 +115,8 @@ def _mix(
             if uniform:
                 mixed[name] = overwrite(codes[name], domain.size, shares[name], coins)
             else:
-                rows = chosen_for_decoys(len(table), shares[name], coins)
-                mixed[name] = codes[name].copy()
+                rows = np.flatnonzero(coins.uniform(len(table)) >= shares[name])
+                mixed[name] = codes[name].astype(np.int64)
                 mixed[name][rows] = mimics(name, len(rows))
     else:
         count = _rows_to_append(len(table), min(shares.values()), len(domains))

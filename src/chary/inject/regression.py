@@ -12,7 +12,7 @@ from chary.inject import checks
 from chary.inject.checks import Floats, Frozen
 from chary.inject.estimates import Estimate, critical_value, unit_weights
 from chary.inject.lines import among_uniform, from_columns, from_responses, from_rows
-from chary.inject.means import mean_of
+from chary.inject.means import UNIFORM_ONLY, mean_of
 from chary.inject.mixtures import fit_mixture
 
 MAX_FEATURES = 500
@@ -130,7 +130,8 @@ def estimate_regression(
         return _unidentified(size, confidence, method, why)
     value = offset + to_units @ fit.coefficients
     margin = critical * fit.errors(to_units)
-    return Estimate(value, value - margin, value + margin, confidence, method)
+    notes = (UNIFORM_ONLY,) if family == "uniform" and alpha < 1 else ()
+    return Estimate(value, value - margin, value + margin, confidence, method, notes)
 
 
 def _unidentified(size: int, confidence: float, method: str, why: str) -> Estimate[Floats]:

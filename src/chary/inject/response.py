@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -44,19 +43,12 @@ def randomize(value: Any, categories: int | Iterable[Any], epsilon: float) -> An
 
 def _randomize(value: Any, categories: int | Iterable[Any], epsilon: float, coins: Coins) -> Any:
     single = isinstance(value, str) or not isinstance(value, Iterable)
-    column = as_table({"value": [value] if single else value}).raw("value")
-    if isinstance(categories, Integral) and column.dtype.kind in "iu":
-        size = checks.category_count(int(categories))
-        if column.min() < 0 or column.max() >= size:
-            raise InputError(f"A value is an unknown category: the codes run from 0 to {size - 1}.")
-        reports = overwrite(column, size, genuine_for(epsilon, size), coins)
-        return int(reports[0]) if single else reports
-
+    table = as_table({"value": [value] if single else value})
     listed = isinstance(categories, Iterable) and not isinstance(categories, str)
     declared = list(categories) if listed else categories  # type: ignore[arg-type]
     domain = Categories.of(declared)
     try:
-        codes = domain.encode(as_table({"value": column}), "value")
+        codes = domain.encode(table, "value")
     except InputError:  # its message quotes the value, which must not reach a log
         raise InputError(
             f"A value is empty or an unknown category: it is none of the {domain.size} declared."
@@ -65,20 +57,23 @@ def _randomize(value: Any, categories: int | Iterable[Any], epsilon: float, coin
     originals = declared if isinstance(declared, list) else domain.names
     if single:
         return originals[reports[0]]
-    same_type = len(set(map(type, originals))) == 1 and not isinstance(originals[0], str)
-    return np.array(originals, None if same_type else object)[reports]
-
-
-def chosen_for_decoys(records: int, genuine: float, coins: Coins) -> Codes:
-    """The rows to overwrite. Rounding α down keeps the privacy at or above what is stated."""
-    threshold = max(0, int(genuine * 2.0**64) - (1 << 14))
-    return np.flatnonzero(coins.words(records) >= np.uint64(threshold))
+    if all(isinstance(each, int | str) and not isinstance(each, bool) for each in originals):
+        return domain.decode(reports)
+    return np.array(originals, None if len(set(map(type, originals))) == 1 else object)[reports]
 
 
 def overwrite(codes: Codes, size: int, genuine: float, coins: Coins) -> Codes:
-    reports = codes.astype(np.int64)
-    for start in range(0, len(reports), _BLOCK):
-        block = reports[start : start + _BLOCK]
-        rows = chosen_for_decoys(len(block), genuine, coins)
-        block[rows] = coins.integers(size, len(rows))
+    """Replace each code, with chance 1 - `genuine`, by a uniform one below `size`.
+
+    One 64-bit word decides both. Its range starts with `size` cells of equal width, one for each
+    decoy, and a word past them keeps the code. Widths round up, towards more privacy.
+    """
+    replacing = int((1 - genuine) * 2.0**64) + (1 << 14)
+    width = np.uint64(min(-(-replacing // size), (2**64 - 1) // size))
+    reports = np.empty(len(codes), np.int64)
+    for start in range(0, len(codes), _BLOCK):
+        own = codes[start : start + _BLOCK].astype(np.int64, copy=False)
+        cells = coins.words(len(own)) // width
+        # Arithmetic in place of a choice, since the processor cannot predict a random branch.
+        reports[start : start + _BLOCK] = own + (cells < size) * (cells.view(np.int64) - own)
     return reports

@@ -62,6 +62,11 @@ def mix(
     from chary.inject.recipe import recipe_beside
 
     options.refuse_overwriting([table, like], [out])
+    if recipe_beside(table).exists():
+        raise InputError(
+            f"{table} was mixed already, and a second recipe would not tell of the first. Mix the "
+            f"original, with all its columns at once, or remove {recipe_beside(table)}."
+        )
     declared = {}
     for name, domain in map(options.parse_column, columns):
         if domain is None:
@@ -103,6 +108,10 @@ def _guarantee(mixed: "Mixed") -> list[str]:
     else:
         lines.append(
             f"Epsilon is {mixed.epsilon:.4g} a row in all. Mixing it again spends it again."
+        )
+    if not recipe.replaced:
+        lines.append(
+            "Every genuine row is in there, and may stand out if the decoys are unlike it."
         )
     if mixed.unprotected:
         lines.append(f"Unprotected, and released as they were: {', '.join(mixed.unprotected)}.")
