@@ -11,6 +11,7 @@ from chary.covert.finding import Finding
 from chary.covert.model import Model
 from chary.covert.oracles import Landscape, Planted, planted
 from chary.covert.planning import Plan, plan
+from chary.covert.results import Results
 from chary.covert.simulation import Rehearsal, simulate
 from chary.covert.study import Study
 from chary.covert.verification.checks import Tampering
@@ -25,6 +26,7 @@ __all__ = [
     "Plan",
     "Planted",
     "Rehearsal",
+    "Results",
     "Study",
     "Tampering",
     "Verification",

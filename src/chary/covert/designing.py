@@ -158,9 +158,10 @@ def _take_reference(
 
 
 def _test_rounds(coins: Coins, rounds: int) -> int:
-    """One fair coin a round, flipped again if they would leave nothing to learn from."""
-    while (tests := int(coins.bits(rounds).sum())) == rounds:
-        pass
+    """One fair coin a round, all flipped again if they leave no learning round or no test."""
+    tests = 0
+    while rounds > 1 and tests in (0, rounds):
+        tests = int(coins.bits(rounds).sum())
     return tests
 
 

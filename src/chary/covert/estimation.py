@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chary.covert import decoders
 from chary.covert.bits import Term
@@ -46,10 +47,10 @@ def estimate(study: Study, number: int, results: Results, labels: Labels) -> Est
     return Estimate(number, fit, model, plates)
 
 
-def plate_names(study: Study, results: Results) -> np.ndarray:
+def plate_names(study: Study, plates: NDArray[np.str_]) -> NDArray[np.str_]:
     """Each row's plate. Two labs' plates of one name are two plates."""
     labs = (np.arange(len(study.rows)) % study.labs + 1).astype(str)
-    return np.char.add(np.char.add(np.char.add("lab ", labs), ", plate "), results.plates)
+    return np.strings.add(np.strings.add("lab ", labs), np.strings.add(", plate ", plates))
 
 
 def _observations(
@@ -60,7 +61,7 @@ def _observations(
     if labels is None and not study.request.exact:
         groups.append(np.arange(rows.start, rows.stop) % study.labs)
         if results.plates is not None:
-            plates, which = np.unique(plate_names(study, results)[rows], return_inverse=True)
+            plates, which = np.unique(plate_names(study, results.plates)[rows], return_inverse=True)
             groups.append(which)
     relations = Relations(study.members[number]) if study.members.shape[1] else None
     seen = Observations(

@@ -85,7 +85,7 @@ class Factors:
 
     def indices(self, chosen: Iterable[int | str]) -> Term:
         """The sorted, distinct positions of factors given by name or position."""
-        found = set()
+        found: set[int] = set()
         for factor in [chosen] if isinstance(chosen, str) else chosen:
             index = self.find(factor) if isinstance(factor, str) else factor
             if not isinstance(index, Integral) or not 0 <= int(index) < len(self):
@@ -115,6 +115,22 @@ class Factors:
     def label(self, term: Term) -> str:
         """A term as people read it."""
         return " * ".join(self.names[index] for index in term) or "(mean)"
+
+    def meaning(self, term: Term, size: float) -> str:
+        """A term in words. It splits all rows into two halves, which differ by twice its size."""
+        gap = f"{2 * abs(size):.3g}"
+        if not term:
+            return "the mean over all combinations"
+        if len(term) == 1:
+            way = "lower" if size > 0 else "higher"
+            return f"{gap} {way} at {self.on[term[0]]} than at {self.off[term[0]]}"
+        levels = {self.on[factor] for factor in term}
+        level = f"at {levels.pop()}" if len(levels) == 1 else "on"
+        if len(term) == 2:
+            which = "both or neither are" if size > 0 else "just one is"
+        else:
+            which = f"an {'even' if size > 0 else 'odd'} number are"
+        return f"{gap} higher when {which} {level}"
 
     def changes(self, switched_on: Iterable[int]) -> str:
         """A row as the list of the factors that it switches on."""

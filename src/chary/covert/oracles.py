@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.tables import normal_name, read_table
+from chary.core.tables.cells import readings
 from chary.covert import bits
 from chary.covert.bits import Packed, Term
 from chary.covert.factors import Factors, FactorSpec
@@ -131,5 +132,7 @@ def _two_levels(cells: list[str]) -> tuple[str, str] | None:
     spellings = {normal_name(cell): cell for cell in sorted(set(cells))}
     if len(spellings) != 2 or "" in spellings:
         return None
-    off, on = sorted(spellings, key=lambda level: (level not in _OFF, level))
+    off, on = sorted(
+        spellings, key=lambda level: (level not in _OFF, readings(level).get(".", 0), level)
+    )
     return spellings[off], spellings[on]

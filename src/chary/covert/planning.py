@@ -14,6 +14,7 @@ from chary.covert.verification import junta
 
 ASSUMED_DEGREE = 4
 ASSUMED_TERMS = 20
+_CAUTIOUS_DEGREE = 8
 _SMALLEST_TERM = 0.5  # the unit in which the learner's budget takes the noise
 
 
@@ -185,9 +186,12 @@ def _relative_noise(request: Request) -> float | None:
 
 def _choose_cover(request: Request, suspects: int) -> str:
     needs_relations = request.junta or request.wants_goldreich_levin or request.pivots_per_row
+    degree, terms = shape(request)
+    if request.max_degree is None and request.labs > 1:
+        degree = _CAUTIOUS_DEGREE  # relations are on offer, so do not bet on a low degree
     if not needs_relations and (
         decoders.choose(_goal(request, suspects), "uniform")
-        or learner_budget.uniform_affordable(suspects, *shape(request))
+        or learner_budget.uniform_affordable(suspects, degree, terms)
     ):
         return "uniform"
     return "split" if request.labs > 1 and not request.pivots_per_row else "masked"

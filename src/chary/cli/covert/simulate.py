@@ -3,7 +3,7 @@
 import importlib
 import runpy
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
@@ -67,7 +67,7 @@ def simulate(
     named = landscape.factors if landscape else read_factors(factors or "", levels)
     chosen = read_suspects(suspects, named)
     oracle = landscape or (_load(function) if function else None)
-    request = Request.of(Options(**options))
+    request = Request.of(cast(Options, options))
     if oracle is None:
         options["max_degree"], options["max_terms"] = shape(request)
     liar = None if cheat is None else covert.Cheat(cheat, strength, cheaters)

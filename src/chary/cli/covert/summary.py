@@ -1,6 +1,5 @@
 """A finding as JSON and as lines of text."""
 
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -9,6 +8,7 @@ from chary.cli.common import aligned
 
 if TYPE_CHECKING:
     from chary.covert import Finding
+    from chary.covert.learning.fitting import Effect
     from chary.covert.ranking import Combination
 
 _SHOWN = 10
@@ -54,10 +54,10 @@ def describe(finding: "Finding", best: Sequence["Combination"] = ()) -> list[str
         )
     if effects:
         rows = [
-            [_short(factors.label(e.term)), f"{e.value:+.4g}", _margin(e.high - e.value)]
+            [_short(factors.label(e.term)), _size(e), factors.meaning(e.term, e.value)]
             for e in effects[:_SHOWN]
         ]
-        lines += [f"  {line}" for line in aligned(["term", "size", "95%"], rows)]
+        lines += [f"  {line}" for line in aligned(["term", "size (95%)", "meaning"], rows)]
     if len(effects) > _SHOWN:
         lines.append(f"  ... and {len(effects) - _SHOWN:,} more")
     if best:
@@ -71,5 +71,6 @@ def _short(text: str) -> str:
     return textwrap.shorten(text, 70, placeholder=" ...")
 
 
-def _margin(margin: float) -> str:
-    return "" if math.isnan(margin) else f"±{margin:.2g}"
+def _size(effect: "Effect") -> str:
+    margin = effect.high - effect.value
+    return f"{effect.value:+.3g}" + (f" ±{margin:.2g}" if margin > 1e-9 * abs(effect.value) else "")

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from chary.core.files import StrPath
 from chary.core.report import Report
 from chary.covert.decoders.drawing import draw_tree
-from chary.covert.factors import Factors
 from chary.covert.finding import Finding
-from chary.covert.learning.fitting import Effect
 from chary.covert.report import plots
 from chary.covert.study import Study
 
@@ -34,24 +32,6 @@ def write_report(findings: Sequence[Finding], path: StrPath, *, lowest: bool = F
         page.paragraph(finding.exposure.statement)
     _design(page, study)
     page.save(path, private=True)
-
-
-def meaning(factors: Factors, effect: Effect) -> str:
-    """A term in words. Its sign flips between two halves of all rows, which differ by twice it."""
-    gap = f"{2 * abs(effect.value):.3g}"
-    if not effect.term:
-        return "the mean over all combinations"
-    first = effect.term[0]
-    if len(effect.term) == 1:
-        way = "lower" if effect.value > 0 else "higher"
-        return f"{gap} {way} at {factors.on[first]} than at {factors.off[first]}"
-    levels = {factors.on[factor] for factor in effect.term}
-    level = f"at {levels.pop()}" if len(levels) == 1 else "on"
-    if len(effect.term) == 2:
-        which = "both or neither are" if effect.value > 0 else "just one is"
-    else:
-        which = f"an {'even' if effect.value > 0 else 'odd'} number are"
-    return f"{gap} higher when {which} {level}"
 
 
 def _summary(page: Report, finding: Finding, prefix: str) -> None:
@@ -93,7 +73,12 @@ def _effects(page: Report, finding: Finding, prefix: str) -> None:
     page.table(
         ["Factors", "Size", "95% interval", "Meaning"],
         [
-            [factors.label(e.term), e.value, _interval(e.low, e.high), meaning(factors, e)]
+            [
+                factors.label(e.term),
+                e.value,
+                _interval(e.low, e.high),
+                factors.meaning(e.term, e.value),
+            ]
             for e in shown
         ],
     )

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chary.covert import bits
 from chary.covert.bits import Term
@@ -65,9 +66,9 @@ def interaction(axes: "Axes", finding: Finding, term: Term) -> None:
     axes.legend(fontsize=8)
 
 
-def _trusted_rows(finding: Finding) -> np.ndarray:
+def _trusted_rows(finding: Finding) -> NDArray[np.intp]:
     """The rows that the model was fitted to."""
     span = finding.study.round_rows(finding.estimate.round)
     usable = ~np.isnan(finding.results.values[span])
     usable[list(finding.estimate.fit.wild)] = False
-    return np.flatnonzero(usable) + span.start
+    return np.arange(span.start, span.stop)[usable]

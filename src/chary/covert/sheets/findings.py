@@ -9,9 +9,12 @@ from chary.covert.ranking import Combination
 
 
 def write_terms(finding: Finding, path: StrPath) -> None:
-    label = finding.study.factors.label
-    rows = ([label(e.term), len(e.term), e.value, e.low, e.high] for e in finding.effects)
-    write_table(path, ["term", "degree", "size", "low", "high"], rows, private=True)
+    factors = finding.study.factors
+    rows = (
+        [factors.label(e.term), e.value, e.low, e.high, factors.meaning(e.term, e.value)]
+        for e in finding.effects
+    )
+    write_table(path, ["term", "size", "low", "high", "meaning"], rows, private=True)
 
 
 def write_best(best: Sequence[Combination], path: StrPath) -> None:

@@ -48,7 +48,7 @@ def check_labs(
     """
     numbers = np.arange(len(study.rows))
     canaries, twins = numbers[study.canary_rows], numbers[study.twin_rows]
-    trials = []
+    trials: list[tuple[str, tuple[int, ...], NDArray[np.intp], Floats]] = []
     for lab in range(study.labs):
         own = canaries % study.labs == lab
         trusted = reference[: len(canaries)][own]
@@ -130,6 +130,6 @@ def _accusation(study: Study, what: str, comparison: Comparison) -> str:
         detail = (
             f"differ by more than {basis} explains on the {comparison.rows:,} rows that both "
             f"measured (p = {comparison.p_value:.1g}; honest labs are accused in at most "
-            f"{request.false_alarm:.2%} of studies)"
+            f"1 study in {1 / request.false_alarm:,.0f})"
         )
     return f"{what} {detail}. The results were altered or are faulty, so there is no model."

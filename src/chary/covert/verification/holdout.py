@@ -15,20 +15,22 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Loss:
-    """A loss as measured on `rows`, its upper `bound`, and the loss of the best constant."""
+    """A loss as measured on `rows`, and its upper `bound`."""
 
     rows: int
     measured: float
     bound: float
-    baseline: float
+    useful: bool
+    """Whether the rows show the model to be better than a constant."""
 
 
 def error_rate(predicted: Floats, actual: Floats, delta: float) -> Loss:
     """The share of wrong answers, which exceeds the bound with probability at most `delta`."""
-    wrong = int(np.count_nonzero(np.abs(predicted - actual) > exact_tolerance(predicted)))
-    commonest = np.unique(actual, return_counts=True)[1].max()
-    rows = len(actual)
-    return Loss(rows, wrong / rows, binomial.upper_bound(wrong, rows, delta), 1 - commonest / rows)
+    wrong = (np.abs(predicted - actual) > exact_tolerance(predicted)).astype(np.float64)
+    values, counts = np.unique(actual, return_counts=True)
+    useful = _beats(wrong, actual != values[counts.argmax()])
+    bound = binomial.upper_bound(wrong.sum(), len(wrong), delta)
+    return Loss(len(wrong), float(wrong.mean()), bound, useful)
 
 
 def squared_error(
@@ -40,7 +42,8 @@ def squared_error(
     """
     actual = np.clip(actual, *span)
     worst = (span[1] - span[0]) ** 2
-    measured = float(np.mean((np.clip(predicted, *span) - actual) ** 2))
+    squares = (np.clip(predicted, *span) - actual) ** 2
+    measured = float(squares.mean())
     share, allowance = measured / worst, np.log(1 / delta) / len(actual)
 
     def excess(true_share: float) -> float:
@@ -48,4 +51,11 @@ def squared_error(
 
     top = 1 - 1e-12
     bound = brentq(excess, share, top) if share < top and excess(top) > 0 else 1.0
-    return Loss(len(actual), measured, float(bound) * worst, float(np.var(actual)))
+    useful = _beats(squares, (actual - actual.mean()) ** 2)
+    return Loss(len(actual), measured, float(bound) * worst, useful)
+
+
+def _beats(losses: Floats, of_a_constant: Floats) -> bool:
+    """By two standard errors. This only withholds the word "verified", and no bound rests on it."""
+    gain = of_a_constant - losses
+    return not losses.any() or bool(gain.mean() > 2 * gain.std() / np.sqrt(len(gain)))

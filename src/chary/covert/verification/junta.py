@@ -25,7 +25,7 @@ def twins_needed(size: int, delta: float) -> int:
     Two different juntas differ on at least 2**-size of all rows, so as many held-out rows expose
     a wrong table with at least that probability.
     """
-    return math.ceil(2**size * math.log(2**size / delta))
+    return math.ceil(2.0**size * math.log(2.0**size / delta))
 
 
 def relations_needed(size: int, suspects: int, delta: float) -> int:
@@ -34,7 +34,7 @@ def relations_needed(size: int, suspects: int, delta: float) -> int:
         size / delta
     )
     rate = _rate(size)
-    return math.ceil((telling + 4) * 2 ** (size - 1) / (rate * (1 - rate) ** (size - 1)))
+    return math.ceil((telling + 4) * 2.0 ** (size - 1) / (rate * (1 - rate) ** (size - 1)))
 
 
 def probes(coins: Coins, count: int, size: int, factors: int, suspects: NDArray[np.intp]) -> Packed:

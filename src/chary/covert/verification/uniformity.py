@@ -1,6 +1,7 @@
 """A statistical test of whether rows look independent and uniform."""
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from chary.covert import bits
@@ -26,12 +27,12 @@ def uniformity(rows: Packed, factors: int) -> float:
     return min(1.0, len(p_values) * min(p_values))
 
 
-def _distances(packed: Packed) -> np.ndarray:
+def _distances(packed: Packed) -> NDArray[np.int64]:
     pairs = [bits.weights(packed[:place] ^ packed[place]) for place in range(len(packed))]
     return np.concatenate(pairs)
 
 
-def _extreme(counts: np.ndarray, trials: int) -> float:
+def _extreme(counts: NDArray[np.int64], trials: int) -> float:
     """Bonferroni's p-value for the count that is furthest from half of the trials."""
     furthest = np.minimum(counts, trials - counts).min(initial=trials)
     return float(2 * max(len(counts), 1) * stats.binom.cdf(furthest, trials, 0.5))

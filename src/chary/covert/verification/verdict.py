@@ -64,8 +64,8 @@ def choose_and_verify(
     best = min(range(len(models)), key=lambda number: max(loss.bound for loss in losses[number]))
     loss = max(losses[best], key=lambda loss: loss.bound)
     name = "error rate" if by_errors else "mean squared error"
-    if any(seen.measured >= seen.baseline and seen.measured > 0 for seen in losses[best]):
-        reason = f"the model does no better than a constant on {loss.rows:,} {basis.split('.')[0]}"
+    if not all(seen.useful for seen in losses[best]):
+        reason = f"on {loss.rows:,} held-out rows, the model is not clearly better than a constant"
         return best, replace(unverified(study, reason), loss=name, measured=loss.measured)
     statement = (
         f"Verified: with probability {1 - request.delta:.4g}, the {name} is at most "
@@ -127,7 +127,7 @@ def _with_regret(
     # Hoeffding's inequality for each round's model against the clean one's.
     regret = worst * float(np.sqrt(2 * np.log(len(study.members) / verdict.delta) / rows))
     claim = (
-        f" Except with probability {verdict.delta + 1 / (2**study.request.rounds - 1):.3g}, its "
+        f" Except with probability {verdict.delta + 1 / (2**study.request.rounds - 2):.3g}, its "
         f"{verdict.loss} is within {_rounded_up(regret)} of the model from an unaltered round."
     )
     return replace(verdict, regret=regret, statement=verdict.statement + claim)

@@ -1,0 +1,56 @@
+import csv
+
+import numpy as np
+
+from chary import covert
+from chary.core.randomness import Coins
+from chary.covert.designing import _design
+from chary.covert.simulation import rehearse
+
+FACTORS = 64
+SMALL = {"max_degree": 2, "max_terms": 3}
+TERMS = {(): 2.0, (3,): 1.0, (5, 40): -0.8, (7, 63): 0.6}
+
+
+def design(factors=FACTORS, budget=400, seed=0, **options):
+    return _design(Coins._seeded(seed), factors, budget, **options)
+
+
+def oracle(noise=0.0, flip_rate=None, seed=0, terms=None, factors=FACTORS):
+    if terms is None:
+        terms = TERMS if flip_rate is None else {k: v for k, v in TERMS.items() if k}
+    generator = np.random.default_rng(seed)
+    return covert.Planted(covert.Factors.of(factors), terms, noise, flip_rate, generator)
+
+
+def run(response, cheat=None, seed=0, **options):
+    study = design(seed=seed, **{"labs": 2, **SMALL, **options})
+    return rehearse(study, response, cheat, Coins._seeded(seed + 10**6))
+
+
+def random_rows(count, factors=FACTORS, seed=0):
+    return np.random.default_rng(seed).integers(0, 2, (count, factors), np.uint8)
+
+
+def xor_majority(rows):
+    return (1 - 2.0 * (rows[:, :5].sum(1) % 2)) * np.where(rows[:, 5:8].sum(1) >= 2, -1, 1)
+
+
+def read(path):
+    with open(path, encoding="utf-8-sig", newline="") as file:  # noqa: PTH123
+        return list(csv.reader(file))
+
+
+def write(path, rows, delimiter=","):
+    with open(path, "w", encoding="utf-8", newline="") as file:  # noqa: PTH123
+        csv.writer(file, delimiter=delimiter).writerows(rows)
+    return path
+
+
+def fill(path, *columns):
+    """Put results into a sheet's last columns, and return its cells."""
+    header, *rows = read(path)
+    for row, *values in zip(rows, *columns, strict=True):
+        row[-len(values) :] = map(str, values)
+    write(path, [header, *rows])
+    return [header, *rows]

@@ -1,0 +1,134 @@
+"""A lab's sheet is uniform whatever the suspects."""
+
+import itertools
+from collections import Counter
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from chary import covert
+from chary.core.randomness import Coins
+from chary.covert import bits, covers, designing
+from chary.covert.learning.probes import sparse_probes
+from chary.covert.verification.uniformity import uniformity
+from tests.covert.product.helpers import SMALL, design
+
+RARE = 1e-6  # a correct design fails each statistical check once in a million runs
+
+
+class ScriptedCoins(Coins):
+    """Real probes, but the given uniform words and shuffle."""
+
+    def script(self, words, order):
+        self._words, self._order = list(words), order
+        return self
+
+    def words(self, shape):
+        count = int(np.prod(shape))
+        taken, self._words = self._words[:count], self._words[count:]
+        return np.array(taken + [0] * (count - len(taken)), np.uint64).reshape(shape)
+
+    def permutation(self, count):
+        return np.array(self._order)
+
+
+@pytest.mark.parametrize("suspects", [[0], [1], [0, 1]])
+def test_by_enumeration_each_sheet_is_exactly_uniform(suspects, monkeypatch):
+    """Two factors, two relations: every value of the coins, for every pair of probes."""
+    monkeypatch.setattr(designing, "_codes", lambda *_: ("BBBBBB", "CCCCCC"))
+    allowed = [z for z in range(4) if not z & ~sum(1 << factor for factor in suspects)]
+    for probes in itertools.product(allowed, repeat=2):
+        monkeypatch.setattr(covers, "_probes", lambda *_, z=probes: np.array(z, np.uint64)[:, None])
+        seen = [Counter(), Counter()]
+        for first, second in itertools.product(range(4), repeat=2):
+            for order in ([0, 1, 2, 3], [3, 2, 1, 0]):
+                # The second row of a relation is overwritten, so its coins do not matter.
+                coins = ScriptedCoins._seeded(0).script([first, 3, second, 1], order)
+                study = designing._design(coins, 2, 4, labs=2, cover="split", suspects=suspects)
+                for tally, sheet in zip(seen, study.sheets, strict=True):
+                    tally[sheet.tobytes()] += 1
+        assert [sorted(tally.values()) for tally in seen] == [[2] * 16] * 2
+
+
+def test_by_enumeration_any_two_of_three_labs_see_uniform_rows():
+    for probe in range(4):
+        seen = Counter()
+        for words in itertools.product(range(4), repeat=3):
+            rows = np.array(words, np.uint64)[:, None]
+            covers.split(rows, np.array([[probe]], np.uint64), 3)
+            assert np.bitwise_xor.reduce(rows[:, 0]) == probe
+            for pair in itertools.combinations(range(3), 2):
+                seen[pair, *rows[pair, 0].tolist()] += 1
+        assert sorted(seen.values()) == [4] * 48
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"labs": 2, "cover": "split"},
+        {"labs": 2, "cover": "split", "suspects": [3, 4, 5, 200]},
+        {"labs": 3, "cover": "split", "collusion": 1},
+        {"labs": 2, "probes": "goldreich-levin", "suspects": range(12), "max_terms": 1},
+        {"labs": 2, "junta": 3, "reference": 200},
+        {"labs": 2, "cover": "split", "rounds": 4, "noise": 0, "reference": 50},
+        {"cover": "masked", "security": 1, "max_terms": 1, "max_degree": 3, "flip_rate": 0.01},
+        {"cover": "uniform", "suspects": [1, 2]},
+    ],
+)
+def test_large_sheets_pass_a_statistical_test(options):
+    for sheet in design(300, 2400, **options).sheets:
+        assert uniformity(bits.pack(sheet), 300) > RARE
+
+
+def test_the_same_test_catches_uncovered_designs():
+    coins = Coins._seeded(1)
+    pooled = np.vstack(design(300, 1200, labs=2, cover="split").sheets)
+    probes = sparse_probes(coins, 600, 300, suspects=None, max_degree=4, max_terms=20)
+    one_base = bits.uniform(coins, 1, 300) ^ probes
+    only_suspects_vary = bits.uniform(coins, 600, 300) & bits.mask(range(280), 300)
+    for rows in (bits.pack(pooled), one_base, only_suspects_vary):
+        assert uniformity(rows, 300) < RARE
+
+
+def test_three_labs_hide_from_any_two_unless_less_is_asked():
+    def pooled(**options):
+        sheets = design(300, 1500, labs=3, cover="split", **options).sheets
+        return uniformity(bits.pack(np.vstack(sheets[:2])), 300)
+
+    assert pooled() > RARE > pooled(collusion=1)
+
+
+def test_row_order_does_not_betray_relations():
+    study = design(100, 2000, labs=2, cover="split")
+    place = np.argsort(study.order)
+    first, second = place[study.members[0]].T
+    assert stats.spearmanr(first, second).pvalue > RARE
+
+
+def test_a_lab_cannot_tell_canaries_from_other_rows():
+    """Neither a row's place, nor its bits, nor its distance to other rows gives it away."""
+    study = design(100, 2000, labs=2, cover="split", reference=1000, canaries=500)
+
+    def strongest_hint(sheet, is_canary):
+        signs = 1 - 2.0 * sheet
+        nearest = np.sort(signs @ signs.T, axis=1)[:, -2]
+        features = np.column_stack([np.arange(len(sheet)), sheet.sum(1), nearest, sheet])
+        tests = stats.mannwhitneyu(features[is_canary], features[~is_canary])
+        return tests.pvalue.min() * features.shape[1]
+
+    for sheet, rows in zip(study.sheets, study.sheet_rows, strict=True):
+        is_canary = rows >= study.canary_rows.start
+        assert is_canary.sum() == 250
+        assert strongest_hint(sheet, is_canary) > RARE
+        last = np.argsort(is_canary, kind="stable")
+        assert strongest_hint(sheet[last], is_canary[last]) < RARE
+    # With both sheets, the rows without a partner stand out: the cover is what hides them.
+    assert strongest_hint(np.vstack(study.sheets), study.order >= study.canary_rows.start) < RARE
+
+
+def test_designs_are_fresh_and_keep_secrets_out_of_repr():
+    first, second = (covert.design(64, 50, suspects=[17, 41], **SMALL) for _ in range(2))
+    assert not np.array_equal(first.sheets[0], second.sheets[0])
+    assert "17" not in repr(first)
+    assert "array" not in repr(first)

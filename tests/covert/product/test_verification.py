@@ -1,0 +1,232 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from chary import covert
+from chary.core.errors import InputError
+from chary.core.randomness import Coins
+from chary.covert.designing import _test_rounds
+from chary.covert.exposure import disclosure
+from chary.covert.verification import agreement, holdout, reference
+from tests.covert.product.helpers import SMALL, design, oracle, random_rows, run
+
+RANGE = {"response_range": (-3, 7)}
+FORMS = {
+    "canaries, flip rate": ({"flip_rate": 0.02}, {"reference": 400, "flip_rate": 0.02}),
+    "canaries, two-valued": ({"flip_rate": 0.02}, {"reference": 400}),
+    "canaries, noise": ({"noise": 0.3}, {"reference": 400, "noise": 0.3, **RANGE}),
+    "canaries, real": ({"noise": 0.3}, {"reference": 400, **RANGE}),
+    "canaries, exact": ({}, {"reference": 400, "noise": 0, **RANGE}),
+    "twins, two-valued": ({"flip_rate": 0.02}, {"cross_checks": 150}),
+    "twins, real": ({"noise": 0.3}, {"cross_checks": 150, **RANGE}),
+    "rounds": ({"flip_rate": 0}, {"reference": 100, "rounds": 4, "flip_rate": 0}),
+}
+
+
+@pytest.fixture(autouse=True)
+def nothing_spent(monkeypatch):
+    monkeypatch.setattr(reference, "_spent_in_this_process", set())
+
+
+def form(name, cheat=None):
+    noise, options = FORMS[name]
+    canaries = {"canaries": 200} if name.startswith("canaries") else {}
+    return run(oracle(**noise), cheat, seed=1, budget=1000, delta=1e-4, **options, **canaries)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_honest_labs_give_a_verified_model_within_its_bound(name):
+    finding = form(name).finding
+    rows = random_rows(5000)
+    errors = finding.predict(rows) - oracle(**FORMS[name][0])(rows)
+    loss = np.mean(errors != 0 if finding.model.labels else errors**2)
+    assert finding.verified
+    assert loss <= finding.verification.bound
+    assert all(check.share_bound < 0.25 for check in finding.verification.checks)
+
+
+@pytest.mark.parametrize("kind", ["flip", "bias", "swap"])
+@pytest.mark.parametrize("name", FORMS)
+def test_gross_cheating_is_caught(name, kind):
+    strength = 0.3 if kind == "flip" else 0.8
+    rehearsal = form(name, covert.Cheat(kind, strength))
+    assert rehearsal.finding is None
+    assert rehearsal.caught.startswith("The two labs" if "twins" in name else "Lab 1")
+
+
+def test_huge_values_that_slip_through_do_no_harm():
+    rehearsal = run(oracle(0.3), covert.Cheat("huge", 0.02, labs=2), reference=100)
+    assert rehearsal.finding.set_aside > 0
+    assert rehearsal.r2 > 0.99
+    assert "needs the response's range" in rehearsal.finding.verification.statement
+
+
+def test_a_lab_that_spares_the_canaries_still_gets_no_false_model_verified():
+    study, truth = design(reference=200, **SMALL), oracle(flip_rate=0)
+    is_canary = study.sheet_rows[0] >= study.canary_rows.start
+    lies = 1 - 2.0 * study.sheets[0][:, 9]
+    results = np.where(is_canary, truth(study.sheets[0]), lies)
+    finding = study.analyze([results], reference=truth(study.reference_rows))
+    assert (9,) in finding.terms
+    assert "not clearly better than a constant" in finding.verification.statement
+
+
+def test_tampering_is_a_peers_fault_and_names_the_lab():
+    rows, truth = random_rows(200), oracle()
+    study = design(labs=2, reference=(rows, truth(rows)), noise=0, **SMALL)
+    with pytest.raises(covert.Tampering) as caught:
+        study.analyze([truth(study.sheets[0]), truth(study.sheets[1]) * 1.01])
+    assert (caught.value.labs, caught.value.exit_code) == ((2,), 1)
+
+
+def test_offsets_rounding_and_limits_are_not_cheating():
+    study, truth = design(labs=2, reference=200, canaries=100, **SMALL), oracle(terms={(3,): 1.003})
+    results = [truth(sheet).round(2) + lab for lab, sheet in enumerate(study.sheets)]
+    assert study.analyze(results, reference=truth(study.reference_rows)).enough_data
+
+    study, truth = design(reference=200, canaries=100, noise=0.1, **SMALL), oracle(0.1)
+    values = truth(study.sheets[0])
+    results = covert.Results.from_labs("result", study.sheet_rows, [np.clip(values, 1, 4)])
+    results.censored[:] = (results.values == 4) * 1 - (results.values == 1)
+    assert study.analyze(results, reference=truth(study.reference_rows)).enough_data
+
+
+@pytest.mark.parametrize("declared", [False, True])
+def test_honest_comparisons_keep_their_false_alarm_rate(declared):
+    """A correct test fails this once in a million runs. Its twin shows that it has power."""
+    generator, runs, level = np.random.default_rng(0), 200, 0.05
+    alarms = np.zeros(4, int)
+    for _ in range(runs):
+        truth = generator.normal(size=60)
+        directions = np.column_stack([truth, generator.choice([-1, 1], 60)])
+        # Without a declared level, noise may be heavy-tailed and depend on the row.
+        noise = (
+            generator.normal(size=(2, 60))
+            if declared
+            else generator.standard_t(2, (2, 60)) * np.exp(truth / 2)
+        )
+        ours, theirs = truth + 0.2 * noise
+        labels = np.sign(truth) * generator.choice([1, -1], (2, 60), p=[0.9, 0.1])
+        sd, rate = (0.2, 0.1) if declared else (None, None)
+        alarms += [
+            comparison.p_value < level
+            for comparison in (
+                agreement.compare_values(theirs + 5, ours, directions, sd, 1.0),
+                agreement.compare_labels(labels[0], labels[1], directions, rate),
+                agreement.compare_values(theirs / 2, ours, directions, sd, 1.0),
+                agreement.compare_labels(-labels[0], labels[1], directions, rate),
+            )
+        ]
+    assert alarms[:2].max() <= stats.binom.isf(1e-6, runs, level)
+    assert alarms[2:].min() > 0.8 * runs
+
+
+def test_the_squared_error_bound_covers_rare_large_errors():
+    """The worst case for the bound: nearly every error is zero, and the rest span the range."""
+    generator, runs, delta = np.random.default_rng(0), 400, 0.1
+    losses = [
+        holdout.squared_error(np.zeros(50), 3.0 * (generator.random(50) < 0.06), (0, 3), delta)
+        for _ in range(runs)
+    ]
+    allowed = stats.binom.isf(1e-6, runs, delta)
+    assert sum(loss.bound < 0.54 for loss in losses) <= allowed
+    assert sum(loss.measured < 0.54 for loss in losses) > allowed
+    assert holdout.squared_error(np.zeros(5), np.full(5, 3.0), (0, 3), delta).bound == 9
+
+
+def test_rounds_are_fair_coin_flips():
+    """So a lab alters just the learning rounds with a chance of 1 in 2**rounds - 2."""
+    coins = Coins._seeded(0)
+    counts = np.bincount([_test_rounds(coins, 4) for _ in range(1400)])
+    assert stats.chisquare(counts[1:], [400, 600, 400]).pvalue > 1e-6
+
+
+def test_the_unsent_rows_pick_a_clean_round():
+    study = design(budget=1200, rounds=6, flip_rate=0, reference=300, seed=1, **SMALL)
+    truth, learning = oracle(flip_rate=0), len(study.members)
+    assert 1 < learning < 6
+    # The luckiest of cheats: it alters every learning round but the last, and no test round.
+    altered = study.sheet_rows[0] < study.round_rows(learning - 1).start
+    results = np.where(altered, 1 - 2.0 * study.sheets[0][:, 9], truth(study.sheets[0]))
+    own = truth(study.reference_rows)
+    finding = study.analyze([results], reference=own)
+    assert finding.verification.measured == 0
+    assert 0 < finding.verification.regret < 0.2
+    results[0] = np.nan
+    assert study.analyze([results], reference=own).verification.regret is None
+
+
+def junta(rows):
+    return np.array([0, 0, 0, 0, 0, 2.5, 0, -1])[rows[:, [7, 30, 150]] @ [1, 2, 4]]
+
+
+def test_a_junta_is_exact_without_any_reference():
+    finding = run(junta, factors=200, budget=None, junta=4).finding
+    rows = random_rows(500, 200)
+    assert finding.verification.exact
+    assert finding.predict(rows) == pytest.approx(junta(rows))
+    assert set().union(*finding.terms) == {7, 30, 150}
+    assert run(junta, covert.Cheat("bias"), factors=200, budget=None, junta=3).caught
+
+
+def test_too_large_a_junta_is_never_called_exact():
+    assert not run(junta, factors=200, budget=None, junta=2).finding.verification.exact
+
+
+def sent(study, rows):
+    sheets = {row.tobytes() for sheet in study.sheets for row in sheet}
+    return {index for index, row in enumerate(rows) if row.tobytes() in sheets}
+
+
+def test_a_reference_row_is_sent_once_ever(tmp_path):
+    rows, studies = random_rows(200), []
+    results, order = oracle()(rows), np.random.default_rng(1).permutation(200)
+    for seed, given in enumerate([slice(None), order, order[:150]]):
+        reference._spent_in_this_process.clear()  # as in a new process
+        pair = rows[given], results[given]
+        studies.append(design(seed=seed, reference=pair, ledger=tmp_path / "spent", **SMALL))
+    first, second, third = (sent(study, rows) for study in studies)
+    assert len(first) == len(second) == 40
+    assert third
+    assert not first & second
+    assert not third & (first | second)
+    # Nor does a row that a lab has seen serve as a hold-out.
+    assert not {row.tobytes() for row in studies[2].reference_rows} & {
+        rows[index].tobytes() for index in first | second
+    }
+
+
+@pytest.mark.parametrize("factors", [12, 64])
+def test_without_a_ledger_the_process_remembers(factors):
+    rows = random_rows(60, factors)
+    studies = [design(factors, reference=(rows, rows[:, 0]), **SMALL) for _ in range(2)]
+    assert [study.reference.canaries for study in studies] == [30, 0]
+    assert "none is left" in disclosure(studies[1])[-1]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        random_rows(200) & random_rows(200, seed=1),
+        np.repeat(random_rows(100), 2, axis=0),
+        np.repeat(random_rows(200, 32), 2, axis=1),
+    ],
+    ids=["sparse", "replicated", "linked"],
+)
+def test_rows_that_would_stand_out_are_never_sent(rows):
+    truth = oracle(flip_rate=0)
+    study = design(reference=(rows, truth(rows)), **SMALL)
+    assert not sent(study, rows)
+    assert "not uniformly random" in disclosure(study)[-1]
+    finding = study.analyze([truth(study.sheets[0])])
+    assert "for rows drawn as they were" in finding.verification.statement
+
+
+def test_the_reference_results_are_checked():
+    study = design(reference=20, **RANGE, **SMALL)
+    results = [oracle()(study.sheets[0])]
+    assert "were not given" in study.analyze(results).verification.statement
+    with pytest.raises(InputError, match="20 reference rows"):
+        study.analyze(results, reference=np.zeros(3))
+    with pytest.raises(InputError, match="outside the response range"):
+        study.analyze(results, reference=np.full(20, 99))
