@@ -24,9 +24,11 @@ def noise_for(schema: Schema, stated: StatedNoise) -> Noise:
     """The noise that a σ, or a σ for each of some columns ("age 5, hours 3"), stands for."""
     if isinstance(stated, str):
         try:
-            stated = float(stated)
+            numbers = [float(item) for item in stated.split(",")]
         except ValueError:
-            stated = named_numbers(str(stated), "age 5, hours 3")
+            stated = named_numbers(stated, "age 5, hours 3")
+        else:
+            stated = Gaussian(numbers) if len(numbers) > 1 else numbers[0]
     if isinstance(stated, int | float):
         return Gaussian(float(stated))
     if not isinstance(stated, Mapping):

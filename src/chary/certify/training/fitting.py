@@ -31,7 +31,6 @@ SQUARE, LINEAR = 0.25, 0.5
 def fit(
     inputs: Floats,
     targets: Floats,
-    importance: Floats,
     draw_noise: Callable[[int], Floats],
     *,
     hidden: Sequence[int],
@@ -39,7 +38,7 @@ def fit(
     common_scale: bool,
     random: np.random.Generator,
 ) -> Network:
-    """The network whose noisy predictions best match `targets`, rows of class probabilities.
+    """The network whose noisy predictions best match `targets`, rows of weighted probabilities.
 
     Inputs are standardised here, one by one or by a `common_scale`, and that is folded into the
     first layer. Two classes get one logit.
@@ -48,7 +47,7 @@ def fit(
     variance = inputs.var(axis=0) + draw_noise(256).var(axis=0)
     scale = _scale(inputs, variance, common_scale)
     rows = ((inputs - centre) / scale).astype(np.float32)
-    weighted = (targets * (importance / importance.mean())[:, None]).astype(np.float32)
+    weighted = targets.astype(np.float32)
     classes = targets.shape[1]
     weights: Weights = _initial([inputs.shape[1], *hidden, 1 if classes == 2 else classes], random)
 

@@ -1,0 +1,195 @@
+"""The client's side of a certified service over HTTP."""
+
+import json
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import httpx
+
+from chary.certify import Card, Client, Reply, Verdict
+from chary.certify.schema import Input, Rows
+from chary.core.errors import InputError, PeerError
+from chary.core.files import StrPath
+from chary.core.progress import track
+from chary.core.serving import connect
+
+T = TypeVar("T")
+
+MAX_CARD_BYTES = 1 << 26
+MAX_IN_FLIGHT = 64
+_MAX_TEXT_BYTES = 1 << 16
+_PIECE = 1 << 20
+
+
+@dataclass(frozen=True)
+class _Answer:
+    status: int
+    body: bytes
+
+    def field(self, name: str) -> Any:
+        with suppress(ValueError, TypeError, KeyError, RecursionError):
+            return json.loads(self.body)[name]
+
+
+class Remote:
+    """A connection to a server: fetch its card, upload keys once, then ask.
+
+    `key` is a file for the secret key, made if it is missing, or a folder for one key per card.
+    With it, later runs upload nothing. `card` refuses a server that offers any other. A busy
+    server is tried again for `patience` seconds.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        key: StrPath | None = None,
+        card: Card | None = None,
+        token: str | None = None,
+        ca: StrPath | None = None,
+        patience: float = 1800,
+    ) -> None:
+        self._url, self._key, self._patience = url, key, patience
+        self._http = connect(url, ca=ca, token=token)
+        self._http.timeout = httpx.Timeout(max(patience, 600), connect=30)
+        self._uploading = threading.Lock()
+        #: How many times this connection has sent its keys.
+        self.uploads = 0
+        try:
+            served = self._checked(self._send("GET", "card", limit=MAX_CARD_BYTES))
+            self.card = self._parsed(Card.from_bytes, served)
+            if card is not None and card.id != self.card.id:
+                raise PeerError(f"{url} serves another card than the one you gave.")
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def ask(self, x: Input, radius: float | None = None) -> Verdict:
+        """The verdict on one raw input. With `radius`, it is certified to that or not at all."""
+        (verdict,) = self.ask_many(self.card.schema.encode_one(x)[None], radius)
+        return verdict
+
+    def ask_many(self, rows: Rows, radius: float | None = None) -> Iterator[Verdict]:
+        """A verdict for each row, in order, from as many requests at once as there are workers.
+
+        Every row is checked before the first is sent.
+        """
+        inputs = self.card.schema.encode(rows)
+        self.card.check(inputs, radius)
+        client, width = self._client, self._workers() + 1 if len(inputs) > 1 else 1
+        pending: deque[Future[bytes]] = deque()
+
+        def oldest() -> Verdict:
+            reply = self._parsed(Reply.from_bytes, pending.popleft().result())
+            return client.open(reply, radius=radius)
+
+        self._ensure_keys()
+        threads = ThreadPoolExecutor(width, "chary-ask")
+        try:
+            for x in track(inputs, "Asking", len(inputs)):
+                pending.append(threads.submit(self._evaluate, client.encrypt(x).to_bytes()))
+                if len(pending) == width:
+                    yield oldest()
+            while pending:
+                yield oldest()
+        finally:
+            threads.shutdown(wait=False)
+
+    @cached_property
+    def _client(self) -> Client:
+        if self._key is None:
+            return Client(self.card)
+        path = Path(self._key)
+        path = path / f"{self.card.id}.key" if path.is_dir() else path
+        if not path.exists():
+            Client(self.card).save(path)
+        client = Client.load(path)
+        if client.card.id != self.card.id:
+            raise InputError(f"{path} is a key for another card than {self._url} serves now.")
+        return client
+
+    def _workers(self) -> int:
+        workers = self._send("GET", "status").field("workers")
+        return min(max(workers, 1), MAX_IN_FLIGHT) if isinstance(workers, int) else 1
+
+    def _ensure_keys(self) -> None:
+        route = f"keys/{self._client.key_id}"
+        with self._uploading:
+            if self._send("GET", route).status == 404:
+                self._checked(self._send("PUT", route, self._key_pieces))
+                self.uploads += 1
+
+    def _key_pieces(self) -> Iterator[bytes]:
+        for chunk in self._client.evaluation_keys.chunks():
+            # The HTTP client copies what is left of a piece after every write, so keep them small.
+            for start in range(0, len(chunk), _PIECE):
+                yield chunk[start : start + _PIECE]
+
+    def _evaluate(self, request: bytes) -> bytes:
+        # What is sent again depends on the server's status alone, never on a decrypted value.
+        for last in (False, False, True):
+            answer = self._send("POST", "evaluate", lambda: request, self.card.reply_bytes)
+            if last or answer.status not in (404, 500):
+                break
+            self._ensure_keys()
+        return self._checked(answer)
+
+    def _send(
+        self,
+        method: str,
+        route: str,
+        content: Callable[[], bytes | Iterable[bytes]] = bytes,
+        limit: int = _MAX_TEXT_BYTES,
+    ) -> _Answer:
+        deadline = time.monotonic() + self._patience
+        while True:
+            body = bytearray()
+            try:
+                with self._http.stream(
+                    method,
+                    f"v1/{route}",
+                    content=content(),
+                    headers={"Accept-Encoding": "identity"},
+                ) as response:
+                    for chunk in response.iter_raw():
+                        body += chunk
+                        if len(body) > max(limit, _MAX_TEXT_BYTES):
+                            raise PeerError(f"{self._url} sent an answer that is too large.")
+            except httpx.HTTPError as error:
+                raise PeerError(f"No answer from {self._url}: {error}") from None
+            asked = response.headers.get("retry-after", "")
+            pause = min(int(asked), 60) if asked.isdecimal() and len(asked) < 9 else 1
+            if response.status_code != 503 or time.monotonic() + pause > deadline:
+                return _Answer(response.status_code, bytes(body))
+            time.sleep(max(pause, 0.1) * random.uniform(1, 1.5))
+
+    def _checked(self, answer: _Answer) -> bytes:
+        if answer.status in (200, 204):
+            return answer.body
+        detail = str(answer.field("detail") or "Is it a Chary server?")[:500]
+        blame = InputError if answer.status == 401 else PeerError
+        raise blame(f"{self._url} answered {answer.status}: {detail}")
+
+    def _parsed(self, parse: Callable[[bytes], T], data: bytes) -> T:
+        try:
+            return parse(data)
+        except InputError as error:
+            raise PeerError(f"{self._url} sent something else than it should: {error}") from None

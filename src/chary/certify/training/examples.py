@@ -1,0 +1,144 @@
+"""From a data set to what fitting needs: a schema, encoded inputs, and a target for each row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.certify.card import MAX_CLASSES
+from chary.certify.columns import MISSING, category_key, learn_column, spellings
+from chary.certify.datasets import UNLABELLED, Dataset
+from chary.certify.layout import MAX_WIDTH
+from chary.certify.network import Floats
+from chary.certify.schema import Schema
+from chary.core.errors import InputError
+from chary.core.tables import Table, normal_name
+from chary.core.tables.cells import readings
+from chary.core.tables.table import listing
+
+MAX_GROUPS = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    inputs: Floats
+    #: Each row's class, or UNLABELLED.
+    labels: NDArray[np.intp]
+    #: The teacher's class probabilities, if there is a teacher.
+    taught: Floats | None
+    #: For each column that results are broken down by, each row's group.
+    groups: dict[str, NDArray[np.str_]]
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def __getitem__(self, rows: NDArray[np.intp]) -> "Examples":
+        return Examples(
+            self.inputs[rows],
+            self.labels[rows],
+            None if self.taught is None else self.taught[rows],
+            {name: values[rows] for name, values in self.groups.items()},
+        )
+
+    def targets(self, classes: int) -> Floats:
+        return np.eye(classes)[self.labels] if self.taught is None else self.taught
+
+    def usable(self) -> NDArray[np.intp]:
+        return np.flatnonzero((self.labels != UNLABELLED) | (self.taught is not None))
+
+
+def learn_schema(
+    data: Dataset, leave_out: Sequence[str], categorical: Sequence[str], scores: Sequence[str]
+) -> Schema:
+    rows = data.inputs
+    if not isinstance(rows, Table):
+        if leave_out or categorical:
+            raise InputError("An array has no named columns to leave out or to take as categories.")
+        if rows.ndim < 2:
+            raise InputError(f"The data need one row for each example, not the shape {rows.shape}.")
+        return _within_limit(Schema(rows.shape[1:])).with_pixels(rows)
+
+    def spelled(names: Sequence[str]) -> list[str]:
+        return [rows.names[rows.index(name)] for name in names]
+
+    left_out, forced = spelled(leave_out), spelled(categorical)
+    unused = {*left_out, *spelled(scores)}
+    names = [name for name in rows.names if name not in unused]
+    if not names:
+        raise InputError(f"{rows.source} has no column left to learn from.")
+    columns = tuple(learn_column(rows, name, categorical=name in forced) for name in names)
+    shape = (sum(column.width for column in columns),)
+    schema = _within_limit(Schema(shape, (), columns, tuple(left_out), data.label))
+    return schema if schema.one_hot.any() else schema.with_pixels(schema.encode(rows))
+
+
+def _within_limit(schema: Schema) -> Schema:
+    if schema.inputs > MAX_WIDTH:
+        raise InputError(
+            f"The data make {schema.inputs:,} inputs, and the limit is {MAX_WIDTH:,}. "
+            "Shrink the images, or leave out columns."
+        )
+    return schema
+
+
+def learn_classes(data: Dataset) -> tuple[str, ...]:
+    """The classes in the data: numbers by size, then words in alphabetical order."""
+    if data.label is None:
+        return ()
+    found = spellings(data.columns.text(data.label))
+    found.pop(MISSING, None)
+    order = sorted(found, key=lambda key: (readings(key).get(".", np.inf), key))
+    return tuple(found[key] for key in order)
+
+
+def check_classes(classes: Sequence[str], source: str) -> None:
+    if not 2 <= len(classes) <= MAX_CLASSES:
+        raise InputError(
+            f"{source} has {len(classes):,} classes ({listing(classes)}), "
+            f"and a model needs 2 to {MAX_CLASSES}."
+        )
+
+
+def class_position(classes: Sequence[str], name: object) -> int:
+    keys = [category_key(known) for known in classes]
+    if category_key(str(name)) not in keys:
+        raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes)}.")
+    return keys.index(category_key(str(name)))
+
+
+def with_positive(schema: Schema, positive: str) -> Schema:
+    """The schema whose second class, the one that a positive logit selects, is `positive`."""
+    if len(schema.classes) != 2:
+        raise InputError("Only a model of two classes has a positive class.")
+    is_second = class_position(schema.classes, positive) == 1
+    return schema if is_second else replace(schema, classes=schema.classes[::-1])
+
+
+def read_groups(table: Table, name: str) -> NDArray[np.str_]:
+    cells = table.text(name)
+    usual = spellings(cells)
+    if len(usual) > MAX_GROUPS:
+        raise InputError(
+            f"Column {name!r} makes {len(usual):,} groups, and the limit is {MAX_GROUPS}. "
+            "Add a column of bands, and group by that."
+        )
+    group = {cell: usual[category_key(cell)] or "(missing)" for cell in set(cells)}
+    return np.array([group[cell] for cell in cells])
+
+
+def classes_of_scores(columns: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:
+    """The class that each column of scores speaks of: "p_cat" of "cat", and so does "cat"."""
+    if not classes:
+        return tuple(columns)
+    named = []
+    for column in columns:
+        words = " " + normal_name(column)
+        matches = [name for name in classes if words.endswith(" " + normal_name(name))]
+        if not matches:
+            raise InputError(
+                f"The name of the column of scores {column!r} must end in its class, "
+                f"one of {listing(classes)}."
+            )
+        named.append(max(matches, key=len))
+    return tuple(named)

@@ -1,0 +1,161 @@
+"""`chary certify compile` and `rehearse`: what a model's owner does before serving it."""
+
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from chary.cli.certify import options
+from chary.cli.common import JsonFlag, aligned, emit
+from chary.core.errors import InputError
+
+if TYPE_CHECKING:
+    from chary.certify import Service
+
+
+def compile(
+    model: Annotated[Path, typer.Argument(help="An ONNX network of linear operators and squares.")],
+    calibration: Annotated[Path, typer.Option(help="Typical inputs: a table, npz or npy file.")],
+    label: options.Label = None,
+    columns: options.Columns = None,
+    sigma: options.Sigma = None,
+    half_width: options.HalfWidth = None,
+    covariance: Annotated[
+        Path | None, typer.Option(help="Gaussian noise with this matrix, from an npy or npz file.")
+    ] = None,
+    samples: options.Samples = 128,
+    alpha: options.Alpha = 0.001,
+    reveal: options.Revealed = options.Reveal.COUNTS,
+    radius: options.Radius = None,
+    agreement: options.Agreement = None,
+    box: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="The range of every input, if you know it."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The service, by default MODEL.service. Keep it private.")
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Plan a model's encrypted circuit, and write its service and its public card.
+
+    A model from `train` knows its noise. Any other needs --sigma, --uniform or --covariance.
+    """
+    from chary import certify
+    from chary.certify.datasets import Dataset
+    from chary.certify.onnx_import import NeedsDistilling
+
+    out = out or model.with_suffix(".service")
+    check_outputs([model, calibration, covariance], out)
+    noise = options.stated_noise(sigma, half_width)
+    if covariance is not None:
+        if noise is not None:
+            raise InputError("Give only one of --sigma, --uniform and --covariance.")
+        noise = certify.Gaussian(covariance=_matrix(covariance))
+    try:
+        loaded = certify.load_model(model)
+    except NeedsDistilling as refusal:
+        stated = options.given(label=label, columns=columns, sigma=sigma, uniform=half_width)
+        if reveal != options.Reveal.COUNTS:
+            stated["reveal"] = reveal
+        if sigma is None and half_width is None and reveal != options.Reveal.SCORES:
+            stated["sigma"] = "SIGMA"
+        words = tuple(word for name, value in stated.items() for word in (f"--{name}", str(value)))
+        raise NeedsDistilling(str(model), refusal.obstacles, str(calibration), words) from None
+    rows = Dataset.for_model(loaded.schema, calibration, label, options.names(columns))
+    service = certify.compile(
+        loaded,
+        calibration=rows.inputs,
+        samples=samples,
+        alpha=alpha,
+        reveal=reveal.value,
+        **options.given(noise=noise, radius=radius, agreement=agreement, box=box),
+    )
+    emit(*publish(service, out), as_json)
+
+
+def _matrix(path: Path) -> Any:
+    from chary.certify.datasets import Dataset
+
+    if path.suffix.lower() not in (".npy", ".npz"):
+        raise InputError(f"Save the covariance with numpy.save: {path} is not an npy or npz file.")
+    return Dataset.of(path).rows
+
+
+def check_outputs(inputs: list[Path | None], service: Path, *others: Path) -> None:
+    options.refuse_overwriting(inputs, service.with_suffix(".card"), *others, service=service)
+
+
+def publish(service: "Service", path: Path) -> tuple[dict[str, object], list[str]]:
+    """Write a service and its card, and describe them."""
+    card = path.with_suffix(".card")
+    service.save(path)
+    service.card.save(card)
+    lines = [f"Wrote {path}, which holds the weights, and {card}, which is public."]
+    if service.card.schema.eight_bit:
+        lines.append("8-bit pixels are divided by 255. Noise and radii are on that scale, 0 to 1.")
+    facts = service.report.lines()
+    width = max(len(name) for name, _ in facts)
+    lines += [f"  {name:<{width}}  {text}" for name, text in facts]
+    lines += [f"Warning: {warning}" for warning in service.report.warnings]
+    return {
+        "service": path,
+        "card": card,
+        "card_id": service.card.id,
+        "plan": service.report,
+    }, lines
+
+
+def rehearse(
+    service: options.ServiceFile,
+    data: Annotated[Path, typer.Argument(help="Inputs, with their classes if you have them.")],
+    label: options.Label = None,
+    columns: options.Columns = None,
+    radius: Annotated[
+        list[float] | None, typer.Option(help="A radius to report on. Repeat it for more.")
+    ] = None,
+    rows: Annotated[int | None, typer.Option(min=1, help="Use only the first rows.")] = None,
+    plot: Annotated[Path | None, typer.Option(help="Draw the curve: PNG, SVG or PDF.")] = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run the circuit unencrypted on a data set: certified accuracy against radius."""
+    from chary.certify import Service, rehearsal
+    from chary.certify.datasets import UNLABELLED, Dataset
+    from chary.certify.verdict import check_radius
+
+    options.refuse_overwriting([service, data], plot)
+    loaded = Service.load(service)
+    card = loaded.card
+    if card.noise is None and plot:
+        raise InputError(f"{service} adds no noise, so it has no radii to plot.")
+    for wanted in radius or ():
+        check_radius(wanted, card.noise)
+    dataset = Dataset.for_model(card.schema, data, label, options.names(columns))[:rows]
+    inputs, classes = dataset.encoded(card.schema), dataset.classes(card.class_names)
+    known = classes != UNLABELLED
+    labels = classes[known] if known.any() else None
+    inputs = inputs if labels is None else inputs[known]
+
+    comparison = loaded.compare(inputs)
+    circuit, exact = (
+        rehearsal.Curve.of(v, labels) for v in (comparison.rehearsed, comparison.exact)
+    )
+    top = rehearsal.largest_radius(circuit, exact)
+    radii = radius or sorted({float(f"{top * fifth / 5:.2g}") for fifth in range(5)})
+    curve = [
+        {"radius": r, "circuit": float(circuit.at(r)), "exact": float(exact.at(r))} for r in radii
+    ]
+    abstentions = Counter(v.reason for v in comparison.rehearsed if v.label is None)
+    counted = "Answered" if labels is None else "Answered and right"
+    lines = [f"{counted}, of {len(inputs):,} rows:"]
+    lines += aligned(
+        ["radius", "this circuit", "exact smoothing"],
+        [(point["radius"], f"{point['circuit']:.1%}", f"{point['exact']:.1%}") for point in curve],
+    )
+    lines += [f"{count:,} abstentions: {reason}" for reason, count in abstentions.most_common(5)]
+    if plot and card.noise:
+        rehearsal.plot(plot, circuit, exact, card.noise.norm, labelled=labels is not None)
+        lines.append(f"Wrote {plot}.")
+    result = {"rows": len(inputs), "labelled": labels is not None, "curve": curve, "plot": plot}
+    emit(result | {"abstentions": abstentions, "overcounts": comparison.overcounts}, lines, as_json)

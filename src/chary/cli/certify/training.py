@@ -1,0 +1,142 @@
+"""`chary certify train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from chary.cli.certify import options
+from chary.cli.certify.owner import check_outputs, publish
+from chary.cli.common import JsonFlag, aligned, comma_list, emit
+from chary.core.errors import CharyError, InputError
+
+if TYPE_CHECKING:
+    from chary.certify.training import Training
+    from chary.certify.training.assessment import Assessment
+
+
+def _listed(help: str) -> Any:
+    return typer.Option(metavar="A,B,...", help=help, show_default=False)
+
+
+def train(
+    data: Annotated[Path, typer.Argument(help="A CSV or xlsx table, or an npz file of x and y.")],
+    label: options.Label = None,
+    columns: options.Columns = None,
+    sigma: options.Sigma = None,
+    half_width: options.HalfWidth = None,
+    out: Annotated[
+        Path, typer.Option(help="The model. Its .service and .card are written beside it.")
+    ] = Path("model.onnx"),
+    hidden: Annotated[
+        str, typer.Option(metavar="WIDTHS", help="Up to two hidden layers, such as 64,32, or 0.")
+    ] = "32",
+    teacher: Annotated[
+        Path | None, typer.Option(help="An ONNX classifier to imitate. Needs onnxruntime.")
+    ] = None,
+    teacher_scores: Annotated[
+        str, _listed("Probabilities to imitate: of the positive class, or a column for each.")
+    ] = "",
+    leave_out: Annotated[str, _listed("Columns that the model must not see.")] = "",
+    categorical: Annotated[str, _listed("Columns of numbers that are codes, not amounts.")] = "",
+    group: Annotated[str, _listed("Columns to break approvals and abstentions down by.")] = "",
+    class_weights: Annotated[
+        str | None, typer.Option(metavar="WEIGHTS", help='"balanced", or such as "fraud 10".')
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Of two classes, the one that approves.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(help="The probability above which the positive class wins.")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
+    held_out: Annotated[float, typer.Option(help="The share of rows to judge the model by.")] = 0.1,
+    seed: Annotated[int, typer.Option(help="Fixes the split and the training run.")] = 0,
+    samples: options.Samples = 128,
+    alpha: options.Alpha = 0.001,
+    reveal: options.Revealed = options.Reveal.COUNTS,
+    agreement: options.Agreement = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Train a network that can run encrypted, from labels or from another model, and compile it."""
+    from chary import certify
+    from chary.certify.units import named_numbers
+
+    noise = options.stated_noise(sigma, half_width)
+    if noise is None and reveal != options.Reveal.SCORES:
+        raise InputError(
+            'Say how much noise to certify under: --sigma 0.25, or --sigma "age 5, hours 3". '
+            "For predictions without a certificate, give --reveal scores."
+        )
+    if not all(width.isdecimal() for width in comma_list(hidden)):
+        raise InputError(f"--hidden takes widths such as 64,32, not {hidden!r}.")
+    weights: Any = class_weights
+    if class_weights not in (None, "balanced"):
+        weights = named_numbers(weights, "fraud 10")
+    service_path = out.with_suffix(".service")
+    check_outputs([data, teacher], service_path, out)
+    training = certify.train(
+        data,
+        label,
+        noise=noise,
+        hidden=[int(width) for width in comma_list(hidden) if int(width)],
+        teacher=teacher,
+        teacher_scores=comma_list(teacher_scores),
+        columns=options.names(columns),
+        leave_out=comma_list(leave_out),
+        categorical=comma_list(categorical),
+        groups=comma_list(group),
+        class_weights=weights,
+        positive=positive,
+        threshold=threshold,
+        epochs=epochs,
+        held_out=held_out,
+        seed=seed,
+    )
+    training.model.save(out)
+    try:
+        service = training.compile(
+            samples=samples, alpha=alpha, reveal=reveal.value, **options.given(agreement=agreement)
+        )
+    except CharyError as error:
+        raise type(error)(f"{out} is trained and saved, but did not compile. {error}") from None
+    result, compiled = publish(service, service_path)
+    assessment = training.assess(service)
+    result |= {"model": out, "classes": training.model.schema.classes, "held_out": assessment}
+    result |= {"epochs": training.epochs, "skipped": training.skipped}
+    emit(result, [*_describe(training, assessment, out), "", *compiled], as_json)
+
+
+def _describe(training: "Training", assessment: "Assessment", out: Path) -> list[str]:
+    network, schema = training.model.network, training.model.schema
+    shape = "-".join(map(str, network.shape))
+    lines = [f"Wrote {out}: a {shape} network, after {training.epochs} epochs."]
+    if training.skipped:
+        lines.append(f"Skipped {training.skipped:,} rows that have no class.")
+    if categories := [column.name for column in schema.columns if column.categories]:
+        lines.append(f"Taken as categories: {', '.join(categories)}.")
+    figures = {
+        "accuracy without noise": assessment.accuracy,
+        "agreement with the teacher": assessment.teacher_agreement,
+        "the teacher's own accuracy": assessment.teacher_accuracy,
+        "answered and right": assessment.certified_accuracy,
+        "abstentions": assessment.abstention,
+    }
+    if assessment.rows:
+        lines.append(f"On {assessment.rows:,} held-out rows:")
+    lines += [f"  {name:<28}{value:.1%}" for name, value in figures.items() if value is not None]
+    if assessment.auc is not None:
+        lines.append(f"  {'AUC':<28}{assessment.auc:.3f}")
+    if assessment.groups:
+        rows = [
+            (
+                f"{rates.column}: {rates.group}",
+                f"{rates.rows:,}",
+                *([] if rates.approval is None else [f"{rates.approval:.1%}"]),
+                f"{rates.abstention:.1%}",
+            )
+            for rates in assessment.groups
+        ]
+        approval = [f"decided {schema.classes[1]}"] if network.outputs == 1 else []
+        lines += ["", *aligned(["group", "rows", *approval, "abstentions"], rows)]
+    return lines

@@ -1,0 +1,105 @@
+"""Batches on executors and on a real Dask cluster on loopback."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from chary import certify
+from chary.certify import batch
+from chary.core.errors import InputError
+from tests.certify.examples import ROWS, assert_right, plain_service
+
+
+@pytest.fixture(scope="module")
+def client():
+    return certify.Client(plain_service().card)
+
+
+def run(client, executor, rows=ROWS[:8], **options):
+    requests = map(client.encrypt, rows)
+    replies = certify.evaluate_batch(
+        plain_service(), client.evaluation_keys, requests, executor, **options
+    )
+    assert_right(list(map(client.open, replies)), rows)
+
+
+def test_processes(client):
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
+        run(client, executor, window=3)
+        run(certify.Client(client.card), executor)  # The workers change keys.
+
+
+def test_threads_let_go_of_the_keys(client):
+    with ThreadPoolExecutor(3) as executor:
+        run(client, executor)
+    assert batch._resident._session is None
+
+
+def test_a_worker_on_another_machine_is_sent_the_keys_once(client):
+    class Elsewhere(ThreadPoolExecutor):
+        parcels = 0
+
+        def submit(self, task, *arguments):
+            self.parcels += isinstance(arguments[-1], bytes)
+            moved = (a / "elsewhere" if isinstance(a, Path) else a for a in arguments)
+            return super().submit(task, *moved)
+
+    with Elsewhere(1) as executor:
+        run(client, executor, window=4)
+    assert executor.parcels == 1
+
+
+def test_foreign_keys_and_requests(client):
+    stranger = certify.Client(plain_service(1).card)
+    with ThreadPoolExecutor(1) as executor:
+        with pytest.raises(InputError, match="another card"):
+            certify.evaluate_batch(plain_service(), stranger.evaluation_keys, [], executor)
+        with pytest.raises(InputError, match="at least one"):
+            run(client, executor, window=0)
+        requests = [stranger.encrypt(ROWS[0])]
+        with pytest.raises(InputError, match="another card"):
+            list(
+                certify.evaluate_batch(plain_service(), client.evaluation_keys, requests, executor)
+            )
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    import distributed
+
+    # Given a host and TCP, Dask has no need to look for an outside route to learn its address.
+    with distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        protocol="tcp://",
+        dashboard_address=None,
+        scheduler_port=0,
+        death_timeout=300,
+    ) as running:
+        yield running
+
+
+def test_dask_sends_the_keys_to_each_worker_once(client, cluster):
+    def holds_keys():
+        from chary.certify.batch import _resident
+
+        return _resident._session is not None
+
+    with cluster.get_client() as dask:
+        run(client, dask, ROWS[:24])
+        moved = dask.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total)
+        done = dask.run(lambda dask_worker: dask_worker.state.executed_count)
+        assert not any(dask.run(holds_keys).values())
+    assert sum(done.values()) == 24
+    assert max(moved.values()) < 1.5 * client.card.key_bytes
+
+
+def test_dask_from_the_command_line(client, cluster, chary):
+    plain_service().save("m.service")
+    client.evaluation_keys.save("keys")
+    client.encrypt(ROWS[0]).save("a.request")
+    chary("certify evaluate m.service a.request --keys keys --dask", cluster.scheduler_address)
+    assert_right([client.open(certify.Reply.load("a.reply"))], ROWS[:1])

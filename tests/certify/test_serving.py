@@ -1,0 +1,330 @@
+"""A real server on loopback, with real worker processes and real encryption."""
+
+import io
+import os
+import pickle
+import signal
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import httpx
+import numpy as np
+import pytest
+from fastapi import FastAPI, Response
+
+from chary import certify
+from chary.certify.serving.key_cache import Busy, KeyCache
+from chary.certify.serving.worker import BadKeys, Job, work
+from chary.core.errors import InputError, PeerError, UnsafeParameters
+from chary.core.serving import Listener, serving
+from tests.certify.examples import ROWS, assert_right, plain_service
+
+
+class Caller:
+    """A client that speaks HTTP itself."""
+
+    def __init__(self, server, service=None):
+        self.client = certify.Client((service or plain_service()).card)
+        self.keys = self.client.evaluation_keys.to_bytes()
+        self.url = f"{server.url}/v1/"
+
+    def send(self, method, route, content=b""):
+        return httpx.request(
+            method, self.url + route, content=content, timeout=300, trust_env=False
+        )
+
+    def upload(self, keys=None):
+        return self.send("PUT", f"keys/{self.client.key_id}", self.keys if keys is None else keys)
+
+    def post(self, row=0):
+        return self.send("POST", "evaluate", self.client.encrypt(ROWS[row]).to_bytes())
+
+    def check(self, response, row=0):
+        assert response.status_code == 200, response.text
+        assert_right([self.client.open(certify.Reply.from_bytes(response.content))], ROWS[[row]])
+
+    def wait_for(self, **wanted):
+        for _ in range(6000):
+            if wanted.items() <= self.send("GET", "status").json().items():
+                return
+            time.sleep(0.02)
+        raise AssertionError(f"the server never reached {wanted}")
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture(scope="module")
+def server(cache):
+    with certify.serve(plain_service(), cache=cache, workers=2, queue=1) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def caller(server):
+    caller = Caller(server)
+    assert caller.upload().status_code == 204
+    return caller
+
+
+@contextmanager
+def frozen(server, caller):
+    """Start both workers and stop them, so that requests stay where they are."""
+    with ThreadPoolExecutor(2) as threads:
+        while len(server.worker_pids) < 2:
+            list(threads.map(caller.post, range(2)))
+    pids = server.worker_pids
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield pids
+    finally:
+        for pid in set(pids) & set(server.worker_pids):
+            os.kill(pid, signal.SIGCONT)
+
+
+def test_one_row_and_a_table_upload_keys_once(server):
+    with certify.Remote(server.url, card=plain_service().card) as remote:
+        assert_right([remote.ask(ROWS[0])], ROWS[:1])
+        assert_right(list(remote.ask_many(ROWS[:9])), ROWS[:9])
+        assert remote.uploads == 1
+
+
+def test_a_bad_row_stops_a_table_before_anything_is_sent(server):
+    with certify.Remote(server.url) as remote:
+        with pytest.raises(InputError, match="outside the card's box"):
+            next(remote.ask_many(np.vstack([ROWS, np.full(4, 1e6)])))
+        assert remote.uploads == 0
+
+
+def test_keys_survive_a_restart_and_return_after_eviction_or_damage(tmp_path):
+    service = plain_service()
+    quota = 2 * service.card.key_bytes  # one client's keys, and one upload
+
+    def uploads(server, name):
+        with certify.Remote(server.url, key=tmp_path / name, token="sesame") as remote:
+            assert_right([remote.ask(ROWS[0])], ROWS[:1])
+            return remote.uploads
+
+    def start():
+        return certify.serve(service, cache=tmp_path / "c", quota=quota, workers=1, token="sesame")
+
+    with start() as server:
+        assert [uploads(server, name) for name in "aabba"] == [1, 0, 1, 0, 1]
+        with pytest.raises(InputError, match=r"401.*token"):
+            certify.Remote(server.url, token="open")
+    (tmp_path / "c" / "draft-abandoned.upload").write_bytes(b"half")
+    with start() as server:
+        assert uploads(server, "a") == 0
+        (kept,) = (tmp_path / "c").iterdir()
+        kept.write_bytes(kept.read_bytes()[:-1])
+        assert uploads(server, "a") == 1
+
+
+def test_a_full_queue_answers_503_and_the_client_waits(server, caller):
+    with ThreadPoolExecutor(4) as threads, certify.Remote(server.url) as remote:
+        remote.ask(ROWS[0])
+        with frozen(server, caller):
+            held = [threads.submit(caller.post, row) for row in range(3)]
+            caller.wait_for(requests=3)
+            refused = caller.post()
+            assert (refused.status_code, int(refused.headers["retry-after"]) > 0) == (503, True)
+            with certify.Remote(server.url, key=None, patience=0) as hasty:
+                hasty._client = remote._client
+                with pytest.raises(PeerError, match=r"503.*queue is full"):
+                    hasty.ask(ROWS[0])
+            patient = threads.submit(remote.ask, ROWS[5])
+            time.sleep(0.3)
+        for row, response in enumerate(held):
+            caller.check(response.result(), row)
+        assert_right([patient.result()], ROWS[[5]])
+
+
+def test_a_killed_worker_fails_only_its_own_request(server, caller):
+    with ThreadPoolExecutor(3) as threads:
+        with frozen(server, caller) as pids:
+            held = [threads.submit(caller.post, row) for row in range(3)]
+            caller.wait_for(requests=3, busy=2)
+            os.kill(pids[0], signal.SIGKILL)
+            caller.wait_for(requests=1)
+        responses = [response.result() for response in held]
+    assert sorted(response.status_code for response in responses) == [200, 200, 500]
+    for row, response in enumerate(responses):
+        if response.status_code == 200:
+            caller.check(response, row)
+        else:
+            assert "worker stopped" in response.json()["detail"]
+
+
+def test_twenty_at_once_are_each_answered_right_or_told_to_wait(caller):
+    requests = [caller.client.encrypt(row).to_bytes() for row in ROWS[:20]]
+    with ThreadPoolExecutor(20) as threads:
+        responses = list(threads.map(lambda body: caller.send("POST", "evaluate", body), requests))
+    answered = [(r, row) for row, r in enumerate(responses) if r.status_code != 503]
+    assert len(answered) >= 3
+    for response, row in answered:
+        caller.check(response, row)
+
+
+def test_bad_uploads_are_refused_and_leave_nothing(server, caller, cache):
+    newcomer, before = Caller(server), set(cache.iterdir())
+    keys, foreign = newcomer.keys, Caller(server, plain_service(1))
+    for body, status, words in [
+        (b"", 400, "truncated"),
+        (os.urandom(5000), 400, "not written by Chary"),
+        (keys[:-9], 400, "truncated"),
+        (keys[:-999] + bytes(999), 400, "checksum"),
+        (caller.keys, 400, "id of others"),
+        (keys + bytes(1 << 20), 413, "too large"),
+        (iter([keys, bytes(1 << 20)]), 413, "too large"),
+    ]:
+        response = newcomer.upload(body)
+        assert (response.status_code, words in response.text) == (status, True), response.text
+        assert str(cache) not in response.text
+    assert "another card" in foreign.upload().text
+    assert newcomer.send("PUT", "keys/..", keys).status_code >= 400
+    assert newcomer.send("PUT", "keys/not-hex", keys).status_code == 400
+    assert set(cache.iterdir()) == before
+    assert newcomer.post().status_code == 404
+    assert foreign.post().status_code == 409
+    caller.upload(keys)  # The first keys under an id stay.
+    caller.check(caller.post())
+
+
+def test_bad_requests_are_refused(caller):
+    good = caller.client.encrypt(ROWS[0])
+    clipped = certify.Request(good.card_id, good.key_id, tuple(c[:-64] for c in good.ciphertexts))
+    for body, status in [
+        (b"{}", 400),
+        (good.to_bytes()[:-1], 400),
+        (clipped.to_bytes(), 400),
+        (bytes(plain_service().card.request_bytes + 1), 413),
+    ]:
+        response = caller.send("POST", "evaluate", body)
+        assert (response.status_code, bool(response.json()["detail"])) == (status, True)
+    caller.check(caller.post())
+
+
+def test_a_sender_who_stalls_loses_the_place(server, caller, monkeypatch):
+    monkeypatch.setattr("chary.certify.serving.routes.GRACE_SECONDS", 0.05)
+    with socket.create_connection(("127.0.0.1", httpx.URL(server.url).port)) as connection:
+        connection.sendall(b"POST /v1/evaluate HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
+        assert connection.recv(100).startswith(b"HTTP/1.1 408")
+    caller.wait_for(requests=0)
+
+
+def test_the_worker_reports_errors_and_goes_on(tmp_path):
+    client = certify.Client(plain_service().card)
+    client.evaluation_keys.save(keys := tmp_path / "keys")
+    jobs = [
+        Job(client.key_id, keys),
+        Job(client.key_id, keys, b"nonsense"),
+        Job("0" * 32, keys),
+        Job(client.key_id, tmp_path / "gone"),
+        Job(client.key_id, keys, client.encrypt(ROWS[0]).to_bytes()),
+    ]
+    work(io.BytesIO(b"".join(map(pickle.dumps, [plain_service(), *jobs]))), out := io.BytesIO())
+    out.seek(0)
+    results = [pickle.load(out) for _ in jobs]
+    assert list(map(type, results)) == [bytes, InputError, BadKeys, BadKeys, bytes]
+    assert_right([client.open(certify.Reply.from_bytes(results[-1]))], ROWS[:1])
+
+
+def test_the_cache_evicts_neither_keys_in_use_nor_other_files(tmp_path):
+    (tmp_path / "mine.keys").write_bytes(bytes(1000))
+    cache, (first, second) = KeyCache(tmp_path, "ab", 10, 20), ("1" * 32, "2" * 32)
+
+    def add(key_id):
+        with cache.draft() as draft:
+            with pytest.raises(Busy), cache.draft():
+                pass
+            draft.write_bytes(bytes(10))
+            cache.admit(draft, key_id)
+
+    add(first)
+    with cache.using(first), pytest.raises(Busy):
+        add(second)
+    add(second)
+    assert {path.name for path in tmp_path.iterdir()} == {"mine.keys", f"ab-{second}.keys"}
+
+
+def test_keys_above_two_gigabytes_are_counted_in_full(tmp_path):
+    size = 3 << 30
+    cache = KeyCache(tmp_path, "ab", size, 2 * size)
+    for key_id in ("1" * 32, "2" * 32):
+        with cache.draft() as draft:
+            os.truncate(draft, size)  # sparse
+            cache.admit(draft, key_id)
+    assert ("1" * 32 in cache, "2" * 32 in cache) == (False, True)
+    cache.forget("2" * 32)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"host": "0.0.0.0", "token": "t"}, UnsafeParameters, "TLS"),
+        ({"token": ""}, InputError, "not empty"),
+        ({"quota": 1000}, InputError, "quota of at least"),
+        ({"memory": 10**8}, InputError, "the cap is 0.10 GB"),
+        ({"workers": 0}, InputError, "at least one worker"),
+    ],
+)
+def test_settings_that_cannot_work(options, error, words, monkeypatch):
+    monkeypatch.delattr(socket, "create_server")  # Each is refused before anything listens.
+    with pytest.raises(error, match=words), certify.serve(plain_service(), **options):
+        pass
+
+
+def test_the_memory_cap_limits_the_workers(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    with certify.serve(plain_service(), memory=2 * 10**9) as server:
+        assert 1 < server.workers < 10
+        assert server.memory_bytes <= 2 * 10**9
+
+
+def test_a_key_or_a_card_for_another_service(server, tmp_path):
+    certify.Client(plain_service(1).card).save(tmp_path / "key")
+    with pytest.raises(PeerError, match="another card"):
+        certify.Remote(server.url, card=plain_service(1).card)
+    remote = certify.Remote(server.url, key=tmp_path / "key")
+    with remote, pytest.raises(InputError, match="key for another card"):
+        remote.ask(ROWS[0])
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "status", "words"),
+    [
+        ("card", b"<html>", 200, "something else"),
+        ("card", b"<html>", 404, "Is it a Chary server"),
+        ("evaluate", b"junk", 200, "something else"),
+        ("evaluate", bytes(1 << 24), 200, "too large"),
+        ("evaluate", b'{"detail": "on fire"}', 500, "on fire"),
+    ],
+    ids=range(5),
+)
+def test_a_server_that_misbehaves_is_the_peers_fault(route, body, status, words):
+    app = FastAPI()
+
+    @app.api_route("/v1/{asked:path}", methods=["GET", "POST"])
+    def answer(asked: str):
+        return (
+            Response(body, status) if asked == route else Response(plain_service().card.to_bytes())
+        )
+
+    with (
+        serving(app, Listener()) as url,
+        pytest.raises(PeerError, match=words),
+        certify.Remote(url) as remote,
+    ):
+        remote.ask(ROWS[0])
+
+
+def test_a_server_that_is_not_listening():
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(PeerError, match="No answer"):
+            certify.Remote(f"http://127.0.0.1:{silent.getsockname()[1]}")

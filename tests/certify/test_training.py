@@ -1,0 +1,184 @@
+"""From tables, images and teachers to a model."""
+
+import numpy as np
+import onnx
+import pytest
+
+from chary import certify
+from chary.certify.training import train
+from chary.core.errors import InputError
+from chary.core.onnx_files import OnnxModel
+from chary.core.tables import write_table
+from tests.certify.examples import digits, loans, write_csv
+from tests.certify.graphs import Graph, relu_classifier
+
+LOANS, NEW = loans(), loans(400, seed=1)
+GRANTED = np.array(NEW["decision"]) == "granted"
+
+
+def trained(data=LOANS, label="decision", **options):
+    return train(data, label, **{"noise": "age 5, hours 3", "hidden": [4], "epochs": 40} | options)
+
+
+def decisions(training, rows=NEW):
+    model = training.model
+    return np.array(model.schema.classes)[model.network.predict(model.schema.encode(rows))]
+
+
+def granted(**options):
+    return decisions(trained(**options)) == "granted"
+
+
+def test_a_table_with_categories_gaps_and_raw_units(tmp_path):
+    data = LOANS | {
+        "age": ["?" if i % 9 == 0 else age for i, age in enumerate(LOANS["age"])],
+        "decision": ["", "", *LOANS["decision"][2:]],
+    }
+    write_table(tmp_path / "a.xlsx", list(data), zip(*data.values(), strict=True))
+    write_csv(tmp_path / "a.csv", data, header=False, delimiter=";")
+    sheet = trained(tmp_path / "a.xlsx", leave_out=["Sex"])
+    text = trained(tmp_path / "a.csv", leave_out=["Sex"], columns=list(data))
+    assert ((decisions(sheet) == "granted") == GRANTED).mean() > 0.9
+    assert (sheet.model.network.layers[0].weights == text.model.network.layers[0].weights).all()
+    assert (sheet.skipped, sheet.model.schema.left_out) == (2, ("sex",))
+
+
+@pytest.mark.parametrize("hidden", [[], [5], [6, 4]])
+def test_the_exported_model_runs_anywhere_and_comes_back_whole(hidden, tmp_path):
+    model = trained(hidden=hidden, epochs=5).model
+    model.save(tmp_path / "m.onnx")
+    onnx.checker.check_model(tmp_path / "m.onnx", full_check=True)
+    back, x = certify.load_model(tmp_path / "m.onnx"), model.schema.encode(NEW)
+    assert (back.schema, back.noise) == (model.schema, model.noise)
+    np.testing.assert_allclose(back.network(x), model.network(x), atol=1e-4)
+    np.testing.assert_allclose(OnnxModel(tmp_path / "m.onnx")(x), model.network(x)[:, 0], atol=1e-3)
+
+
+def test_images_are_learned_within_a_small_range_of_logits():
+    images, labels = digits()
+    training = train(images, labels, noise=0.1, hidden=[16], epochs=25)
+    logits = training.model.network(training.held_out.inputs)
+    assert (logits.argmax(axis=1) == training.held_out.labels).mean() > 0.92
+    assert np.abs(logits - logits.mean(axis=1, keepdims=True)).max() < 16
+    assert training.model.schema.eight_bit
+
+
+def test_noise_is_fresh_in_every_batch(monkeypatch):
+    seen = []
+    loss = certify.training.fitting._loss
+
+    def watched(weights, rows, targets):
+        seen.extend(rows[:, 0].tolist())
+        return loss(weights, rows, targets)
+
+    monkeypatch.setattr("chary.certify.training.fitting._loss", watched)
+    train(np.zeros((200, 2)), [0, 1] * 100, noise=1.0, epochs=5, held_out=0)
+    assert len(seen) == 2000
+    assert len(set(seen)) > 1990  # Drawn once, there would be 400 values.
+
+
+def test_threshold_class_weights_and_the_positive_class():
+    plain = granted().mean()
+    assert granted(threshold=0.9).mean() < plain - 0.04
+    assert granted(threshold=0.9, positive="denied").mean() > plain + 0.04
+    assert granted(class_weights={"granted": 10}).mean() > plain + 0.04
+
+
+def test_balanced_weights_find_a_rare_class():
+    x = np.random.default_rng(0).normal(size=(1000, 1)) + (rare := np.arange(1000) < 30)[:, None]
+
+    def recall(weights):
+        network = train(
+            x, rare, noise=None, hidden=[], epochs=60, class_weights=weights
+        ).model.network
+        return network.predict(x[rare]).mean()
+
+    assert recall(None) < 0.2 < 0.5 < recall("balanced")
+
+
+@pytest.mark.parametrize("positive", [None, "denied"])
+def test_a_column_of_scores_overrules_the_labels(positive):
+    scores = np.where(np.array(LOANS["home"]) == "rent", 0.9, 0.1)
+    training = trained(LOANS | {"score": scores}, teacher_scores="score", positive=positive)
+    assert (
+        (decisions(training) == (positive or "granted")) == (np.array(NEW["home"]) == "rent")
+    ).all()
+    assert "score" not in [column.name for column in training.model.schema.columns]
+
+
+def test_columns_of_scores_are_matched_to_classes_by_name():
+    own = (np.array(LOANS["home"]) == "own") * 1.0
+    data = LOANS | {"p_granted": own, "p_denied": 1 - own}
+    for positive in (None, "granted"):
+        training = trained(data, teacher_scores=["p_granted", "p_denied"], positive=positive)
+        assert ((decisions(training) == "granted") == (np.array(NEW["home"]) == "own")).all()
+
+
+def test_distilling_a_relu_network_needs_no_labels(tmp_path):
+    random = np.random.default_rng(0)
+    teacher = relu_classifier(
+        tmp_path / "t.onnx", random.normal(size=(4, 6)), random.normal(size=(6, 3))
+    )
+    training = train(random.normal(size=(2000, 4)), noise=0.05, teacher=teacher, epochs=30)
+    report = training.assess(training.compile(reveal="scores"))
+    assert report.teacher_agreement > 0.92
+    assert report.accuracy is report.auc is None
+
+
+@pytest.mark.parametrize("head", ["logits", "logit", "label"])
+def test_teachers_that_give_logits_or_only_labels(head, tmp_path):
+    g = Graph(1, 2)
+    logits = g.MatMul("x", [[9.0], [0.0]] if head == "logit" else [[-9.0, 9.0], [0.0, 0.0]])
+    teacher = g.save(tmp_path / "t.onnx", g.ArgMax(logits, axis=1) if head == "label" else logits)
+    x = np.random.default_rng(0).normal(size=(500, 2))
+    network = train(x, noise=0.05, teacher=teacher, hidden=[], epochs=60).model.network
+    assert (network.predict(x) == (x[:, 0] > 0)).mean() > 0.95
+
+
+def test_rates_by_group_are_those_of_the_service():
+    training = trained(noise="income 3000", groups=["home"], held_out=0.5, epochs=80)
+    report = training.assess(training.compile(reveal="scores"))
+    own, rent = report.groups
+    assert (own.group, rent.group, own.rows + rent.rows) == ("own", "rent", 300)
+    assert own.approval > 0.4 > 0.25 > rent.approval
+    assert 0 < report.abstention < 0.3
+    assert report.abstention * 300 == pytest.approx(
+        own.abstention * own.rows + rent.abstention * rent.rows
+    )
+    assert report.auc > 0.95
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"label": None}, "no column of classes"),
+        ({"label": "age"}, "52 classes"),
+        ({"label": [0, 1]}, "600 rows but 2 labels"),
+        ({"hidden": [4, 4, 4]}, "at most two"),
+        ({"epochs": 0}, "at least one epoch"),
+        ({"held_out": 1}, "below 1"),
+        ({"threshold": 1.5}, "between 0 and 1"),
+        ({"positive": "maybe"}, "no class 'maybe'"),
+        ({"class_weights": {"granted": 0}}, "must be positive"),
+        ({"class_weights": "even"}, "balanced"),
+        ({"groups": ["income"]}, "Add a column of bands"),
+        ({"leave_out": list(LOANS)[:-1]}, "no column left"),
+        ({"teacher_scores": "income"}, "row 1: a teacher's score is a probability"),
+        ({"teacher_scores": "income", "teacher": "t.onnx"}, "not both"),
+        ({"data": np.zeros((4, 5000)), "label": [0, 1] * 2}, "limit is 4,096"),
+        ({"data": np.zeros(4), "label": [0, 1] * 2}, "one row for each example"),
+        ({"data": np.eye(4), "label": [0, 1] * 2}, "inputs have no names"),
+        ({"data": np.eye(4), "label": [0, 1] * 2, "leave_out": ["a"]}, "no named columns"),
+        ({"data": np.eye(3), "label": [0, 1, 2], "threshold": 0.2}, "needs two classes"),
+        ({"data": np.eye(3), "label": [0, 1, 2], "positive": 2}, "two classes"),
+    ],
+)
+def test_refusals(options, words):
+    with pytest.raises(InputError, match=words):
+        trained(**({"noise": 1.0} if "no names" not in words else {}) | options)
+
+
+def test_a_teacher_of_another_shape_is_pointed_to_scores(tmp_path):
+    teacher = relu_classifier(tmp_path / "t.onnx", np.eye(3), np.eye(3))
+    with pytest.raises(InputError, match="--teacher-scores"):
+        trained(teacher=teacher)
