@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -102,8 +102,13 @@ def conclude(trial: Regression, suspects: Indices) -> Fit:
 
     tested = cross_validate(sample, rivals)
     if try_dense and _dense_wins(sample, *(one.held_out for one in tested)):
-        return _finish(fit, dense(fit), tested[1])
-    return _finish(fit, _sparse(fit, with_doubt=True), tested[0])
+        predictor, validation = dense(fit), tested[1]
+    else:
+        predictor, validation = _sparse(fit, with_doubt=True), tested[0]
+    result = _finish(fit, predictor, validation)
+    if len(suspects) < sample.observations.factors:
+        return result  # terms of the other factors make pairs alike too, and are not wanted
+    return replace(result, unexplained=_unexplained(sample, predictor, result.held_out_r2))
 
 
 def _dense_factors(fit: Regression, suspects: Indices) -> Indices:
@@ -177,7 +182,7 @@ def _finish(fit: Regression, predictor: Predictor, tested: Validation) -> Fit:
         offsets=predictor.offsets,
         wild=tuple(wild.tolist()),
         rows_used=len(sample),
-        unexplained=_unexplained(sample, predictor, held_out_r2),
+        unexplained=0.0,
     )
 
 

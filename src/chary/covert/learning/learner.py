@@ -7,17 +7,16 @@ import numpy as np
 
 from chary.covert.bits import Term
 from chary.covert.learning import fitting
+from chary.covert.learning.budget import HIGHEST_DEGREE, MOST_WORK
 from chary.covert.learning.observations import Floats, Indices, Observations
 from chary.covert.learning.regression import Regression, prune, thresholds
 from chary.covert.learning.screening import Screen
 from chary.covert.learning.search import Search
 
 DEFAULT_DEGREE = 8
-HIGHEST_DEGREE = 12
-"""Past this degree the combinations of even the relevant factors are too many to try."""
 
 _DEFAULT_TERMS = 20
-_WORK = (1e6, 1e7, 1e8, 1e9)  # word operations per degree, tried in turn until one finds a term
+_WORK = (MOST_WORK / 1000, MOST_WORK / 100, MOST_WORK / 10, MOST_WORK)  # tried in turn
 _TRIAL_RATE = 0.5  # terms are taken on trial at this false-term rate, as each may uncover others
 _ROUNDS = 60
 _ROOM = 200  # for terms, at least

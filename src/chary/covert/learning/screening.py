@@ -106,7 +106,7 @@ def _best_likelihood(bins: Indices, expected_load: float) -> tuple[float, Floats
 
 @cache
 def _likelihood_grid() -> tuple[Floats, Floats, Floats]:
-    """Models of a difference: Gaussian noise plus one step of random sign for each relevant flip."""
+    """Models of a difference: Gaussian noise plus a step of random sign per relevant flip."""
     grid = np.meshgrid(np.geomspace(0.02, 5, 14), special.expit(np.linspace(-4, 4, 13)))
     loads, noise_share = (axis.reshape(-1, 1, 1) for axis in grid)
     step = np.sqrt((1 - noise_share) / loads)
