@@ -1,5 +1,6 @@
 """Is someone copying my model through its API, and would I notice?"""
 
+from chary.monitor.audit import Audit, audit
 from chary.monitor.calibrating import calibrate, calibrate_log
 from chary.monitor.calibration import HeldOut
 from chary.monitor.middleware import Middleware
@@ -8,6 +9,7 @@ from chary.monitor.stores.base import StateError
 from chary.monitor.watch import Monitor, OverBudget, Status, load
 
 __all__ = [
+    "Audit",
     "HeldOut",
     "Middleware",
     "Monitor",
@@ -15,6 +17,7 @@ __all__ = [
     "Scan",
     "StateError",
     "Status",
+    "audit",
     "calibrate",
     "calibrate_log",
     "load",

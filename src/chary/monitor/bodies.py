@@ -23,8 +23,8 @@ class Asked(NamedTuple):
 
 def read_request(mapping: Mapping, body: bytes, query: dict[str, str], rows: str | None) -> Asked:
     """The records of a body, or the query string as one record if there is no body."""
-    document = _parsed(body, "The request") if body else query
-    items = document.get(rows, [document]) if isinstance(document, dict) else document
+    document: Any = _parsed(body, "The request") if body else query
+    items: Any = document.get(rows, [document]) if isinstance(document, dict) else document
     require(isinstance(items, list) and items, "The request holds no query.")
     first, names = mapping.fields[0], [field.name for field in mapping.fields]
     bare = len(names) == 1 and first.kind == "vector"  # then a list of numbers is a record too

@@ -14,8 +14,8 @@ from chary.core.progress import track
 from chary.core.randomness import Coins
 from chary.monitor.calibration import Calibration, HeldOut
 from chary.monitor.checks import require
-from chary.monitor.detectors import DETECTORS, Conformal, Method
-from chary.monitor.detectors.conformal import MAX_TOLERANCE
+from chary.monitor.detectors import DETECTORS, Method
+from chary.monitor.detectors.conformal import MAX_TOLERANCE, Conformal
 from chary.monitor.detectors.interface import Honest, Settings
 from chary.monitor.logs import read_head
 from chary.monitor.mapping import Mapping, Roles, client_name

@@ -15,11 +15,13 @@ def require(condition: object, fault: str) -> None:
 
 def require_array(name: str, array: NDArray[Any], *shape: int | None) -> None:
     """A finite array of this shape, in which None stands for any length."""
-    fits = array.ndim == len(shape) and all(
-        side in (None, actual) for side, actual in zip(shape, array.shape, strict=True)
-    )
-    require(fits, f"{name} has the wrong shape")
-    require(array.dtype.kind != "f" or np.isfinite(array).all(), f"{name} is not finite")
+    if array.shape != shape and not (
+        array.ndim == len(shape)
+        and all(side in (None, actual) for side, actual in zip(shape, array.shape, strict=True))
+    ):
+        raise InputError(f"{name} has the wrong shape")
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        raise InputError(f"{name} is not finite")
 
 
 def require_count(name: str, value: object, least: int = 1) -> None:

@@ -26,7 +26,7 @@ def read_head(path: StrPath, expect: Sequence[str] = ()) -> tuple[Columns, bool]
     """As much of a log as a calibration holds in memory, and whether that is all of it."""
     values = 0
     if _is_json(path):
-        records = []
+        records: list[dict[str, Any]] = []
         for piece, characters in _json_pieces(path):
             if values >= HEAD_VALUES:
                 return RecordColumns(records, str(path)), False

@@ -51,11 +51,11 @@ class Roles(Struct, frozen=True):
     @classmethod
     def find(cls, log: Columns, client: str | None, prediction: Sequence[str]) -> Self:
         """The fields asked for, or else those with the usual names."""
-        client = client or _usual(log, CLIENT_NAMES)
+        client = client or usual_field(log, CLIENT_NAMES)
         if client:
             require_fields(log, [client])
         if not prediction:
-            if not (usual := _usual(log, PREDICTION_NAMES)):
+            if not (usual := usual_field(log, PREDICTION_NAMES)):
                 raise InputError(
                     f"Which field of {log.source} holds the model's prediction? "
                     f"Name it with --prediction. The fields are {listing(log.names)}."
@@ -162,7 +162,7 @@ def expanded(log: Columns, names: Sequence[str]) -> list[str]:
     return found
 
 
-def _usual(log: Columns, usual: Sequence[str]) -> str | None:
+def usual_field(log: Columns, usual: Sequence[str]) -> str | None:
     names = {normal_name(name.removeprefix("response.")): name for name in log.names}
     names |= {normal_name(name.split(".")[0]): name.split(".")[0] for name in log.names}
     return next((names[name] for name in usual if name in names), None)

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Iterable
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,7 +22,7 @@ _SAMPLE_VALUES = 4_000_000
 
 class Queries(NamedTuple):
     rows: NDArray[np.float32]
-    missing: NDArray[np.float32]  # how many of each row's values were not finite
+    flaws: NDArray[np.float32]  # per row, how many values are not finite, and out of range
     prints: NDArray[np.uint32]  # equal for equal rows
     groups: NDArray[np.int16]
     confidence: NDArray[np.float32]
@@ -33,7 +35,7 @@ class Queries(NamedTuple):
         return Queries._make(column[which] for column in self)
 
 
-class Scaler(Struct, frozen=True, eq=False):
+class Scaler(Struct, frozen=True, eq=False, dict=True):
     """Centres each feature and divides it by its honest range.
 
     The range suits pixels and mixed units alike; a standard deviation would magnify the pixels
@@ -42,12 +44,14 @@ class Scaler(Struct, frozen=True, eq=False):
 
     centre: NDArray[np.float32]
     gain: NDArray[np.float32]
+    extremes: NDArray[np.float32]  # each feature's least and greatest honest value
     keys: NDArray[np.uint64]  # secret, so that nobody can disguise a new query as a repeat
 
     def __post_init__(self) -> None:
         require_array("centre", self.centre, None)
         require(0 < self.width <= MAX_FEATURES, "the number of features is out of range")
         require_array("gain", self.gain, self.width)
+        require_array("extremes", self.extremes, 2, self.width)
         require_array("keys", self.keys, self.width)
 
     @property
@@ -69,14 +73,24 @@ class Scaler(Struct, frozen=True, eq=False):
         span[span == 0] = np.median(span[span > 0])
         with warnings.catch_warnings(action="ignore"):  # a feature may be missing throughout
             centre = np.nan_to_num(np.nanmean(sample.clip(low, high), axis=0))
-        gain = np.minimum(1 / span, 1e30)
-        return cls(centre.astype(np.float32), gain.astype(np.float32), coins.words(len(span)))
+        gain = np.minimum(1 / span, 1e30).astype(np.float32)
+        extremes = np.array([least, most], np.float32)
+        return cls(centre.astype(np.float32), gain, extremes, coins.words(len(span)))
 
     def apply(
         self, rows: NDArray[np.float32]
     ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.uint32]]:
-        """The scaled rows, with the centre for a missing value; their gaps; their fingerprints."""
-        return _scale(rows.view(np.uint32), self.centre.copy(), self.gain.copy(), self.keys.copy())
+        """The scaled rows, with the centre for a missing value; their flaws; their fingerprints."""
+        return _scale(rows.view(np.uint32), *self._writable)
+
+    @cached_property
+    def _writable(self) -> tuple[NDArray[Any], ...]:
+        return writable([self.centre, self.gain, self.extremes, self.keys])
+
+
+def writable(arrays: Iterable[NDArray[Any]]) -> tuple[NDArray[Any], ...]:
+    """Arrays from a file are read-only, for which Numba would compile everything again."""
+    return tuple(np.require(array, requirements="W") for array in arrays)
 
 
 def as_rows(inputs: ArrayLike, width: int | None = None) -> NDArray[np.float32]:
@@ -110,16 +124,18 @@ def _scale(
     bits: NDArray[np.uint32],
     centre: NDArray[np.float32],
     gain: NDArray[np.float32],
+    extremes: NDArray[np.float32],
     keys: NDArray[np.uint64],
 ) -> tuple[NDArray[np.float32], NDArray[np.float32], NDArray[np.uint32]]:
     count, width = bits.shape
     scaled = np.empty((count, width), np.float32)
-    missing, prints = np.empty(count, np.float32), np.empty(count, np.uint32)
+    least, most = extremes[0], extremes[1]
+    flaws, prints = np.empty((count, 2), np.float32), np.empty(count, np.uint32)
     limit, exponent = np.float32(LIMIT), np.uint32(0x7F800000)
     for row in range(count):
         words, out = bits[row], scaled[row]
         values = words.view(np.float32)
-        gaps = np.uint32(0)
+        gaps = strays = np.uint32(0)
         for column in range(width):
             absent = words[column] & exponent == exponent
             value = min(max((values[column] - centre[column]) * gain[column], -limit), limit)
@@ -127,7 +143,9 @@ def _scale(
             gaps = np.uint32(gaps + absent)
         total = np.uint64(0)
         for column in range(width):
+            stray = (values[column] < least[column]) | (values[column] > most[column])
+            strays = np.uint32(strays + stray)
             total += keys[column] * words[column]
-        # The top half of a multilinear hash is universal.
-        missing[row], prints[row] = gaps, total >> np.uint64(32)
-    return scaled, missing, prints
+        flaws[row, 0], flaws[row, 1] = gaps, strays
+        prints[row] = total >> np.uint64(32)  # the top half of a multilinear hash is universal
+    return scaled, flaws, prints

@@ -13,7 +13,7 @@ MAX_TEXT = 200
 
 
 def parse_json(text: str | bytes) -> Any:
-    """Raises ValueError for anything that Python's own parser, and so most servers, would refuse."""
+    """Raises ValueError for what Python's own parser, and so most servers, would refuse."""
     try:
         try:
             return msgspec.json.decode(text)

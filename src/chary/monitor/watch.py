@@ -14,7 +14,8 @@ from chary.monitor.calibration import CALIBRATION, Calibration, HeldOut
 from chary.monitor.checks import require, require_count
 from chary.monitor.columns import RecordColumns
 from chary.monitor.crowd import NOBODY, Crowd
-from chary.monitor.detectors import Conformal, ExtractionHistory, ExtractionMonitor
+from chary.monitor.detectors.conformal import Conformal
+from chary.monitor.detectors.extraction import ExtractionHistory, ExtractionMonitor
 from chary.monitor.detectors.interface import Context
 from chary.monitor.mapping import client_name
 from chary.monitor.outcomes import as_predictions
@@ -152,6 +153,9 @@ class Monitor:
 
     def close(self) -> None:
         self._store.close()
+
+    def __contains__(self, client: str | int) -> bool:
+        return self._store.account(client_name(client)) is not None
 
     def __enter__(self) -> Self:
         return self

@@ -29,10 +29,12 @@ DIMENSION = 32
 MEMORY = 256  # distinct queries remembered per client
 WINDOW = 32  # of which so many, of the query's own group, are its neighbours
 
-FAR, RESIDUAL, UNSURE, MISSING, NEAR_OWN, NEAR_OTHERS = range(6)
-TESTS = 6
+FAR, RESIDUAL, UNSURE, MISSING, OUTSIDE, NEAR_OWN, NEAR_OTHERS = range(7)
+TESTS = 7
+# Each test's part of the capital. Near-duplicates get most, since they take longest to show.
+WEIGHTS = (0.1, 0.1, 0.1, 0.02, 0.08, 0.5, 0.1)
 LEVELS = (0.0, 0.03, 0.1, 0.3)  # a hit beats all but this share of the calibration rows
-STAKES = (0.1, 0.4, 0.8)
+STAKES = (0.1, 0.35, 0.7)
 BETTING_SHARE = 0.8  # of the false-alarm rate; the rest allows for an unlucky calibration
 BOUNDS_PER_QUERY = TESTS * len(LEVELS) + 1
 WEALTH_SHAPE = (TESTS, len(LEVELS), len(STAKES))
@@ -42,7 +44,7 @@ DISTANCE_SLACK = 3.0
 CONFIDENCE_SLACK = 1e-4
 NO_NEIGHBOUR = 255
 PATIENCE = 32  # a near pair across accounts is ranked only this soon after another
-SHARE_OFFSET = 8.0
+SHARE_OFFSET = 64.0
 
 Floats = NDArray[np.float32]
 Sketches = NDArray[np.uint64]
@@ -55,7 +57,7 @@ class Ranking(NamedTuple):
     landmark_starts: NDArray[np.int64]
     points: Floats  # DIMENSION x rows
     starts: NDArray[np.int64]
-    scores: Floats  # the first four tests x rows, ascending within each group
+    scores: Floats  # the first five tests x rows, ascending within each group
     prints: NDArray[np.uint32]  # ascending within each group
     sketches: Sketches  # rows x 2
     own_gates: Floats
@@ -67,7 +69,7 @@ class Batch(NamedTuple):
     groups: NDArray[np.int16]
     prints: NDArray[np.uint32]
     confidence: Floats
-    missing: Floats
+    flaws: Floats
     sketches: Sketches
 
 
@@ -107,9 +109,11 @@ def rate_bound(count: int, draws: int, surprise: float) -> float:
     return rate
 
 
-@intrinsic
-def _popcount(context: Any, word: Any) -> Any:
+def _count_ones(context: Any, word: Any) -> Any:
     return word(word), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+
+
+_popcount: Any = intrinsic(_count_ones)
 
 
 @njit(cache=True)
@@ -217,7 +221,7 @@ def _settle(
     capital = share(query)
     surprise = math.log(BOUNDS_PER_QUERY / ((1 - BETTING_SHARE) * false_alarm * capital))
     new = 1 - rate_bound(twins, draws, surprise) - tolerance
-    capital /= wealth.size
+    capital /= len(LEVELS) * len(STAKES)
     total = 0.0
     for level in range(len(LEVELS)):
         most = int(LEVELS[level] * draws)
@@ -228,7 +232,8 @@ def _settle(
                 payout = max(1.0, new / (rate_bound(most, draws, surprise) + tolerance))
             for bet in range(len(STAKES)):
                 gain = 1 - STAKES[bet] + STAKES[bet] * payout * hit
-                wealth[test, level, bet] = (wealth[test, level, bet] + capital) * gain
+                wealth[test, level, bet] += capital * WEIGHTS[test]
+                wealth[test, level, bet] *= gain
                 total += wealth[test, level, bet]
     return total
 
@@ -274,7 +279,7 @@ def play(
         scores[FAR] = landmark_distance(ranking.landmarks, first, last, point) - DISTANCE_SLACK
         scores[RESIDUAL] = point[DIMENSION - 1] - DISTANCE_SLACK
         scores[UNSURE] = -batch.confidence[row] - CONFIDENCE_SLACK
-        scores[MISSING] = batch.missing[row]
+        scores[MISSING], scores[OUTSIDE] = batch.flaws[row, 0], batch.flaws[row, 1]
         for test in range(NEAR_OWN):
             ranks[test] = draws - _count_below(ranking.scores[test, start:stop], scores[test])
         ranks[NEAR_OWN] = _own_rank(ranking, group, point, ring, window[: min(neighbours, WINDOW)])

@@ -12,7 +12,7 @@ from chary.monitor.detectors import betting
 from chary.monitor.detectors.betting import DIMENSION, MEMORY, WINDOW, Batch, Ranking, Ring
 from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, Settings
 from chary.monitor.detectors.projection import SKETCH_BITS, Projection
-from chary.monitor.queries import Queries
+from chary.monitor.queries import Queries, writable
 
 CROWD = 4096  # the latest queries of all accounts, among which near pairs are sought
 LANDMARKS = 256  # per group
@@ -27,6 +27,7 @@ REASONS = {
     betting.RESIDUAL: "its queries vary in ways that honest traffic does not",
     betting.UNSURE: "its queries lie close to the model's decision boundary",
     betting.MISSING: "its queries have more missing or non-finite values than honest ones",
+    betting.OUTSIDE: "its queries hold values outside the honest range",
     betting.NEAR_OWN: "its queries are near-duplicates of its own earlier ones",
     betting.NEAR_OTHERS: "its queries pair up with those of another account",
 }
@@ -74,7 +75,7 @@ class Conformal(Struct, frozen=True, eq=False, dict=True, tag="default"):
             ranked = _first_of(honest.held_out, group, RANKED)
             points, sketches = projection.apply(ranked.rows)
             far = [betting.landmark_distance(landmarks, 0, landmarks.shape[1], p) for p in points]
-            scores = np.array([far, points[:, -1], -ranked.confidence, ranked.missing], np.float32)
+            scores = np.array([far, points[:, -1], -ranked.confidence, *ranked.flaws.T], np.float32)
             parts.append(
                 (landmarks.T, points, np.sort(scores).T, np.sort(ranked.prints), sketches, *gates)
             )
@@ -128,7 +129,7 @@ class Conformal(Struct, frozen=True, eq=False, dict=True, tag="default"):
                 queries.groups,
                 queries.prints,
                 queries.confidence,
-                queries.missing,
+                queries.flaws,
                 sketches,
             ),
             context.others.sketches,
@@ -153,8 +154,7 @@ class Conformal(Struct, frozen=True, eq=False, dict=True, tag="default"):
 
     @cached_property
     def _writable_ranking(self) -> Ranking:
-        """Arrays from a file are read-only, for which Numba would compile everything again."""
-        return Ranking._make(np.require(array, requirements="W") for array in self.ranking)
+        return Ranking._make(writable(self.ranking))
 
 
 def _first_of(queries: Queries, group: int, most: int) -> Queries:

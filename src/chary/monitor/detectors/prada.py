@@ -11,7 +11,7 @@ from chary.monitor.checks import require, require_array
 from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, Settings, checkpoints
 from chary.monitor.queries import Queries
 
-DEFAULT_THRESHOLD = 0.95  # the paper's δ
+DEFAULT_THRESHOLD = 0.9  # the paper's δ, at the lenient end of its range
 MAX_DISTANCES = 5000  # the most for which SciPy vouches for Shapiro-Wilk
 MAX_VALUES = 8_000_000  # over all of a client's growing sets, which then stop growing
 PERIOD = 10

@@ -74,7 +74,8 @@ def _reduce(
         # The 0.1% that is given up is far above the rounding error of this difference.
         place[DIMENSION - 1] = np.sqrt(max(0.999 * whole - kept, 0.0))
         for axis in range(DIMENSION):
-            points[row, axis] = np.rint(min(max(place[axis] * (1 / step), -32767.0), 32767.0))
+            steps: float = place[axis] * (1 / step)
+            points[row, axis] = np.rint(min(max(steps, -32767.0), 32767.0))
         for start in range(0, width, SKETCH_BITS):
             part, flips = values[start : start + SKETCH_BITS], signs[start : start + SKETCH_BITS]
             for column in range(len(part)):

@@ -85,4 +85,4 @@ def discrepancy(sample: Floats, reference: Floats) -> float:
     kernel = squareform(sum(np.exp(apart * (-0.5 / width**2)) for width in WIDTHS))
     np.fill_diagonal(kernel, len(WIDTHS))
     signs = np.repeat([1 / len(sample), -1 / len(reference)], [len(sample), len(reference)])
-    return float(max(signs @ kernel @ signs, 0)) ** 0.5
+    return float(max(signs @ kernel @ signs, 0) ** 0.5)

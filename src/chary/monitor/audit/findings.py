@@ -1,0 +1,72 @@
+"""What an audit found."""
+
+from dataclasses import dataclass
+
+from chary.core.files import StrPath
+from chary.monitor.audit.target import Traffic
+from chary.monitor.detectors import Method
+
+HONEST = "honest client"
+
+
+@dataclass(frozen=True)
+class Encounter:
+    """One kind of client against one monitor, over all trials."""
+
+    flagged: int
+    trials: int
+    interval: tuple[float, float]  #: of the share flagged, at 95%
+    queries_to_alarm: int | None  #: the median, if most trials alarmed
+    fidelity_at_alarm: float | None  #: of the first trial's copy, after that many queries
+
+
+@dataclass(frozen=True)
+class Player:
+    """For the honest client, the share not flagged is completeness; for a thief, that flagged is
+    soundness."""
+
+    queries: int
+    accounts: int
+    fidelity: float  #: of the first trial's copy, if nothing stops it
+    against: dict[Method, Encounter]
+
+    def fidelity_against(self, method: Method) -> float:
+        """What the thief gets away with if this monitor blocks on an alarm."""
+        at_alarm = self.against[method].fidelity_at_alarm
+        return self.fidelity if at_alarm is None else at_alarm
+
+
+@dataclass(frozen=True)
+class Audit:
+    players: dict[str, Player]
+    #: The fidelity that standard learners get from so many honest queries.
+    honest_curve: dict[int, float]
+    chance: float  #: the fidelity of guessing the commonest answer
+    stolen_at: float  #: the fidelity at which a copy counts as stolen
+    #: The thieves that reached `stolen_at` before the first monitor's median alarm.
+    undetected: tuple[str, ...]
+    #: Queries per client below which none of them did, nor did honest traffic. An estimate.
+    budget: int
+    budget_set_by: str | None  #: None if no volume that was tried gave a stolen copy
+    traffic: Traffic
+    false_alarm: float
+    notes: tuple[str, ...]
+
+    @property
+    def advice(self) -> str:
+        if self.budget_set_by is None:
+            return (
+                f"No undetected client reached {self.stolen_at:.0%} fidelity within "
+                f"{self.budget:,} queries, the most honest traffic that was tried. Allow each "
+                "client at most that many, or audit again with more."
+            )
+        return (
+            f"Allow each client at most {self.budget:,} queries. With up to twice as many, "
+            f"{self.budget_set_by} gave a copy of {self.stolen_at:.0%} fidelity or more."
+        )
+
+    def report(self, path: StrPath) -> None:
+        """Write a self-contained HTML page."""
+        from chary.monitor.audit.report import write_report
+
+        write_report(self, path)
