@@ -24,6 +24,7 @@ _TABLE_CELLS = 1 << 25  # buckets times suspects, unless the terms are so small 
 _BLOCK_CELLS = 1 << 22
 _PIVOT_SHARE = 0.2  # of the signal, which the luck of the masked cover's pivots may take away
 _SEARCHED_BUCKETS = 4
+_SCREEN_ERRORS = 20  # standard errors by which a true term stands out in the screening sample
 
 
 @dataclass(frozen=True)
@@ -191,7 +192,7 @@ def _screened(
 ) -> list[NDArray[np.bool_]]:
     """The buckets' guesses, and their complements, that a sample of the rows bears out."""
     measured = np.flatnonzero(peeler.measured)
-    sample = measured[:: max(1, int(len(measured) * term_size**2 / 1024))]
+    sample = measured[:: max(1, int(len(measured) * term_size**2 / _SCREEN_ERRORS**2))]
     columns = bits.transpose(peeler.rows[sample], peeler.factors)[peeler.suspects]
     levels = bits.unpack(columns, len(sample)).astype(np.float32)
     # A negative term at an odd width spells its complement.

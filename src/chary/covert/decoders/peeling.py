@@ -21,6 +21,7 @@ SIGNIFICANCE = 8.0
 MOST_TERMS = 512
 _CUBE_FACTORS = 18
 _NEIGHBOURS = 4
+_NEIGHBOUR_ROWS = 1 << 14
 
 
 class Peeler:
@@ -33,7 +34,8 @@ class Peeler:
         self.factors = factors
         self.suspects = suspects
         self.measured = ~np.isnan(results)
-        self.residuals = np.where(self.measured, results, 0.0)
+        self.residuals: NDArray[np.float64] = np.where(self.measured, results, 0.0)
+        self.residuals /= np.abs(self.residuals).max() or 1  # or their squares could overflow
         self._columns = bits.transpose(rows, factors)
         self._sizes: dict[Term, float] = {(): 0.0}
         self._refit()
@@ -65,7 +67,8 @@ class Peeler:
 
     def search_near(self, guess: NDArray[np.bool_], doubt: NDArray[np.floating[Any]]) -> bool:
         """Accept the terms that differ from `guess` only in the suspects most in `doubt`."""
-        rest = self.residuals * self._signs(tuple(self.suspects[guess].tolist()))
+        rest = self.residuals.copy()
+        rest *= self._signs(tuple(self.suspects[guess].tolist()))
         doubt = doubt.astype(np.float64)
         doubt[self._best_single_changes(rest)] = np.inf
         cube = np.argsort(-doubt)[:_CUBE_FACTORS]
@@ -84,8 +87,10 @@ class Peeler:
         return found
 
     def _best_single_changes(self, rest: NDArray[np.float64]) -> Indices:
-        differ = (self._columns[self.suspects] ^ bits.pack(rest < 0)) & bits.pack(self.measured)
-        return np.argsort(-np.abs(2 * bits.weights(differ) - self.measured.sum()))[:_NEIGHBOURS]
+        negative, measured = rest[:_NEIGHBOUR_ROWS] < 0, self.measured[:_NEIGHBOUR_ROWS]
+        columns = self._columns[self.suspects, : bits.word_count(len(measured))]
+        differ = (columns ^ bits.pack(negative)) & bits.pack(measured)
+        return np.argsort(-np.abs(2 * bits.weights(differ) - measured.sum()))[:_NEIGHBOURS]
 
     def _explained(self) -> bool:
         return self.spread <= 1e-4 * self._first_spread + 1e-12 * abs(self._sizes[()])

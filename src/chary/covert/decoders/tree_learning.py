@@ -22,7 +22,6 @@ _MOST_FACTORS = 256
 _MOST_ROWS = 200_000
 _FEWEST_ROWS = 100
 _STRAY_SHARE = 0.02  # of results that may take a third value, and are set aside
-_LEAF_PRICE = 2.5  # in errors: about what choosing among a few hundred factors gains by luck
 _MOST_SCORED_NODES = 12_000  # past this, the first choice stands without a look at the others
 _DISTIL_PAIRS = 8192
 _DISTIL_FACTORS = 64
@@ -34,6 +33,7 @@ Path = frozenset[tuple[int, int]]
 @dataclass(frozen=True)
 class _Subtree:
     cost: float
+    """The nats that it takes to state the subtree, and the results given it."""
     nodes: tuple[int, ...]
 
 
@@ -54,6 +54,8 @@ class _Grower:
         self._flips = levels[pairs[:, 0]] ^ levels[pairs[:, 1]]
         self._disagree = high[pairs[:, 0]] != high[pairs[:, 1]]
         self._luck = math.sqrt(2 * math.log(levels.shape[1] + 1)) + 0.3
+        # More than it takes to name a factor, since the rows of a pair are not independent.
+        self._leaf_price = 1.5 * math.log(levels.shape[1]) + 3
         self._choices: dict[Path, list[int]] = {}
         self._greedy: dict[Path, _Subtree] = {}
 
@@ -84,13 +86,12 @@ class _Grower:
         """The few factors most worth testing here; none if none stands out from luck."""
         if node.path not in self._choices:
             self._choices[node.path] = []
-            if len(node.path) < MOST_DEPTH and self._leaf(node).cost > 2 * _LEAF_PRICE:
+            if len(node.path) < MOST_DEPTH and self._leaf(node).cost > 2 * self._leaf_price:
                 correlation = np.abs(_association(self._levels[node.rows], self._high[node.rows]))
                 influence = _association(self._flips[node.pairs], self._disagree[node.pairs])
                 standing = np.maximum(influence, correlation) > self._luck
-                ranks = [np.argsort(-(influence + correlation / 2) * standing)[:3]]
-                ranks += [[influence.argmax(), correlation.argmax()]]
-                best = dict.fromkeys(np.concatenate(ranks).tolist())
+                on_both = np.argsort(-(influence + correlation / 2) * standing)[:3].tolist()
+                best = dict.fromkeys([*on_both, int(influence.argmax()), int(correlation.argmax())])
                 self._choices[node.path] = [factor for factor in best if standing[factor]]
         return self._choices[node.path]
 
@@ -109,11 +110,13 @@ class _Grower:
     def _leaf(self, node: _Node) -> _Subtree:
         highs = np.count_nonzero(self._high[node.rows])
         lows = len(node.rows) - highs
-        return _Subtree(min(highs, lows) + _LEAF_PRICE, (HIGH if highs > lows else LOW,))
+        surprise = sum(count * math.log(len(node.rows) / count) for count in (highs, lows) if count)
+        return _Subtree(surprise + self._leaf_price, (HIGH if highs > lows else LOW,))
 
     def _join(self, node: _Node, factor: int, zero: _Subtree, one: _Subtree) -> _Subtree:
         """The test and its branches, or a leaf if they do not pay for themselves."""
-        joined = _Subtree(zero.cost + one.cost, (factor, *zero.nodes, *one.nodes))
+        nodes = zero.nodes if zero.nodes == one.nodes else (factor, *zero.nodes, *one.nodes)
+        joined = _Subtree(zero.cost + one.cost, nodes)
         return min(self._leaf(node), joined, key=lambda subtree: subtree.cost)
 
 

@@ -14,6 +14,7 @@ from chary.core.errors import InputError, UnsafeParameters
 from chary.covert import decoders
 from chary.covert.decoders import Goal, Probing, goldreich_levin
 from chary.covert.masked.security import estimate, security_bits
+from chary.covert.rounding import coarsely
 
 FEWEST_PIVOTS_PER_ROW = 3  # with fewer, masked rows fall near each other for anyone to see
 MOST_PIVOTS_PER_ROW = 128
@@ -22,6 +23,7 @@ MOST_ROWS = 20_000_000
 
 _ROWS_PER_PIVOT = 4  # masked rows at most, or the pivots' own noise starts to count
 _THINNEST_BUDGET = 0.25  # of the forecast, which is cautious when terms share factors
+_AMPLE = 2  # times the forecast
 _LOWER_SECURITIES = (112, 96, 80, 64, 48, 40, 32, 24, 16)
 
 
@@ -105,17 +107,14 @@ class _Request:
         return goldreich_levin.pivots_needed(self.goal, size + 1, layout.repetitions)
 
     def fewest_rows(self) -> int | None:
-        """Rounded up coarsely, since the lab sees it."""
         best = math.inf
         for size, needed in self.sizes():
             if needed >= best:
                 break
             if pivots := self.fewest_pivots(size, needed, in_all=False):
                 best = min(best, pivots + needed)
-        if best == math.inf:
-            return None
-        step = 10 ** max(int(math.log10(best)) - 1, 0)
-        return int(math.ceil(1.01 * best / step) * step)
+        # The slack covers the steps in which pivots are scanned.
+        return coarsely(1.02 * best) if 1.02 * best <= MOST_ROWS else None
 
     def strongest(self, budget: int) -> tuple[float, int, int] | None:
         """The secure design with the most signal: its share of the need, size and pivots."""
@@ -125,6 +124,9 @@ class _Request:
                 break
             if pivots := self.fewest_pivots(size, budget, in_all=True):
                 best = max(best or (0.0, 0, 0), ((budget - pivots) / needed, size, pivots))
+                # A lone term is only assumed, and several would fade far faster with the size.
+                if self.goal.max_terms is None and best[0] >= _AMPLE and 2 * pivots <= budget:
+                    break
         return best
 
 
