@@ -35,6 +35,8 @@ class Backend(Protocol[V]):
     def rotate(self, value: V, step: int) -> V:
         """Slot i receives slot i + step."""
 
+    def conjugate(self, value: V) -> V: ...
+
     def rescale(self, value: V, primes: int) -> V:
         """Divide by the last `primes` primes, and drop them."""
 
@@ -45,7 +47,7 @@ class Backend(Protocol[V]):
 def route(step: int, keys: Iterable[int]) -> list[int]:
     """Rotations with keys that add up to `step`, or none at all if the keys do not reach it."""
     hops: list[int] = []
-    for key in sorted(filter(None, keys), reverse=True):
+    for key in sorted((key for key in keys if key > 0), reverse=True):
         count, step = divmod(step, key)
         hops += [key] * count
     return [] if step else hops
@@ -90,6 +92,9 @@ class Rehearsal:
 
     def rotate(self, value: Slots, step: int) -> Slots:
         return Slots(np.concatenate((value.values[step:], value.values[:step])), value.level)
+
+    def conjugate(self, value: Slots) -> Slots:
+        return value
 
     def rescale(self, value: Slots, primes: int) -> Slots:
         values, level = value

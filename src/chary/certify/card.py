@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from chary.certify.ckks.parameters import KeySpec, Parameters
+from chary.certify.ckks.parameters import CONJUGATION, KeySpec, Parameters
 from chary.certify.layout import MAX_SAMPLES, Packing, is_power_of_two
 from chary.certify.lowering import Box
 from chary.certify.network import Floats
@@ -97,7 +97,7 @@ class Card(Stored):
         ):
             raise InputError("the card's parts do not fit together")
         if len(self.keys) > MAX_KEYS or not all(
-            0 <= key.step < slots and 1 <= key.level <= top for key in self.keys
+            CONJUGATION <= key.step < slots and 1 <= key.level <= top for key in self.keys
         ):
             raise InputError("the card asks for impossible keys")
 

@@ -77,11 +77,12 @@ def _advance(path: _Path, stage: Stage, drop: int, largest: float, pick: _Pick) 
         before = path.amplitude**2 * stage.factor
     else:
         before = path.amplitude * path.steps[-stage.partner].after
-    if not max(stage.before, stage.after) <= before <= _LARGEST_AMPLITUDE:
+    floor = max(stage.after, math.sqrt(stage.feeds * path.amplitude))
+    if not max(stage.before, floor) <= before <= _LARGEST_AMPLITUDE:
         return None
     after, primes = before, path.primes
     for left in range(drop, 0, -1):
-        limit = min(largest, (after / max(stage.after, stage.rescaled)) ** (1 / left))
+        limit = min(largest, (after / max(floor, stage.rescaled)) ** (1 / left))
         if limit < _SMALLEST_PRIME or not (prime := pick(limit, primes)):
             return None
         after, primes = after / prime, (*primes, prime)

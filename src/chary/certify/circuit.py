@@ -1,6 +1,6 @@
 """The circuit, written once for every back end: encrypted, rehearsed, or only counted."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial, reduce
 from typing import Generic, NamedTuple
 
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.certify.backend import Backend, Plain, V
-from chary.certify.folds import Fold
 from chary.certify.network import Floats
 from chary.certify.plan import SELECTOR_BLOCK, Plan
 from chary.certify.precision import doubling_steps
@@ -28,7 +27,7 @@ class Circuit(Generic[V]):
 
     def __init__(self, plan: Plan, backend: Backend[V]) -> None:
         self._program, self._layout, self._steps = plan.program, plan.layout, plan.chain.steps
-        self._unit = plan.unit
+        self._unit, self._folds = plan.unit, plan.program.folds
         self._first_fold = 2 * len(plan.program.layers) - 1
         self._on = backend
 
@@ -122,22 +121,30 @@ class Circuit(Generic[V]):
     def _vote(self, margins: V, roles: _Roles) -> list[V]:
         schedule = self._program.schedule
         assert schedule
-        value = self._fold(self._on.multiply(margins, margins), range(1, schedule.gather), roles)
-        value = self._sum_next(value, schedule.rivals)
+        value = self._sum_next(self._fold(margins, range(schedule.gather), roles), schedule.rivals)
+        # The sum magnifies noise against the gap, and its imaginary part would do the most harm.
+        value = self._on.add(value, self._on.conjugate(value))
         results = [self._fold(value, range(schedule.gather, len(schedule.folds)), roles)]
         if roles.selector:
-            folds = range(schedule.gather, len(schedule.folds) + len(self._program.selector))
+            folds = range(schedule.gather, len(self._folds))
             selector = self._fold(value, folds, roles._replace(selecting=True))
             selector = self._on.add(selector, self._on.rotate(selector, self._layout.block))
             results.append(self._on.rescale(selector, self._steps[-2].drop))
         return results
 
-    def _fold(self, value: V, folds: range, roles: _Roles) -> V:
+    def _fold(self, value: V, indices: range, roles: _Roles) -> V:
         """Each fold moves its centre to 0 before the last one's rescale, where rounding is free."""
-        for fold in folds:
-            step = self._steps[self._first_fold + fold - 1]
-            value = self._on.rescale(self._centred(value, fold, roles, step.before), step.drop)
-            value = self._on.multiply(value, value)
+        previous = value
+        for index in indices:
+            step = self._steps[self._first_fold + index - 1]
+            if index:
+                value = self._on.rescale(self._centred(value, index, roles, step.before), step.drop)
+            square = self._on.multiply(value, value)
+            if self._folds[index].carry:
+                carry = Plain(("carry", index, roles), partial(self._carry, index, roles))
+                carried = self._on.multiply_plain(self._on.lower(previous, step.drop), carry)
+                square = self._on.add(square, carried)
+            previous, value = value, square
         return value
 
     def _sum_every(self, value: V, stride: int, period: int) -> V:
@@ -154,11 +161,18 @@ class Circuit(Generic[V]):
         half = self._sum_next(value, count // 2)
         return self._on.add(half, self._on.rotate(half, count // 2))
 
-    def _centred(self, value: V, fold: int, roles: _Roles, amplitude: float) -> V:
-        name: Hashable = ("centres", fold, roles)
-        return self._on.add_plain(
-            value, Plain(name, lambda: -amplitude * self._centres(fold, roles))
-        )
+    def _centred(self, value: V, index: int, roles: _Roles, amplitude: float) -> V:
+        def shifts() -> Floats:
+            fold = self._folds[index]
+            centres = fold.centre, fold.idle_centre, fold.spare_centre
+            return -amplitude * self._by_role(index, roles, *centres)
+
+        return self._on.add_plain(value, Plain(("centres", index, roles), shifts))
+
+    def _carry(self, index: int, roles: _Roles) -> Floats:
+        earlier, later = self._steps[self._first_fold + index - 2 : self._first_fold + index]
+        gain = self._folds[index].carry * later.after**2 / earlier.after
+        return self._by_role(index, roles, gain, 0.0, 0.0)
 
     def _diagonal(self, layer: int, source: int, target: int, shift: int, giant: int) -> Floats:
         weights = self._program.layers[layer].weights
@@ -182,19 +196,20 @@ class Circuit(Generic[V]):
         rivals = self._program.classes - 1
         return slice(0, self._program.classes * rivals, rivals)
 
-    def _centres(self, index: int, roles: _Roles) -> Floats:
-        schedule, layout = self._program.schedule, self._layout
-        assert schedule
-        fold: Fold = (*schedule.folds, *self._program.selector)[index]
-        gathered = index >= schedule.gather
-        by_block = np.full(layout.blocks, fold.spare_centre)
-        by_block[: roles.used] = fold.idle_centre if roles.selecting else fold.centre
+    def _by_role(
+        self, fold: int, roles: _Roles, voting: float, idle: float, spare: float
+    ) -> Floats:
+        """A value for each slot at this fold, by the part that the slot plays."""
+        assert self._program.schedule
+        gathered = fold >= self._program.schedule.gather
+        by_block = np.full(self._layout.blocks, spare)
+        by_block[: roles.used] = idle if roles.selecting else voting
         if roles.selector and gathered:
-            by_block[SELECTOR_BLOCK] = fold.centre if roles.selecting else fold.idle_centre
-        centres = np.full((layout.blocks, layout.block), fold.idle_centre)
-        voting = self._count_slots()
-        centres[:, voting if gathered else slice(voting.stop)] = by_block[:, None]
-        return centres.ravel()
+            by_block[SELECTOR_BLOCK] = voting if roles.selecting else idle
+        values = np.full((self._layout.blocks, self._layout.block), idle)
+        counts = self._count_slots()
+        values[:, counts if gathered else slice(counts.stop)] = by_block[:, None]
+        return values.ravel()
 
     def _offset(self, last_fold: int) -> Floats:
         """Takes the sum of scores to count − threshold.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable
 
 from chary.certify.backend import PLAINTEXT_CACHE_BYTES, Plain, route
-from chary.certify.ckks.parameters import RELINEARIZATION
+from chary.certify.ckks.parameters import CONJUGATION, RELINEARIZATION
 
 # Seconds for each prime at ring 2¹⁵, on a core where a rotation with 23 primes takes 0.3 s.
 _ADD, _MULTIPLY_PLAIN, _MULTIPLY, _RESCALE, _ENCODE = 0.1e-3, 0.3e-3, 0.5e-3, 1.1e-3, 0.8e-3
@@ -36,7 +36,7 @@ class Meter:
         """The predicted time with these rotation keys, or with one for every step."""
         total = self._other_seconds
         for (step, level), count in self.switches.items():
-            hops = len(route(step, keys)) if step and keys is not None else 1
+            hops = len(route(step, keys)) if step > 0 and keys is not None else 1
             total += count * (hops or math.inf) * switch_seconds(level)
         return total * ring_factor(self._degree)
 
@@ -69,6 +69,9 @@ class Meter:
     def rotate(self, value: int, step: int) -> int:
         self.switches[step, value] += self.repeats
         return value
+
+    def conjugate(self, value: int) -> int:
+        return self.rotate(value, CONJUGATION)
 
     def rescale(self, value: int, primes: int) -> int:
         return self._spend(_RESCALE * primes, value) - primes

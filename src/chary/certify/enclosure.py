@@ -6,15 +6,18 @@ parts. `spreads` bounds the part that is linear in the noise of earlier folds: a
 terms, whose bounds add in quadrature. `radii` bounds all the rest, by the triangle inequality.
 """
 
+import math
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from chary.certify.network import Floats
 
-_SLOPES = np.sin(np.linspace(-np.pi / 2, np.pi / 2, 25))
-_SEGMENTS_AFTER_MEAN = 16384
+if TYPE_CHECKING:
+    from chary.certify.folds import Fold
+
 _ROUNDING = 2.0**-48  # the floating-point error of one step, on values of order one
 
 
@@ -71,21 +74,35 @@ class Enclosure:
         radii = slope * self.radii + (self.radii + self.spreads) ** 2 / divisor + _ROUNDING
         return Enclosure(nearest**2 / divisor, farthest**2 / divisor, radii, slope * self.spreads)
 
-    def averaged(self, others: "Enclosure", count: int) -> "Enclosure":
-        """Every mean of `count` values: one from this set, and the rest from `others`.
+    def twice_folded(self, first: "Fold", second: "Fold") -> "Enclosure":
+        """The image under two folds with a carry, and the noise between them.
 
-        The support function of a sum of sets is the sum of theirs, and it bounds the radius of a
-        disc about each point.
+        The two are taken as one quartic, by Taylor's theorem about each point of a segment.
         """
-        if count == 1:
-            return self
-        support = (self._support() + (count - 1) * others._support()) / count
-        cuts = np.linspace(-support[0], support[-1], _SEGMENTS_AFTER_MEAN + 1)
-        radii = (support - cuts[:-1, None] * _SLOPES).min(axis=1) + (cuts[1] - cuts[0])
-        return Enclosure(cuts[:-1], cuts[1:], radii, np.zeros_like(radii))
+        inner = Polynomial([-second.centre, 0, 1 / first.divisor])
+        quartic = (inner**2 + Polynomial([0, second.carry])) / second.divisor
+        ends = np.stack([self.starts, self.ends]) - first.centre
+        reach, length = np.abs(ends).max(axis=0), self.ends - self.starts
 
-    def _support(self) -> Floats:
-        errors = self.radii + self.spreads
-        return np.array(
-            [((self.ends if s > 0 else self.starts) * s + errors).max() for s in _SLOPES]
-        )
+        def bounds(polynomial: Polynomial) -> tuple[Floats, Floats]:
+            """Between two points, a function strays from its chord by |f″|·length²/8 at most."""
+            values = polynomial(ends)
+            sag = Polynomial(np.abs(polynomial.deriv(2).coef))(reach) * length**2 / 8
+            return values.min(axis=0) - sag, values.max(axis=0) + sag
+
+        def size(polynomial: Polynomial) -> Floats:
+            low, high = bounds(polynomial)
+            return np.maximum(-low, high)
+
+        error, slope = self.radii + self.spreads, size(quartic.deriv())
+        curved = sum(size(quartic.deriv(k)) * error**k / math.factorial(k) for k in (2, 3, 4))
+        moved = (2 * reach + error) * error / first.divisor
+        mixed = (2 * moved + first.noise) * first.noise / second.divisor
+        spreads = np.hypot(slope * self.spreads, 2 * size(inner) * first.noise / second.divisor)
+        return Enclosure(*bounds(quartic), slope * self.radii + curved + mixed + _ROUNDING, spreads)
+
+    def real_mean(self, others: "Enclosure", count: int) -> "Enclosure":
+        """The real part of every mean of `count` values: one from here, the rest from `others`."""
+        low = (self.low + (count - 1) * others.low) / count
+        high = (self.high + (count - 1) * others.high) / count
+        return self.around(low, high, 0.0, 1024)

@@ -12,19 +12,14 @@ So a sum of scores is a lower bound on the true count, whatever the near-ties.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
+import numpy as np
+
 from chary.certify.enclosure import Enclosure
-from chary.certify.fold_order import (
-    FOLD_NOISE,
-    LOSE_WIDTH,
-    MARGIN_NOISE,
-    WIN_WIDTH,
-    Order,
-    find_order,
-    narrowest_margin,
-)
+from chary.certify.fold_order import FOLD_NOISE, MARGIN_NOISE, SHORTFALL, Move, Proposal, propose
 from chary.certify.network import Floats
 
 COUNT_NOISE = 0.004  # CKKS noise allowed after the last fold, where it meets the sum, not each term
@@ -37,6 +32,7 @@ class Fold:
     """One squaring. Slots that hold no vote use `idle_centre`, and the margins of blocks that
     hold no sample use `spare_centre`. Both make them die out.
 
+    In slots that vote, `carry` times the previous fold's centred input joins the square.
     `noise` is the most that CKKS may add to the result. The prime chain is built to meet it.
     """
 
@@ -45,6 +41,7 @@ class Fold:
     spare_centre: float
     divisor: float
     noise: float
+    carry: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -61,6 +58,7 @@ class Schedule:
     gather: int
     zero: float
     one: float
+    shortfall: float
     lose_width: float
     residue: float
     spare_residue: float
@@ -74,88 +72,154 @@ class Schedule:
 
     def score(self, margins: Floats) -> Floats:
         """The noise-free score of margins in [−1, 1], with the rivals on the last axis."""
-        values = margins.copy()
-        for done, fold in enumerate(self.folds, start=1):
-            values -= fold.centre
-            values *= values
-            values /= fold.divisor
-            if done == self.gather:
-                values = values.mean(axis=-1)
+        values = _image(self.folds, margins, self.gather)
         return (values - self.zero) / (self.one - self.zero)
 
 
-def prove(order: Order, margin: float, rivals: int) -> Schedule | None:
-    """Follow every possible slot value through `order`, widened by the noise at each fold.
+def _fitted(move: Move, edges: tuple[float, float], hull: tuple[float, float]) -> list[Fold]:
+    """The folds that make `move` on a gap with these edges, and keep the range about 1 wide."""
+    stretch = (move.win_edge - move.lose_edge) / (edges[1] - edges[0])
+    centre = edges[0] - move.lose_edge / stretch
+    first = Fold(centre, 0.0, 0.0, max(centre - hull[0], hull[1] - centre) ** 2, 0.0)
+    if move.tilt is None:
+        return [first]
+    unit = stretch**2 * first.divisor
+    second = Fold(1 / unit, 0.0, 0.0, 1.0, 0.0, move.tilt * stretch / unit**2)
+    image = _image([first, second], np.linspace(*hull, 257))
+    return [first, replace(second, divisor=float(np.ptp(image)))]
+
+
+def _image(folds: Sequence[Fold], values: Floats, gather: int = 0) -> Floats:
+    previous = values
+    for done, fold in enumerate(folds, start=1):
+        centred = values - fold.centre
+        values = centred * centred
+        if fold.carry:
+            values += fold.carry * previous
+        values /= fold.divisor
+        previous = centred
+        if done == gather:
+            values = values.mean(axis=-1)
+    return values
+
+
+def _eroded(edges: Floats, share: float) -> Floats:
+    return np.asarray(edges + share * (edges[::-1] - edges))
+
+
+def _designed(proposal: Proposal, rivals: int) -> tuple[list[list[Fold]], int]:
+    """A proposal's folds, move by move, and the number of moves before the mean over rivals."""
+    margin, moves, gather = proposal.margin, [], 0
+    edges, hull = np.array([margin * MARGIN_NOISE, margin * (1 - MARGIN_NOISE)]), (-1.0, 1.0)
+    for move in proposal.moves:
+        folds = _fitted(move, (edges[0], edges[1]), hull)
+        image = _image(folds, np.linspace(*hull, 257))
+        edges, hull = _image(folds, edges), (image.min(), image.max())
+        inner = allowed = FOLD_NOISE * np.ptp(edges)
+        if move.gathered_width is not None:
+            inner = min(inner, move.cushion / 2 * np.ptp(edges))
+            edges = _eroded(edges, move.cushion)
+            farthest = edges[1] + move.gathered_width * (edges[1] - edges[0])
+            edges[0] = (edges[0] + (rivals - 1) * farthest) / rivals
+            allowed, gather = FOLD_NOISE * np.ptp(edges), len(moves) + 1
+        elif move is proposal.moves[-1]:
+            inner = SHORTFALL / 8
+        if len(folds) == 2:
+            inner *= folds[1].divisor / (1.5 * folds[1].centre)  # about the second fold's slope
+            folds[0] = replace(folds[0], noise=float(inner))
+        edges = _eroded(edges, move.erosion)
+        moves.append([*folds[:-1], replace(folds[-1], noise=float(allowed))])
+    moves[-1][-1] = replace(moves[-1][-1], noise=COUNT_NOISE)
+    return moves, gather
+
+
+def prove(proposal: Proposal, rivals: int) -> Schedule | None:
+    """Follow every possible slot value through the folds, widened by the noise at each.
 
     Returns None unless the scores come out sharp enough to be useful. They are sound either way,
     since `zero` and `one` are read off the final sets.
     """
-    noise = margin * MARGIN_NOISE
+    moves, gathering = _designed(proposal, rivals)
+    margin, noise = proposal.margin, proposal.margin * MARGIN_NOISE
     lose, close, win = (
         Enclosure.around(low, high, noise, max(256, int(16 * (high - low) / margin)))
         for low, high in ((-1, 0), (0, margin), (margin, 1))
     )
     idle, spare = Enclosure.around(0, 0, 0, 1), Enclosure.around(-1, 1, noise, 256)
-    folds = []
-    for done, side in enumerate(order.sides, start=1):
-        centre = (win if side == "win" else lose).middle
-        centres = centre, idle.middle, spare.middle
-        divisor = max(centre - min(win.low, lose.low), max(win.high, lose.high) - centre) ** 2
-        lose, close, win = (part.folded(centre, divisor) for part in (lose, close, win))
-        idle, spare = idle.folded(idle.middle, divisor), spare.folded(spare.middle, divisor)
-        if done == order.gather:
+    folds: list[Fold] = []
+    gather = 0
+    for done, move in enumerate(moves, start=1):
+        lose, close, win = (
+            part.twice_folded(*move) if move[1:] else part.folded(move[0].centre, move[0].divisor)
+            for part in (lose, close, win)
+        )
+        if done == gathering:
             anything = lose | close | win
-            lose, close = lose.averaged(anything, rivals), close.averaged(close | win, rivals)
-            win, spare = win.averaged(win, rivals), spare.averaged(spare, rivals)
-            idle = (anything | idle).averaged(anything | idle, rivals)
-        gap = max(lose.low - win.high, win.low - lose.high)
-        if not gap > 0 or close.size > 4:
+            lose, close = lose.real_mean(anything, rivals), close.real_mean(close | win, rivals)
+            win, gather = win.real_mean(win, rivals), len(folds) + len(move)
+        for fold in move:
+            folds.append(replace(fold, idle_centre=idle.middle, spare_centre=spare.middle))
+            idle, spare = (part.folded(part.middle, fold.divisor) for part in (idle, spare))
+            if len(folds) == gather:
+                idle = (anything | idle).real_mean(anything | idle, rivals)
+                spare = spare.real_mean(spare, rivals)
+            noise = 0.0 if fold is moves[-1][-1] else fold.noise
+            idle, spare = (
+                idle.with_noise(noise * (0 < gather <= len(folds))),
+                spare.with_noise(noise),
+            )
+        lose, close, win = (part.with_noise(noise) for part in (lose, close, win))
+        if max(part.size for part in (lose, close, win, idle, spare)) > 4:
             return None
-        noise = gap * FOLD_NOISE if done < len(order.sides) else 0.0
-        lose, close, win, spare = (part.with_noise(noise) for part in (lose, close, win, spare))
-        if done >= order.gather:
-            idle = idle.with_noise(noise)
-        folds.append(Fold(*centres, divisor, noise or COUNT_NOISE))
     anything = lose | close | win
     rising = win.low > lose.high
     zero, one = (lose.high, anything.high) if rising else (lose.low, anything.low)
-    shortfall = one - win.low if rising else win.high - one
-    if shortfall > 3 * WIN_WIDTH or lose.width > 2 * LOSE_WIDTH or idle.size > 2e-3:
+    # Clear wins and losses spread about evenly over their intervals.
+    shortfall = (8 * abs(one - win.middle) + abs(zero - lose.middle)) / 9 / abs(one - zero)
+    limits = _guard_limits(folds, gather, rivals, margin * MARGIN_NOISE)
+    if not limits or shortfall > 3 * SHORTFALL or idle.size > 2e-3 or spare.size > 1e-4:
         return None
-    # The mean over rivals could hide a guard's value among its neighbours' by at most this factor.
-    hiding = 1 if rivals == 1 else 2 * (rivals + 2) ** 2
-    guard, quiet = _EXPLODED, _DIED_OUT
-    for done, fold in reversed(list(enumerate(folds, start=1))):
-        if done == order.gather:
-            guard, quiet = (guard + fold.noise) * hiding, min(quiet, 1.0)
-        guard = math.sqrt((guard + fold.noise) * fold.divisor) + abs(fold.idle_centre)
-        quiet = math.sqrt(quiet * fold.divisor) + fold.idle_centre
-    guard += margin * MARGIN_NOISE
     return Schedule(
         rivals,
         margin,
         tuple(folds),
-        order.gather,
+        gather,
         zero,
         one,
+        shortfall,
         lose.width,
         idle.size,
         spare.size,
-        guard,
-        quiet,
+        *limits,
     )
+
+
+def _guard_limits(
+    folds: list[Fold], gather: int, rivals: int, noise: float
+) -> tuple[float, float] | None:
+    """The sizes beyond which a guard slot surely explodes, and within which it dies out."""
+    # The mean over rivals could hide a guard's value among its neighbours' by at most this factor,
+    # and taking the real part by 2 more while noise has turned it by under a radian.
+    hiding = 2 if rivals == 1 else 4 * (rivals + 2) ** 2
+    guard, quiet, turn = _EXPLODED, _DIED_OUT, 0.0
+    for done, fold in reversed(list(enumerate(folds, start=1))):
+        if done == gather:
+            guard = (guard + fold.noise) * hiding
+        elif done < gather:
+            turn += 2 ** (gather - done) * math.asin(min(1.0, fold.noise / guard))
+        guard = math.sqrt((guard + fold.noise) * fold.divisor) + abs(fold.idle_centre)
+        quiet = math.sqrt(max(quiet, 0.0) * fold.divisor) + fold.idle_centre
+    turn += 2**gather * math.asin(noise / guard)
+    return (guard + noise, quiet) if turn < 1 else None
 
 
 @cache
 def sharpest_schedule(rivals: int, folds: int) -> Schedule | None:
-    """The proven schedule of `folds` folds with about the smallest margin, if there is one."""
-    margin = narrowest_margin(rivals, folds)
-    while margin and margin <= 0.5:
-        order = find_order(margin, rivals, folds)
-        if order and (schedule := prove(order, margin, rivals)):
-            return schedule
-        margin *= 1.04
-    return None
+    """The proven schedule of `folds` folds that loses the fewest votes, if there is one."""
+    proposals = [each for cushion in (0.001, 0.004) for each in propose(rivals, folds, cushion)[:3]]
+    proven = filter(None, (prove(proposal, rivals) for proposal in proposals))
+    # On trained networks, near-ties cost about two votes in every 1 / margin.
+    return min(proven, key=lambda schedule: 2 * schedule.margin + schedule.shortfall, default=None)
 
 
 def selector_folds(schedule: Schedule, residue: float) -> tuple[Fold, ...]:

@@ -55,10 +55,13 @@ class Program:
         return "label" if self.selector else "counts" if self.schedule else "scores"
 
     @property
+    def folds(self) -> tuple[Fold, ...]:
+        return (*self.schedule.folds, *self.selector) if self.schedule else ()
+
+    @property
     def depth(self) -> int:
         """The number of multiplications in a row."""
-        folds = len(self.schedule.folds) if self.schedule else 0
-        return 2 * len(self.layers) - 1 + folds + len(self.selector) + bool(self.selector)
+        return 2 * len(self.layers) - 1 + len(self.folds) + bool(self.selector)
 
     def counted(self, layout: Layout) -> int:
         return layout.samples - bool(self.selector)

@@ -10,7 +10,7 @@ import numpy as np
 from chary.certify.backend import route
 from chary.certify.chain import Chain, Step, build_chain
 from chary.certify.circuit import Circuit
-from chary.certify.ckks.parameters import MODULUS_BITS, RELINEARIZATION, KeySpec, Parameters
+from chary.certify.ckks.parameters import MODULUS_BITS, KeySpec, Parameters
 from chary.certify.cost import Meter
 from chary.certify.layout import Layout, Packing, Placement, power_of_two_from
 from chary.certify.plan import SCORE_NOISE, Plan, Program
@@ -139,14 +139,14 @@ def _chain(
 def _specs(meter: Meter, steps: Collection[int]) -> tuple[KeySpec, ...]:
     levels: dict[int, int] = {}
     for step, level in meter.switches:
-        for hop in route(step, steps) or [RELINEARIZATION]:
+        for hop in route(step, steps) if step > 0 else [step]:
             levels[hop] = max(level, levels.get(hop, 0))
     return tuple(KeySpec(*entry) for entry in sorted(levels.items()))
 
 
 def _choose_keys(meter: Meter, parameters: Parameters) -> set[int]:
     """Start with a key for every rotation, and give up the least useful while they are too many."""
-    steps = {step for step, _ in meter.switches if step != RELINEARIZATION}
+    steps = {step for step, _ in meter.switches if step > 0}
     while len(steps) > 1:
         spare = min(sorted(steps), key=lambda step: meter.seconds(steps - {step}))
         specs = _specs(meter, steps)

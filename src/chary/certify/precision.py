@@ -37,7 +37,8 @@ class Stage:
 
     A "plain" stage multiplies the amplitude by at least `factor`. A "square" squares it and
     multiplies by `factor`. A "product" multiplies it by the amplitude `partner` stages earlier.
-    The floors are for the amplitude `before` a drop, `after` the stage, and after a drop.
+    The floors are for the amplitude `before` a drop, `after` the stage, and after a drop. If
+    the next stage carries this one's input over, `feeds` is the least gain that it needs for that.
     """
 
     kind: Literal["plain", "square", "product"]
@@ -47,6 +48,7 @@ class Stage:
     rescaled: float
     switches: int = 1
     partner: int = 0
+    feeds: float = 0.0
 
 
 class NoiseModel:
@@ -167,26 +169,27 @@ def fold_stages(
 ) -> Iterator[Stage]:
     """The stages that keep each fold within its allowance."""
     folds = (*schedule.folds, *selector)
+    # The proof adds allowances in quadrature. That is right for rescale noise alone, so the two
+    # other kinds each get a share that stays within 4% even if it lines up over all the folds.
+    share = 0.04 / math.sqrt(len(folds))
+    alike = layout.samples % layout.blocks == 0 and not selector
+    rounding = noise.rounding(layout.block if alike else layout.slots)
     for done, fold in enumerate(folds, start=1):
-        summed, rotations, divisor = 1, 0, fold.divisor
+        summed, rotations, divisor, feeds = 1, 0, fold.divisor, 0.0
         if done == schedule.gather:
-            summed = rotations = schedule.rivals
-            divisor *= schedule.rivals
+            summed = rotations = 2 * schedule.rivals
+            divisor *= summed
         elif done == len(schedule.folds):
             summed = layout.blocks
             rotations = sum(map(hops, doubling_steps(layout.block, layout.slots))) + layout.batches
         elif done == len(folds):
             summed, rotations = 2, hops(layout.block)
+        if done < len(folds) and (carrier := folds[done]).carry:
+            terms = layout.batches * layout.blocks if done + 1 == len(schedule.folds) else 1
+            feeds = 2 * terms * rounding / (share * carrier.noise * carrier.divisor)
         other = (rotations + 1) * noise.switch(summed) + noise.rounding(layout.slots, summed)
-        # The proof adds allowances in quadrature. That is right for rescale noise alone, so the
-        # rest gets a share that stays within 8% even if it lines up over all the folds.
-        yield Stage(
-            "square",
-            divisor,
-            other * math.sqrt(len(folds)) / (0.08 * fold.noise),
-            0.0,
-            noise.rescale / (0.92 * fold.noise),
-        )
+        rescaled = noise.rescale / (0.92 * fold.noise)
+        yield Stage("square", divisor, other / (share * fold.noise), 0.0, rescaled, feeds=feeds)
     if selector:
         allowed = PRODUCT_NOISE * abs(schedule.one - schedule.zero) / 2
         other = noise.switch() + noise.rounding(layout.slots)

@@ -7,7 +7,7 @@ import numpy as np
 import tenseal.sealapi as seal
 
 from chary.certify.backend import PLAINTEXT_CACHE_BYTES, Plain, route
-from chary.certify.ckks.parameters import RELINEARIZATION, KeySpec, Parameters
+from chary.certify.ckks.parameters import CONJUGATION, RELINEARIZATION, KeySpec, Parameters
 from chary.certify.ckks.ring import Ciphertext, Packed, ring_for
 
 
@@ -62,6 +62,9 @@ class Encrypted:
         for hop in route(step, self._keys):
             value = _into_new(self._seal.rotate_vector, value, hop, self._keys[hop])
         return value
+
+    def conjugate(self, value: Ciphertext) -> Ciphertext:
+        return _into_new(self._seal.complex_conjugate, value, self._keys[CONJUGATION])
 
     def rescale(self, value: Ciphertext, primes: int) -> Ciphertext:
         for _ in range(primes):

@@ -9,7 +9,7 @@ from chary.core.errors import InputError
 MODULUS_BITS = {1 << 13: 218, 1 << 14: 438, 1 << 15: 881}
 MAX_PRIME_BITS = 60
 SEED_BYTES = 64
-RELINEARIZATION = 0  # the step of the one switching key that is no rotation
+RELINEARIZATION, CONJUGATION = 0, -1  # the steps of the switching keys that are no rotations
 
 
 @dataclass(frozen=True)

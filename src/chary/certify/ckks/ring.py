@@ -20,7 +20,13 @@ import tenseal.sealapi as seal
 import zstandard
 from numpy.typing import NDArray
 
-from chary.certify.ckks.parameters import RELINEARIZATION, SEED_BYTES, KeySpec, Parameters
+from chary.certify.ckks.parameters import (
+    CONJUGATION,
+    RELINEARIZATION,
+    SEED_BYTES,
+    KeySpec,
+    Parameters,
+)
 from chary.core.errors import InputError
 
 Packed = NDArray[np.uint8]
@@ -98,7 +104,7 @@ class Ring:
         return plaintext
 
     def galois_element(self, step: int) -> int:
-        return pow(3, step, 2 * self.degree)
+        return 2 * self.degree - 1 if step == CONJUGATION else pow(3, step, 2 * self.degree)
 
     def pack_ciphertext(self, ciphertext: Ciphertext) -> Packed:
         primes = self.primes[: ciphertext.coeff_modulus_size()]
