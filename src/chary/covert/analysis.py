@@ -84,7 +84,7 @@ def _reference_results(study: Study, given: ArrayLike | None) -> Floats:
 
 def _without_plates(study: Study, results: Results, found: Estimate) -> Results:
     """Plates differ honestly, so their offsets come off before results are compared."""
-    if results.plates is None or len(found.fit.offsets) < 2:
+    if results.plates is None or study.request.exact or len(found.fit.offsets) < 2:
         return results
     offsets = {found.plates[plate]: size for plate, size in found.fit.offsets[1].items()}
     shifts = [offsets.get(name, 0.0) for name in plate_names(study, results.plates).tolist()]

@@ -58,7 +58,7 @@ def _observations(
 ) -> tuple[Observations, tuple[str, ...]]:
     rows = study.round_rows(number)
     groups, plates = [], np.empty(0, np.str_)
-    if labels is None and not study.request.exact:
+    if labels is None:
         groups.append(np.arange(rows.start, rows.stop) % study.labs)
         if results.plates is not None:
             plates, which = np.unique(plate_names(study, results.plates)[rows], return_inverse=True)

@@ -12,6 +12,7 @@ from chary.covert.bits import Term
 from chary.covert.learning.fitting import fit_terms
 from chary.covert.learning.learner import learn
 from chary.covert.learning.observations import Observations
+from chary.covert.planning import OUT_OF_REACH
 from chary.covert.results import Results
 from chary.covert.study import Study
 
@@ -92,6 +93,8 @@ def disclosure(study: Study) -> list[str]:
     ]
     if study.plan.rows < study.plan.rows_needed:
         notes.append(f"This budget may be too small: the plan suggests {study.plan.budget:,} rows.")
+    if not study.plan.within_reach:
+        notes.append(OUT_OF_REACH)
     if not study.reference.uniform:
         notes.append("The reference rows are not uniformly random, so none is sent as a canary.")
     elif len(study.reference.rows) and not study.reference.canaries and study.request.rounds == 1:

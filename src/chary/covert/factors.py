@@ -1,5 +1,6 @@
 """The two-level factors of a study, by name."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from chary.covert.bits import Packed, Term
 
 MAX_FACTORS = 100_000
 MAX_NAME_LENGTH = 200
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 FactorSpec = int | Sequence[str] | Mapping[str, Sequence[str]]
 
@@ -24,7 +26,7 @@ FactorSpec = int | Sequence[str] | Mapping[str, Sequence[str]]
 def check_names(names: Sequence[str], what: str) -> None:
     """Refuse names that would not survive a trip through a spreadsheet."""
     for name in names:
-        if not 0 < len(name.strip()) <= MAX_NAME_LENGTH or not name.isprintable():
+        if not 0 < len(name.strip()) <= MAX_NAME_LENGTH or _UNPRINTABLE.search(name):
             raise InputError(
                 f"{what} {name[:40]!r} must be 1 to {MAX_NAME_LENGTH} printable characters."
             )
@@ -123,9 +125,10 @@ class Factors:
             return "the mean over all combinations"
         if len(term) == 1:
             way = "lower" if size > 0 else "higher"
-            return f"{gap} {way} at {self.on[term[0]]} than at {self.off[term[0]]}"
+            off, on = self.off[term[0]], self.on[term[0]]
+            return f"{gap} {way} when " + ("on" if (off, on) == ("0", "1") else f"{on}, not {off}")
         levels = {self.on[factor] for factor in term}
-        level = f"at {levels.pop()}" if len(levels) == 1 else "on"
+        level = levels.pop() if len(levels) == 1 and levels != {"1"} else "on"
         if len(term) == 2:
             which = "both or neither are" if size > 0 else "just one is"
         else:

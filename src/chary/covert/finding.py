@@ -13,11 +13,14 @@ from chary.covert.estimation import Estimate
 from chary.covert.exposure import Exposure, expose
 from chary.covert.learning.fitting import Effect
 from chary.covert.model import Model
-from chary.covert.planning import coarsely
 from chary.covert.ranking import Combination, best_untested
 from chary.covert.results import Floats, Results
+from chary.covert.rounding import coarsely
 from chary.covert.study import Study
 from chary.covert.verification.verdict import Verification
+
+_SOUND_R2 = 0.5
+_SOUND_SHARE = 0.75
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,8 +84,22 @@ class Finding:
 
     @property
     def enough_data(self) -> bool:
-        """False if no term stands out, or if the results prove that much is still missing."""
-        return self.estimate.fit.enough_data
+        """False if no term stands out, or if much of the response is still unexplained."""
+        fit = self.estimate.fit
+        short = fit.rows_used < self.study.plan.rows_needed
+        return fit.enough_data and not (short and self.held_out_r2 < self._expected_r2)
+
+    @property
+    def _expected_r2(self) -> float:
+        """Somewhat less than what the declared noise allows, or one half if none was declared."""
+        request = self.study.request
+        if self.model.response != self.study.responses[0]:
+            return _SOUND_R2
+        if request.flip_rate is not None:
+            return _SOUND_SHARE * (1 - 2 * request.flip_rate) ** 2
+        if request.noise is None or self.noise == 0:
+            return _SOUND_R2
+        return _SOUND_SHARE * (1 - (request.noise / self.noise) ** 2 * (1 - self.held_out_r2))
 
     @property
     def suggested_budget(self) -> int | None:
@@ -98,8 +115,7 @@ class Finding:
         if len(self.effects) == 1:
             cause = "no term stands out from the noise, though there may be none to find"
         else:
-            missing = self.estimate.fit.unexplained
-            cause = f"terms that hold about {missing:.0%} of the variance are still missing"
+            cause = f"{min(1 - self.held_out_r2, 1):.0%} of the variance is unexplained"
         return f"Not enough data: {cause}. Try a budget of {self.suggested_budget:,} rows."
 
     @cached_property
@@ -111,7 +127,7 @@ class Finding:
 
     def best(self, count: int = 10, *, lowest: bool = False) -> list[Combination]:
         """The untested combinations with the highest predicted response, or the `lowest`."""
-        if len(self.model.polynomial.members) == 0 or len(self.effects) == 1:
+        if len(self.model.polynomial.members) == 0 or not (self.effects[1:] or self.enough_data):
             return []
         tested = self.study.rows[~np.isnan(self.results.values)]
         return best_untested(self.model, tested, count, lowest)

@@ -1,5 +1,6 @@
 """Responses to rehearse a study against."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.tables import normal_name, read_table
+from chary.core.tables import Table, normal_name, read_table
 from chary.core.tables.cells import readings
 from chary.covert import bits
 from chary.covert.bits import Packed, Term
@@ -99,17 +100,10 @@ class Landscape:
         """The response is the last column unless named, and columns of two levels are factors."""
         table = read_table(path, expect=[response] if response else [])
         response = table.names[table.index(response) if response else -1]
-        levels = {name: _two_levels(table.text(name)) for name in table.names if name != response}
+        levels = {name: _two_levels(table, name) for name in table.names if name != response}
         spec = {name: pair for name, pair in levels.items() if pair is not None}
         if not spec:
             raise InputError(f"{path} has no column with exactly two levels to take as a factor.")
-        for name in levels.keys() - spec.keys():
-            if 2 < len(set(table.text(name))) <= 4 and len(table) > 16:
-                raise InputError(
-                    f"{path}: the column {name!r} has the levels "
-                    f"{', '.join(map(repr, sorted(set(table.text(name)))))}. A factor has two: "
-                    "correct the column, or remove it."
-                )
         factors = Factors.of(spec)
         rows, values = read_rows(path, factors, response)
         measured = ~np.isnan(values)
@@ -127,12 +121,22 @@ class Landscape:
         return np.where(known[place] == asked, self.values[place], np.nan)
 
 
-def _two_levels(cells: list[str]) -> tuple[str, str] | None:
-    """A column's two levels, the one that reads as "off" first."""
+def _two_levels(table: Table, name: str) -> tuple[str, str] | None:
+    """A column's two levels, the one that reads as "off" first, or None if it is no factor."""
+    cells = table.text(name)
     spellings = {normal_name(cell): cell for cell in sorted(set(cells))}
-    if len(spellings) != 2 or "" in spellings:
-        return None
-    off, on = sorted(
-        spellings, key=lambda level: (level not in _OFF, readings(level).get(".", 0), level)
-    )
-    return spellings[off], spellings[on]
+    counts: Counter[str] = Counter()
+    for cell, count in Counter(cells).items():
+        counts[normal_name(cell)] += count
+    common = dict(counts.most_common(2))
+    if len(counts) == 2 and "" not in counts:
+        off, on = sorted(counts, key=lambda x: (x not in _OFF, readings(x).get(".", 0), x))
+        return spellings[off], spellings[on]
+    shares = [count / len(cells) for count in common.values()]
+    if len(counts) > 2 and "" not in common and min(shares) >= 0.1 and sum(shares) > 0.6:
+        row = next(row for row, cell in enumerate(cells) if normal_name(cell) not in common)
+        raise InputError(
+            f"{table.where(row)}: {name!r} has a third level, {cells[row][:40]!r}. A factor has "
+            "two: correct the cell, or remove the column."
+        )
+    return None

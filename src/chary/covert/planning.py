@@ -10,10 +10,15 @@ from chary.covert import decoders, masked
 from chary.covert.factors import Factors, FactorSpec
 from chary.covert.learning import budget as learner_budget
 from chary.covert.request import COVERS, MAX_ROWS, Options, Request
+from chary.covert.rounding import coarsely
 from chary.covert.verification import junta
 
 ASSUMED_DEGREE = 4
 ASSUMED_TERMS = 20
+OUT_OF_REACH = (
+    "Terms of the highest degrees may be missed at any budget, unless they share factors as a "
+    "tree's do. Fewer suspects would help, and Goldreich-Levin probes find terms of any degree."
+)
 _CAUTIOUS_DEGREE = 8
 _SMALLEST_TERM = 0.5  # the unit in which the learner's budget takes the noise
 
@@ -32,6 +37,8 @@ class Plan:
     """The learning rows of one round that are predicted to suffice."""
     twins: int
     """Rows that both labs run. Each lab also runs as many that are held out."""
+    within_reach: bool = True
+    """False if the search cannot cover the highest degrees, whatever the budget."""
     probing: decoders.Probing | None = None
     masking: masked.MaskedPlan | None = None
 
@@ -110,8 +117,8 @@ def make_plan(request: Request, factors: int, suspects: int, budget: int | None)
             masking.rows,
             masking.rows_needed,
             twins,
-            masking.probing,
-            masking,
+            probing=masking.probing,
+            masking=masking,
         )
     width = 1 if cover == "uniform" else (request.collusion or request.labs - 1) + 1
     needed = _rows_needed(request, suspects, cover, width)
@@ -124,7 +131,11 @@ def make_plan(request: Request, factors: int, suspects: int, budget: int | None)
     probing = None
     if not request.junta:
         probing = decoders.plan_probing(_goal(request, suspects), cover, width, rows // width)
-    return Plan(request, cover, width, rows, needed, twins, probing)
+    searchable = (
+        learner_budget.sparse_probes_suffice if width > 1 else learner_budget.uniform_affordable
+    )
+    within_reach = bool(probing or request.junta) or searchable(suspects, *shape(request))
+    return Plan(request, cover, width, rows, needed, twins, within_reach, probing)
 
 
 def shape(request: Request) -> tuple[int, int]:
@@ -149,14 +160,9 @@ def assumptions(plan: Plan) -> list[str]:
     else:
         noise = "noise as large as the smallest term" if plan.probing is None else "little noise"
     return [
-        f"It is an estimate for up to {terms:,} terms of up to {degree:,} factors, and {noise}."
+        f"It is an estimate for up to {terms:,} terms of up to {degree:,} factors, and {noise}.",
+        *([] if plan.within_reach else [OUT_OF_REACH]),
     ]
-
-
-def coarsely(rows: float) -> int:
-    """Round up to 1, 1.5, 2, 3, 4, 6 or 8 times a power of ten: the number of rows is public."""
-    unit = 10 ** max(1, math.floor(math.log10(rows)))
-    return next(int(step * unit) for step in (1, 1.5, 2, 3, 4, 6, 8, 10) if step * unit >= rows)
 
 
 def _rows_a_round(request: Request, budget: int, twins: int) -> int:

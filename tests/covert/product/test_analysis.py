@@ -136,6 +136,15 @@ def test_too_few_rows_give_advice_and_no_terms():
     assert finding.advice.startswith("Not enough data")
 
 
+@pytest.mark.parametrize("declared", [{}, {"noise": 0.1}])
+def test_a_short_budget_that_explains_little_is_not_enough(declared):
+    terms = {(0,): 3.0} | {(i, i + 1, i + 30): 1.0 for i in range(30)}
+    finding = analyze(oracle(0.1, terms=terms), budget=120, max_degree=3, max_terms=31, **declared)
+    assert (0,) in finding.terms
+    assert set(finding.terms) < {(), *terms}
+    assert "of the variance is unexplained" in finding.advice
+
+
 def test_the_best_untested_combinations_are_untested_and_best():
     response = oracle(terms={(0,): 1.0, (1, 2): -0.6, (3, 4): 0.3, (5,): 0.1}, factors=6)
     finding = analyze(response, factors=6, budget=50, max_degree=2)

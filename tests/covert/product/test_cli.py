@@ -67,7 +67,7 @@ def test_a_whole_study(chary):
     assert second["terms"][1]["size"] == pytest.approx(1, abs=0.05)
     page = Path("study-finding/report.html").read_text()
     assert "What the lab could learn" in page
-    assert re.search(r"&lt;b&gt;A12G.*\b(1\.9|2)[\d.]* lower at mutant than at WT", page)
+    assert re.search(r"&lt;b&gt;A12G.*\b(1\.9|2)[\d.]* lower when mutant, not WT", page)
     assert "<b>" not in page
 
     line = "covert predict study-finding/model-1-yield.chary study-finding/best-1-yield.csv"

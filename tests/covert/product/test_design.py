@@ -6,7 +6,7 @@ import pytest
 from chary import covert
 from chary.core.errors import InputError, UnsafeParameters
 from chary.covert.exposure import disclosure
-from chary.covert.planning import assumptions, coarsely
+from chary.covert.planning import assumptions
 from tests.covert.product.helpers import SMALL, design, oracle
 
 TREE = {"max_degree": 8, "max_terms": 4}
@@ -45,7 +45,6 @@ def test_the_budget_is_spent_exactly_and_shared_evenly(labs):
 def test_without_a_budget_the_planned_one_is_used():
     options = {"labs": 2, "cross_checks": 10, **SMALL}
     assert len(design(budget=None, **options).rows) == covert.plan(64, **options).budget
-    assert [coarsely(rows) for rows in (7, 101, 150, 4100, 9999)] == [10, 150, 150, 6000, 10000]
 
 
 def test_one_lab_is_refused_a_tree_and_told_what_would_work():
@@ -71,6 +70,8 @@ def test_the_disclosure_says_what_rows_look_like_and_what_a_lab_learns():
     assert "can fit the same model" in few
     assert "up to 4 factors" in many
     assert "budget may be too small" in many
+    assert "missed at any budget" not in many
+    assert "missed at any budget" in disclosure(design(1000, 40, cover="uniform"))[-1]
 
 
 @pytest.mark.parametrize(

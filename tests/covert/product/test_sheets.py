@@ -56,6 +56,10 @@ MESS = {
     "repeats": lambda head, rows: [head, *rows, *rows[:5], *rows[:2]],
     "failed once": lambda head, rows: [head, [*rows[0][:-1], "n/a"], *rows],
     "ids and results only": lambda head, rows: [[row[0], row[-1]] for row in [head, *rows]],
+    "exponents": lambda head, rows: [
+        head,
+        *([*row[:4], f"{float(row[4]):.1E}", *row[5:]] for row in rows),
+    ],
     "truth values": lambda head, rows: [
         head,
         *([*row[:-2], str(row[-2] == "1").upper(), row[-1]] for row in rows),
@@ -185,3 +189,5 @@ def test_a_landscape_finds_its_factors_and_averages_repeats(tmp_path):
     assert landscape.factors.names == ("site", "heat")
     assert landscape.factors.on == ("mut", "10")
     np.testing.assert_equal(landscape([[0, 0], [0, 1], [1, 0], [1, 1]]), [5, 1, np.nan, 2])
+    with pytest.raises(InputError, match="row 6: 'site' has a third level, 'mtu'"):
+        covert.Landscape.read(write(tmp_path / "typo.csv", [*rows, ["v5", "mtu", 9, 0]]))

@@ -89,7 +89,7 @@ def simulate(
         rehearsal.finding.report(report, lowest=lowest)
         lines.append(f"The report is {report}.")
     study = rehearsal.study
-    heading = f"{len(study.rows):,} rows under the {study.cover} cover."
+    heading = f"{len(study.rows):,} rows of {len(named):,} factors, under the {study.cover} cover."
     facts = {"cover": study.cover, "rows": len(study.rows), "runs": summaries}
     emit(facts, [heading, *lines], as_json)
 

@@ -10,9 +10,8 @@ from chary.covert.finding import Finding
 from chary.covert.report import plots
 from chary.covert.study import Study
 
-_MOST_EFFECTS = 60
+_MOST_EFFECTS = 40
 _MOST_OFFSETS = 40
-_MOST_CHANGES = 400  # characters
 
 
 def write_report(findings: Sequence[Finding], path: StrPath, *, lowest: bool = False) -> None:
@@ -26,6 +25,7 @@ def write_report(findings: Sequence[Finding], path: StrPath, *, lowest: bool = F
         _summary(page, finding, prefix)
         if len(finding.effects) > 1:
             _effects(page, finding, prefix)
+        if len(finding.effects) > 1 or finding.enough_data:
             _best(page, finding, prefix, lowest)
         _labs(page, finding, prefix)
         page.heading(f"{prefix}What the lab could learn")
@@ -44,7 +44,7 @@ def _summary(page: Report, finding: Finding, prefix: str) -> None:
     facts = {
         "Terms found": len(finding.effects) - 1,
         "Held-out R²": f"{finding.held_out_r2:.3f}",
-        "Scatter about the model (sd)": finding.noise,
+        "Scatter about the model (sd)": _tidy(finding, finding.noise),
         "Rows learned from": fit.rows_used,
         "Rows without a result": finding.failed,
         "Wild or impossible results set aside": finding.set_aside,
@@ -65,23 +65,11 @@ def _effects(page: Report, finding: Finding, prefix: str) -> None:
     page.paragraph(
         f"The response, {finding.model.response}, is the sum of these terms. Each adds its size "
         "when an even number of its factors are on, and subtracts it otherwise."
-        + (f" The largest {_MOST_EFFECTS} are shown." if shown != finding.effects else "")
+        + (f" The largest {_MOST_EFFECTS} are shown." if len(shown) < len(finding.effects) else "")
     )
     height = 1.0 + 0.24 * min(len(shown) - 1, plots.MOST_BARS)
     with page.figure("The largest terms, with 95% confidence intervals.", 7.5, height) as figure:
         plots.effects(figure.subplots(), finding)
-    page.table(
-        ["Factors", "Size", "95% interval", "Meaning"],
-        [
-            [
-                factors.label(e.term),
-                e.value,
-                _interval(e.low, e.high),
-                factors.meaning(e.term, e.value),
-            ]
-            for e in shown
-        ],
-    )
     interaction = next((e.term for e in finding.effects if len(e.term) > 1), None)
     caption = "The labs' results against the model's predictions for the same rows."
     if interaction is not None:
@@ -90,6 +78,18 @@ def _effects(page: Report, finding: Finding, prefix: str) -> None:
         plots.fit(figure.add_subplot(1, 2 if interaction else 1, 1), finding)
         if interaction is not None:
             plots.interaction(figure.add_subplot(1, 2, 2), finding, interaction)
+    page.table(
+        ["Factors", "Size", "95% interval", "Meaning"],
+        [
+            [
+                factors.label(effect.term),
+                _tidy(finding, effect.value),
+                _interval(finding, effect.low, effect.high),
+                factors.meaning(effect.term, effect.value),
+            ]
+            for effect in shown
+        ],
+    )
 
 
 def _best(page: Report, finding: Finding, prefix: str, lowest: bool) -> None:
@@ -103,11 +103,19 @@ def _best(page: Report, finding: Finding, prefix: str, lowest: bool) -> None:
         "run. Each interval is for the mean response and assumes that the model lacks no term. "
         "The best of many predictions tends to be too good, so test before you rely on one."
     )
+    changes = finding.study.factors.changes
+    common = set.intersection(*(set(each.on) for each in best)) if len(best) > 1 else set()
+    if common:
+        page.paragraph(f"All of them switch on: {changes(sorted(common))}.")
     page.table(
-        ["Factors switched on", "Predicted", "95% interval"],
+        ["Also switched on" if common else "Switched on", "Predicted", "95% interval"],
         [
-            [plots.shortened(c.changes, _MOST_CHANGES), c.predicted, _interval(c.low, c.high)]
-            for c in best
+            [
+                changes(factor for factor in each.on if factor not in common),
+                _tidy(finding, each.predicted),
+                _interval(finding, each.low, each.high),
+            ]
+            for each in best
         ],
     )
 
@@ -148,5 +156,13 @@ def _design(page: Report, study: Study) -> None:
     )
 
 
-def _interval(low: float, high: float) -> str:
-    return "" if math.isnan(low) else f"{low:.4g} to {high:.4g}"
+def _tidy(finding: Finding, value: float) -> float:
+    """Without the digits, far below the largest term, that rounding errors leave."""
+    largest = max(abs(effect.value) for effect in finding.effects[1:] or finding.effects) or 1.0
+    return round(value, 3 - math.floor(math.log10(largest))) + 0.0
+
+
+def _interval(finding: Finding, low: float, high: float) -> str:
+    if math.isnan(low):
+        return ""
+    return f"{_tidy(finding, low):.6g}\u00a0to\u00a0{_tidy(finding, high):.6g}".replace("-", "−")

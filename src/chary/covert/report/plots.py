@@ -56,13 +56,13 @@ def interaction(axes: "Axes", finding: Finding, term: Term) -> None:
         cells = [values[(across == side) & (lines == level) & ~rest] for side in (0, 1)]
         means = [cell.mean() if len(cell) else np.nan for cell in cells]
         margins = [2 * cell.std() / np.sqrt(len(cell)) if len(cell) else 0.0 for cell in cells]
-        label = f"{shortened(factors.names[term[1]], 24)} at {name}"
+        label = f"{shortened(factors.names[term[1]], 24)}: {name}"
         axes.errorbar([0, 1], means, margins, marker="o", capsize=3, label=label)
     axes.set_xticks([0, 1], [factors.off[term[0]], factors.on[term[0]]])
     axes.set(xlim=(-0.3, 1.3), xlabel=shortened(factors.names[term[0]], 40), ylabel="mean result")
     if len(term) > 2:
-        others = shortened(", ".join(factors.names[factor] for factor in term[2:]), 36)
-        axes.set_title(f"with an even number on of {others}", fontsize=8)
+        others = shortened(", ".join(factors.names[factor] for factor in term[2:]), 30)
+        axes.set_title(f"where an even number of {others} are on", fontsize=8)
     axes.legend(fontsize=8)
 
 

@@ -110,7 +110,7 @@ def _level(cell: str, off: str, on: str) -> int | None:
     text = normal_name(cell)
     for same in (
         lambda name: normal_name(name) == text,
-        lambda name: _numbers(name) & _numbers(text),
+        lambda name: _numbers(name) & _numbers(clean(cell)),
     ):
         if len(matches := [level for level, name in enumerate((off, on)) if same(name)]) == 1:
             return matches[0]

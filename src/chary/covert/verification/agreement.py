@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.special import bdtr, bdtrc, chdtrc
 
 Floats = NDArray[np.float64]
 
@@ -45,7 +45,7 @@ def compare_labels(
     if flip_rate is None:
         p_value = _strongest_lean([gaps * np.sign(direction) for direction in directions.T])
     else:
-        p_value = float(stats.binom.sf(differing - 1, len(gaps), 2 * flip_rate * (1 - flip_rate)))
+        p_value = float(bdtrc(differing - 1, len(gaps), 2 * flip_rate * (1 - flip_rate)))
     return Comparison(len(gaps), differing, 0.0, p_value)
 
 
@@ -68,7 +68,7 @@ def compare_values(
     if noise is not None and len(gaps) > 1:
         with np.errstate(over="ignore", invalid="ignore"):
             scatter = np.nan_to_num(len(gaps) * np.var(gaps / noise) / 2, nan=np.inf)
-        p_value = min(1.0, 2 * min(p_value, float(stats.chi2.sf(scatter, len(gaps) - 1))))
+        p_value = min(1.0, 2 * min(p_value, float(chdtrc(len(gaps) - 1, scatter))))
     tolerance = max(floor, _FAR * np.sqrt(2) * (spread if noise is None else noise))
     differing = int(np.count_nonzero(np.abs(gaps) > tolerance))
     return Comparison(len(gaps), differing, float(tolerance), p_value)
@@ -97,5 +97,7 @@ def _symmetry(values: Floats) -> float:
     if len(np.unique(np.abs(values))) < len(values):
         # Ties leave the signed-rank test without an exact table; the sign test needs none.
         rarer = min(np.count_nonzero(values > 0), np.count_nonzero(values < 0))
-        return min(1.0, 2 * float(stats.binom.cdf(rarer, len(values), 0.5)))
-    return float(stats.wilcoxon(values).pvalue)
+        return min(1.0, 2 * float(bdtr(rarer, len(values), 0.5)))
+    from scipy.stats import wilcoxon  # slow to import, and most studies never get here
+
+    return float(wilcoxon(values).pvalue)

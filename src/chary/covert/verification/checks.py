@@ -101,7 +101,8 @@ def _compare(
     if model.labels is not None:
         flip_rate = 0.0 if request.exact else request.flip_rate
         return agreement.compare_labels(reported, trusted, directions, flip_rate)
-    noise = 0.0 if request.exact else request.noise
+    # Fitted plate offsets leave errors of their own, so the declared noise then caps nothing.
+    noise = 0.0 if request.exact else request.noise if results.plates is None else None
     return agreement.compare_values(reported, trusted, directions, noise, model.polynomial.noise)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 from scipy.special import rel_entr
 
 from chary.core import binomial
@@ -40,6 +39,8 @@ def squared_error(
 
     This is the relative-entropy form, which is far tighter than the usual one for a small loss.
     """
+    from scipy.optimize import brentq  # slow to import
+
     actual = np.clip(actual, *span)
     worst = (span[1] - span[0]) ** 2
     squares = (np.clip(predicted, *span) - actual) ** 2

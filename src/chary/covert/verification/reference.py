@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.special import pdtrc
 
 from chary.core.envelope import Kind
 from chary.core.errors import InputError
@@ -18,7 +18,8 @@ from chary.covert.verification.uniformity import uniformity
 
 MAX_UNSENT = 1000
 _DIGEST_BYTES = 16
-_NEVER_REPEATS = 64  # with this many factors, a row is its own name
+# With fewer factors fresh rows often equal spent ones, and leaving those out would bias the rest.
+_NAMED_BY_ITS_BITS = 20
 _SUSPICIOUS = 1e-3
 
 
@@ -76,7 +77,7 @@ class Stock:
         order = canonical[Coins.from_key(key).permutation(len(rows))]
         self._rows, self._results, self._ledger = rows[order], results[order], ledger
         names = [
-            row.tobytes() if factors >= _NEVER_REPEATS else key + place.to_bytes(8)
+            row.tobytes() if factors >= _NAMED_BY_ITS_BITS else key + place.to_bytes(8)
             for place, row in enumerate(self._rows)
         ]
         self._digests = [hashlib.sha256(name).digest()[:_DIGEST_BYTES] for name in names]
@@ -126,4 +127,4 @@ def _spread(rows: Packed, factors: int) -> bool:
     """Whether rows repeat as seldom as chance has it: replicates would stand out in a sheet."""
     repeats = len(rows) - len(np.unique(rows, axis=0))
     expected = len(rows) * (len(rows) - 1) / 2 * 2.0**-factors  # an upper bound
-    return bool(repeats == 0 or stats.poisson.sf(repeats - 1, expected) > _SUSPICIOUS)
+    return bool(repeats == 0 or pdtrc(repeats - 1, expected) > _SUSPICIOUS)

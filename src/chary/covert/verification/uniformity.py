@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import stats
+from scipy.special import betainc
 
 from chary.covert import bits
 from chary.covert.bits import Packed
@@ -34,5 +34,5 @@ def _distances(packed: Packed) -> NDArray[np.int64]:
 
 def _extreme(counts: NDArray[np.int64], trials: int) -> float:
     """Bonferroni's p-value for the count that is furthest from half of the trials."""
-    furthest = np.minimum(counts, trials - counts).min(initial=trials)
-    return float(2 * max(len(counts), 1) * stats.binom.cdf(furthest, trials, 0.5))
+    furthest = np.minimum(counts, trials - counts).min(initial=trials // 2)
+    return float(2 * max(len(counts), 1) * betainc(trials - furthest, furthest + 1, 0.5))
