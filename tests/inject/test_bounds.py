@@ -112,6 +112,11 @@ def test_a_blind_learner_has_a_floor_at_any_sample_size():
     assert inject.frequency_bound(10**12, 0.8).rmse < 1e-6
 
 
+def test_against_a_mimic_the_error_falls_only_as_the_sixth_root_of_the_records():
+    few, many = (inject.mean_bound(n, 0.7, "mimic", within=(0, 10)).rmse for n in (200, 200_000))
+    assert few / many == pytest.approx(1000 ** (1 / 6), rel=0.15)
+
+
 def test_without_decoys_the_bounds_are_the_normal_variance_over_e():
     mean = inject.mean_bound(400, 1, None, within=(-5, 5), noise=2)
     assert mean.risk == pytest.approx(4 / 400 / math.e, rel=0.01)
@@ -135,9 +140,9 @@ def test_without_decoys_the_bounds_are_the_normal_variance_over_e():
     ids=repr,
 )
 def test_no_estimator_beats_its_bound_in_simulation(problem, monkeypatch):
-    monkeypatch.setattr("chary.inject.curves._CELLS_PER_POINT", 500_000)
+    monkeypatch.setattr("chary.inject.curves._CELLS_PER_POINT", 700_000)
     [point] = inject.error_curve(problem, [(200, 0.7)])
-    assert point.bound.rmse < point.simulated < 12 * point.bound.rmse
+    assert point.bound.rmse < point.simulated < 8 * point.bound.rmse
     assert point.bound.effective_records <= 0.7 * 200
 
 

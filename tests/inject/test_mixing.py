@@ -71,9 +71,10 @@ def test_an_unknown_value_stays_out_of_the_error():
 
 
 @pytest.mark.parametrize("options", [{}, {"replace": True}, {"decoys": "mimic"}])
-def test_the_order_of_the_rows_says_nothing(options):
-    values = np.repeat([0, 1, 2], [3000, 500, 500])
-    released = inject.mix({"job": values}, {"job": 3}, genuine=0.7, **options).columns["job"]
+@pytest.mark.parametrize("names", [["job"], ["job", "again"]])
+def test_the_order_of_the_rows_says_nothing(options, names):
+    table = dict.fromkeys(names, np.repeat([0, 1, 2], [3000, 500, 500]))
+    released = inject.mix(table, dict.fromkeys(names, 3), genuine=0.7, **options).columns["job"]
     by_quarter = [np.bincount(part) for part in np.array_split(released, 4)]
     assert stats.chi2_contingency(by_quarter).pvalue > FALSE_ALARM
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import scipy
@@ -48,13 +48,16 @@ class _Hypotheses:
     mixed: attacks.Pair
 
 
+Hardest = tuple[float, tuple[float, float], float]
+
+
 def _hardest_pair(
     attacked: Callable[[float, float], _Hypotheses],
     within: tuple[float, float],
     records: int,
     risk: Callable[[float, attacks.Pair], float] | None = None,
-    positions: tuple[float, ...] = (0.5, 0.0, 1.0),
-) -> tuple[float, tuple[float, float], float]:
+    positions: tuple[float, ...] = (0.5,),
+) -> Hardest:
     """Le Cam's bound at its best gap and position in the range, that pair, and its worth."""
     low, high = within
 
@@ -135,17 +138,37 @@ def _paired_categories(records: int, genuine: float, shares: Floats) -> tuple[fl
     return best_gap(by_fano, 1 / pairs, records)[0], best_gap(by_assouad, 1 / pairs, records)[0]
 
 
-def _attacked(log_masses: Floats, genuine: float, decoys: Frozen | str | None) -> _Hypotheses:
-    """The first two rows under `decoys`. Known decoys are the last row."""
-    log_p, log_q = log_masses[:2]
-    if decoys is None:
-        mixed = attacks.unrestricted(log_p, log_q, genuine)
-    elif isinstance(decoys, str):
-        # A plain swap at every α: the even blend that hides all below ½ is not in the family.
-        mixed = blend(log_p, log_q, genuine), blend(log_q, log_p, genuine)
-    else:
-        mixed = attacks.informed(log_p, log_q, genuine, log_masses[-1])
-    return _Hypotheses((log_p, log_q), mixed)
+def _hardest_members(
+    members: Callable[..., Floats],
+    within: tuple[float, float],
+    records: int,
+    genuine: float,
+    decoys: Frozen | str | None,
+    positions: tuple[float, ...],
+) -> Hardest:
+    """Le Cam's bound in a family. `members` gives a row per parameter, then any known decoys."""
+
+    def attacked(first: float, second: float) -> _Hypotheses:
+        log_p, log_q, *known = members(first, second)
+        if known:
+            return _Hypotheses((log_p, log_q), attacks.informed(log_p, log_q, genuine, known[0]))
+        return _Hypotheses((log_p, log_q), attacks.unrestricted(log_p, log_q, genuine))
+
+    def mimicked(reach: float, first: float, second: float) -> _Hypotheses:
+        rivals = (first + second + reach * (second - first) * np.array([1, -1])) / 2
+        log_p, log_q, *planted = members(first, second, *rivals.clip(*within).tolist())
+        mixed = blend(log_p, planted[0], genuine), blend(log_q, planted[1], genuine)
+        return _Hypotheses((log_p, log_q), mixed)
+
+    if not isinstance(decoys, str):
+        return _hardest_pair(attacked, within, records, positions=positions)
+    # The even blend that hides everything below α = ½ is not in the family. A mimic can swap the
+    # two hypotheses, or reach just so far past their midpoint that both mixtures average to it.
+    reaches = {1.0, genuine / (1 - genuine) if genuine < 1 else 1.0}
+    return max(
+        _hardest_pair(partial(mimicked, reach), within, records, positions=positions)
+        for reach in reaches
+    )
 
 
 def _known(decoys: Frozen | str | None) -> list[Frozen]:
@@ -181,19 +204,20 @@ def _family_bound(
     low, high = checks.interval(within, "The ends of the parameter's range")
     known = _known(decoys)
 
-    def attacked(first: float, second: float) -> _Hypotheses:
-        log_masses = on_cells([family(first), family(second), *known]).log_masses
-        return _attacked(log_masses, genuine, decoys)
+    def members(*parameters: float) -> Floats:
+        return on_cells([*map(family, parameters), *known]).log_masses
 
-    le_cam, hardest, worth = _hardest_pair(attacked, (low, high), records, positions=positions)
+    le_cam, hardest, worth = _hardest_members(
+        members, (low, high), records, genuine, decoys, positions
+    )
 
     def by_fano(span: float) -> float:
         first = min(max(low, sum(hardest) / 2 - span / 2), high - span)
         points = np.linspace(first, first + span, _FANO_POINTS).clip(low, high).tolist()
-        log_masses = on_cells([*map(family, points), *known]).log_masses
-        members = log_masses[:_FANO_POINTS]
+        log_masses = members(*points)
+        clean = log_masses[:_FANO_POINTS]
         # A blind learner's attacker injects the mirror image, which is in the family.
-        mixed = blend(members, log_masses[-1] if known else members[::-1], genuine)
+        mixed = blend(clean, log_masses[-1] if known else clean[::-1], genuine)
         log_average = scipy.special.logsumexp(mixed, axis=0, b=1 / _FANO_POINTS)
         information = sum(kl(each, log_average) for each in mixed) / _FANO_POINTS
         return fano(span / (_FANO_POINTS - 1), information, records, _FANO_POINTS)
@@ -218,7 +242,12 @@ def mean_bound(
     noise = checks.positive(noise, "The noise")
     positions = (0.5, 0.0, 1.0) if _known(decoys) else (0.5,)
     return _family_bound(
-        lambda mean: scipy.stats.norm(mean, noise), within, records, genuine, decoys, positions
+        cache(lambda mean: scipy.stats.norm(mean, noise)),
+        within,
+        records,
+        genuine,
+        decoys,
+        positions,
     )
 
 
@@ -257,13 +286,13 @@ def regression_bound(
         rows += [np.broadcast_to(cells.log_masses[-1], rows[0].shape)] * len(known)
         return (np.array(rows) + log(weights)[:, None]).reshape(len(rows), -1)
 
-    def attacked(first: float, second: float) -> _Hypotheses:
-        return _attacked(joint([first * nodes, second * nodes], node_weights), genuine, decoys)
+    def members(*slopes: float) -> Floats:
+        return joint([slope * nodes for slope in slopes], node_weights)
 
     # The pair differs in every coefficient at once, along a diagonal of the box.
     reach = largest * math.sqrt(features)
-    le_cam, (first, second), worth = _hardest_pair(
-        attacked, (-reach, reach), records, positions=(0.5,)
+    le_cam, (first, second), worth = _hardest_members(
+        members, (-reach, reach), records, genuine, decoys, (0.5,)
     )
 
     def by_fano(gap: float) -> float:

@@ -6,7 +6,7 @@ The simulations use an ordinary seeded generator: nothing in them is secret.
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -95,7 +95,7 @@ class MeanProblem:
         return mean_bound(records, genuine, decoys, within=self.within, noise=self.noise)
 
     def cost(self, records: int) -> int:
-        return 40_000 + 10 * records if self.attack == "mimic" else 4000 + records
+        return 160_000 + 10 * records if self.attack == "mimic" else 4000 + records
 
     def trials(self, records: int, genuine: float, hardest: tuple[float, float]) -> list[Trial]:
         low, high = self.within
@@ -135,7 +135,7 @@ class RegressionProblem:
 
     def cost(self, records: int) -> int:
         cells = records * (self.features + 1)
-        return 80_000 + 10 * cells if self.attack == "mimic" else 8000 + cells
+        return 160_000 + 10 * cells if self.attack == "mimic" else 8000 + cells
 
     def trials(self, records: int, genuine: float, hardest: tuple[float, float]) -> list[Trial]:
         def trial(truth: float, rival: float, random: np.random.Generator) -> Floats:
@@ -166,11 +166,13 @@ def _for_bound(attack: str, low: float, high: float) -> Frozen | str | None:
 def error_curve(problem: Problem, settings: Iterable[tuple[int, float]]) -> list[Point]:
     """The bound and the simulated error at each (records, genuine share) of `settings`."""
     checks.choice(problem.attack, "The attack", *ATTACKS)
-    points = []
-    for records, genuine in track(list(settings), "Simulating"):
+
+    @cache
+    def point(records: int, genuine: float) -> Point:
         bound = problem.bound(records, genuine)
-        points.append(Point(records, genuine, bound, _simulated(problem, records, genuine, bound)))
-    return points
+        return Point(records, genuine, bound, _simulated(problem, records, genuine, bound))
+
+    return [point(*setting) for setting in track(list(settings), "Simulating")]
 
 
 def _simulated(problem: Problem, records: int, genuine: float, bound: LowerBound) -> float | None:

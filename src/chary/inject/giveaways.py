@@ -1,6 +1,6 @@
 """Checks for what would undo a mix: a column that repeats a secret, or telltale round numbers."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import UnsafeParameters
+from chary.core.randomness import Coins
 from chary.core.tables import Table
 from chary.inject.checks import Codes
 from chary.inject.columns import distinct
@@ -20,10 +21,10 @@ _ERRORS_LEFT = 0.05
 
 def refuse_copies(
     table: Table,
-    released: Iterable[str],
+    released: Sequence[str],
     domains: Mapping[str, Domain],
     secrets: Mapping[str, Codes],
-    shuffled: Codes,
+    coins: Coins,
 ) -> None:
     """Refuse a `released` column that all but determines a secret one.
 
@@ -31,7 +32,9 @@ def refuse_copies(
     twenty times less than random rows do. That catches a copy, a recoding, a finer measurement,
     and serial numbers in a table that was sorted by the secret.
     """
-    rows = shuffled[:_SAMPLE_ROWS]
+    if not released:
+        return
+    rows = coins.permutation(len(table))[:_SAMPLE_ROWS]
     for name in released:
         ranks = _ranks(table.raw(name)[rows])
         order = np.argsort(ranks, kind="stable")

@@ -81,10 +81,13 @@ def best_gap(bound: Callable[[float], float], widest: float, records: int) -> tu
         tried.append((bound(gap), gap))
         return -tried[-1][0]
 
-    # No bound exceeds gap²/4 times a constant, so shrink the gap until the bound has peaked.
-    step, log_fraction = math.log(2.5), 0.0
+    # A bound is gap² times a factor that rises to a constant as the gap closes. Once that factor
+    # has levelled off past a peak, no smaller gap can do better.
+    step, log_fraction, factors = math.log(2.5), 0.0, [0.0]
     while log_fraction > -math.log(records) - 20:
-        if 0 < -negated(log_fraction) < max(tried)[0] / 2:
+        found = -negated(log_fraction)
+        factors.append(found / math.exp(2 * log_fraction))
+        if found < max(tried)[0] / 2 and 0.99 * max(factors) <= factors[-1] <= 3 * factors[-2]:
             break
         log_fraction -= step
     if max(tried)[0] > 0:

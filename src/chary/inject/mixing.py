@@ -108,9 +108,7 @@ def _mix(
 
     mixed = {}
     if replace:
-        # Shuffled too: the rows may well be sorted by the very column that they should hide.
-        order = coins.permutation(len(table))
-        refuse_copies(table, [n for n in others if n not in vouched], domains, codes, order)
+        refuse_copies(table, [n for n in others if n not in vouched], domains, codes, coins)
         for name, domain in domains.items():
             if uniform:
                 mixed[name] = overwrite(codes[name], domain.size, shares[name], coins)
@@ -121,19 +119,34 @@ def _mix(
     else:
         count = _rows_to_append(len(table), min(shares.values()), len(domains))
         shares = dict.fromkeys(shares, len(table) / (len(table) + count))
-        order = coins.permutation(len(table) + count)
         models = None if cover is None else coins.integers(len(cover), count)
         for name, domain in domains.items():
             planted = coins.integers(domain.size, count) if uniform else mimics(name, count, models)
             mixed[name] = np.concatenate([codes[name], planted])
 
+    # After replacing too: the rows may well be sorted by the very column that they should hide.
+    shuffled = _shuffled(mixed | others, coins)
     released = {
-        name: domains[name].decode(mixed[name][order]) if name in domains else others[name][order]
+        name: domains[name].decode(shuffled[name]) if name in domains else shuffled[name]
         for name in table.names
         if name not in dropped
     }
     described = tuple(MixedColumn(name, domains[name], shares[name]) for name in domains)
     return Mixed(released, Recipe(described, bool(replace), uniform), tuple(others), dropped)
+
+
+def _shuffled(columns: dict[str, NDArray[Any]], coins: Coins) -> dict[str, NDArray[Any]]:
+    """The rows in a random order that says nothing of their old one. The first column is codes."""
+    name, codes = next(iter(columns.items()))
+    code_bits = int(codes.max()).bit_length()
+    if len(columns) > 1 or len(codes) << code_bits > 1 << 25:
+        order = coins.permutation(len(codes))
+        return {name: column[order] for name, column in columns.items()}
+    # A lone column rides in the low bits of short sort keys, which is four times as fast. The few
+    # keys that tie, under 1%, fall in the order of their values and not of their old places.
+    keys = coins.octets(4 * len(codes)).view(np.uint32) << code_bits | codes.astype(np.uint32)
+    keys.sort()
+    return {name: (keys & ((1 << code_bits) - 1)).astype(np.int64)}
 
 
 def _own_names(table: Table, names: Iterable[str]) -> list[str]:
