@@ -104,14 +104,14 @@ def test_propagation_finds_a_noisy_parity_of_any_degree(rng, degree, width, sign
 
 
 def test_one_lab_at_128_bits_finds_a_parity_under_gaussian_noise(rng):
-    experiment = Experiment(Goal(512, 30, 1, noise=0.4), "masked", security=128)
+    experiment = Experiment(Goal(512, 30, 1, noise=0.2), "masked", security=128)
     terms = long_terms(rng, 512, 1, 30)
     results = 5 + respond(terms, experiment.sheet) + rng.normal(0, 0.4, len(experiment.sheet))
     assert experiment.decode(results) == set(terms)
 
 
 def test_rival_decoders_tell_equal_terms_apart(rng):
-    experiment = Experiment(Goal(600, 24, 3, noise=0.3), "split")
+    experiment = Experiment(Goal(600, 24, 3, noise=0.15), "split")
     terms = long_terms(rng, 600, 3, 24)
     results = respond(terms, experiment.sheet) + rng.normal(0, 0.3, len(experiment.sheet))
     assert experiment.decode(results) == set(terms)

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from statistics import NormalDist
 
 from chary.core.errors import InputError
 
 DEFAULT_DELTA = 0.05
 ASSUMED_FLIP_RATE = 0.01
-"""The noise planned for when the user states none."""
+"""The noise that one lab plans for when the user states none. It could not afford more."""
 ASSUMED_DEGREE = 8
+SMALLEST_TERM = 0.5
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Goal:
     max_degree: int | None = None
     max_terms: int | None = None
     noise: float | None = None
-    """A standard deviation, in units of the largest term."""
+    """A standard deviation, on the scale where the smallest term is SMALLEST_TERM."""
     flip_rate: float | None = None
     tau: float | None = None
     """Find every term at least this large, as a share of half the response's range."""
@@ -50,6 +50,10 @@ class Goal:
         return self.delta or DEFAULT_DELTA
 
     @property
+    def noise_unknown(self) -> bool:
+        return self.noise is None and self.flip_rate is None
+
+    @property
     def exact(self) -> bool:
         """Whether the user said that there is no noise."""
         return not self.noise and not self.flip_rate and 0 in (self.noise, self.flip_rate)
@@ -60,9 +64,10 @@ class Goal:
         power. The terms are taken to be equal, which is the worst case for the largest."""
         if self.tau is not None:
             return self.tau
-        unstated = self.noise is None and self.flip_rate is None
-        unflipped = 1 - 2 * (ASSUMED_FLIP_RATE if unstated else self.flip_rate or 0)
-        if self.terms == 1 and self.noise:
-            # The sign of a lone term is worth more than its noisy value.
-            return unflipped * (2 * NormalDist().cdf(1 / self.noise) - 1)
-        return unflipped / math.sqrt(self.terms + (self.noise or 0) ** 2)
+        noise = (self.noise or 0) / SMALLEST_TERM
+        unflipped = 1 - 2 * (ASSUMED_FLIP_RATE if self.noise_unknown else self.flip_rate or 0)
+        size = 1 / math.hypot(math.sqrt(self.terms), noise)
+        if self.terms == 1 and noise:
+            # Under light noise, the sign of a lone term is worth more than its value.
+            size = max(size, math.erf(1 / noise / math.sqrt(2)))
+        return max(unflipped * size, 1e-9)

@@ -9,7 +9,7 @@ from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.covert.bits import Packed, Term
 from chary.covert.decoders import elimination, goldreich_levin, propagation
-from chary.covert.decoders.goal import Goal
+from chary.covert.decoders.goal import SMALLEST_TERM, Goal
 from chary.covert.decoders.goldreich_levin import Layout
 from chary.covert.decoders.peeling import Indices, Peeler, tamed
 
@@ -20,6 +20,7 @@ GOLDREICH_LEVIN = "goldreich-levin"
 # Up to these degrees, for one term and for several, the low-degree learner needs fewer rows.
 _LEARNER_PARITY_DEGREE = 8
 _LEARNER_DEGREE = 12
+_HOPELESS = 10**15  # relations: a longer number would say nothing more
 
 
 @dataclass(frozen=True)
@@ -62,24 +63,32 @@ def choose(goal: Goal, cover: str) -> str | None:
     easy_degree = _LEARNER_PARITY_DEGREE if goal.max_terms == 1 else _LEARNER_DEGREE
     if cover == "split" and goal.degree <= easy_degree:
         return None
-    # Sparse probes cannot tell apart terms that each hold a large share of the suspects.
-    sparse = goal.max_terms == 1 or goal.degree <= max(goal.suspects / 16, _LEARNER_PARITY_DEGREE)
+    # Sparse probes cannot tell apart many long terms, or ones that hold much of the suspects.
+    few = goal.terms <= propagation.MOST_RIVALS and goal.degree <= goal.suspects / 16
+    sparse = goal.max_terms == 1 or few or goal.degree <= _LEARNER_PARITY_DEGREE
     return PROPAGATION if sparse or goal.probes == "sparse" else GOLDREICH_LEVIN
+
+
+def _with_assumed_noise(goal: Goal, cover: str) -> Goal:
+    """Several labs can afford to plan for noise as large as the smallest term."""
+    return replace(goal, noise=SMALLEST_TERM) if cover == "split" and goal.noise_unknown else goal
 
 
 def relations_needed(goal: Goal, cover: str, width: int) -> int:
     """How many relations of `width` rows the decoder needs; under the uniform cover, rows."""
+    goal = _with_assumed_noise(goal, cover)
     decoder = choose(goal, cover)
     if decoder == ELIMINATION:
         return elimination.rows_needed(goal.suspects)
     if decoder == GOLDREICH_LEVIN:
         layout = goldreich_levin.smallest_layout(goal, width, cover == "masked")
-        return layout.repetitions * layout.points * goal.suspects
-    return propagation.relations_needed(goal, width)
+        return min(layout.repetitions * layout.points * goal.suspects, _HOPELESS)
+    return min(propagation.relations_needed(goal, width), _HOPELESS)
 
 
 def plan_probing(goal: Goal, cover: str, width: int, count: int) -> Probing | None:
     """The best use of `count` relations."""
+    goal = _with_assumed_noise(goal, cover)
     decoder = choose(goal, cover)
     if decoder is None:
         return None

@@ -19,7 +19,7 @@ from chary.covert.decoders.peeling import SIGNIFICANCE, Indices, Peeler
 _MARGIN = 1.25  # the forecast is for infinitely many factors
 _HEADWAY = 0.15  # what every round must add to the signal-to-noise ratio
 _MOST_FLIPS = 96
-_MOST_RIVALS = 12
+MOST_RIVALS = 12
 _MOST_MESSAGES = 1 << 26
 _NUDGE = 0.3
 _SWEEPS = 48
@@ -92,7 +92,7 @@ def decode(peeler: Peeler, members: Indices, degree: int, terms: int, term_size:
     while not peeler.finished:
         products = _softened(peeler, term_size)[members].prod(axis=1)
         attempts = [[sign] for sign in signs]
-        rivals = min(terms - len(peeler.terms), _MOST_RIVALS, _MOST_MESSAGES // (len(graph[1]) + 1))
+        rivals = min(terms - len(peeler.terms), MOST_RIVALS, _MOST_MESSAGES // (len(graph[1]) + 1))
         if rivals > 1:
             attempts.append(signs * rivals)
         signal = term_size**width

@@ -24,7 +24,7 @@ MOST_ROWS = 20_000_000
 _ROWS_PER_PIVOT = 4  # masked rows at most, or the pivots' own noise starts to count
 _THINNEST_BUDGET = 0.25  # of the forecast, which is cautious when terms share factors
 _AMPLE = 2  # times the forecast
-_LOWER_SECURITIES = (112, 96, 80, 64, 48, 40, 32, 24, 16)
+_LOWER_SECURITIES = (256, 192, 128, 112, 96, 80, 64, 48, 40, 32, 24, 16)
 
 
 class OutOfReach(UnsafeParameters):
