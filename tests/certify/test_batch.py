@@ -4,6 +4,7 @@ import multiprocessing
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
+import distributed
 import pytest
 
 from chary import certify
@@ -67,8 +68,6 @@ def test_foreign_keys_and_requests(client):
 
 @pytest.fixture(scope="module")
 def cluster():
-    import distributed
-
     # Given a host and TCP, Dask has no need to look for an outside route to learn its address.
     with distributed.LocalCluster(
         n_workers=2,
@@ -88,13 +87,22 @@ def test_dask_sends_the_keys_to_each_worker_once(client, cluster):
 
         return _resident._session is not None
 
+    class Arrivals(distributed.WorkerPlugin):
+        def setup(self, worker):
+            self.worker, worker.arrived = worker, 0
+
+        def transition(self, key, start, finish, **_):
+            if finish == "memory" and isinstance(data := self.worker.data[key], bytes):
+                self.worker.arrived += len(data)
+
     with cluster.get_client() as dask:
+        dask.register_plugin(Arrivals())
         run(client, dask, ROWS[:24])
-        moved = dask.run(lambda dask_worker: dask_worker.transfer_incoming_bytes_total)
+        arrived = dask.run(lambda dask_worker: dask_worker.arrived)
         done = dask.run(lambda dask_worker: dask_worker.state.executed_count)
         assert not any(dask.run(holds_keys).values())
     assert sum(done.values()) == 24
-    assert max(moved.values()) < 1.5 * client.card.key_bytes
+    assert list(arrived.values()) == [pytest.approx(client.card.key_bytes, rel=0.1)] * 2
 
 
 def test_dask_from_the_command_line(client, cluster, chary):

@@ -117,6 +117,8 @@ def test_a_relu_model_is_refused_with_a_command_that_works(chary):
     random = np.random.default_rng(0)
     relu_classifier("relu net.onnx", random.normal(size=(4, 6)), random.normal(size=(6, 3)))
     np.savez("x.npz", x=random.normal(size=(500, 4)))
+    Path("model.onnx").write_bytes(Path("relu net.onnx").read_bytes())
+    assert "did not write it" in chary("certify train x.npz --sigma 1", code=2).err
     line = "certify compile 'relu net.onnx' --calibration x.npz"
     assert "--sigma SIGMA" in chary(line, code=2).err
     refusal = chary(line, "--sigma", 0.1, "--reveal", "scores", code=2).err

@@ -202,3 +202,9 @@ def test_files_of_arrays(tmp_path):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "one.npy").read_bytes()[:-5])
     with pytest.raises(InputError, match="not an array"):
         Dataset.of(tmp_path / "cut.npy")
+
+
+def test_an_input_called_y_is_not_taken_for_the_label(tmp_path):
+    schema = Schema((2,), columns=(Column("x"), Column("y")), label="kind")
+    data = Dataset.for_model(schema, write_csv(tmp_path / "a.csv", {"x": [1], "Y": [2]}))
+    assert (data.label, schema.encode(data.inputs).tolist()) == (None, [[1, 2]])

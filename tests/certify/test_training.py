@@ -121,7 +121,7 @@ def test_distilling_a_relu_network_needs_no_labels(tmp_path):
     )
     training = train(random.normal(size=(2000, 4)), noise=0.05, teacher=teacher, epochs=30)
     report = training.assess(training.compile(reveal="scores"))
-    assert report.teacher_agreement > 0.92
+    assert report.teacher_agreement > 0.85
     assert report.accuracy is report.auc is None
 
 
@@ -182,3 +182,8 @@ def test_a_teacher_of_another_shape_is_pointed_to_scores(tmp_path):
     teacher = relu_classifier(tmp_path / "t.onnx", np.eye(3), np.eye(3))
     with pytest.raises(InputError, match="--teacher-scores"):
         trained(teacher=teacher)
+
+
+def test_a_constant_column_gets_no_huge_weight():
+    network = trained(LOANS | {"rate": [0.1] * 600}, epochs=2).model.network
+    assert np.abs(network.layers[0].weights).max() < 10

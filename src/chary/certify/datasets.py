@@ -15,7 +15,7 @@ from chary.certify.network import Floats
 from chary.certify.schema import Input, Schema, as_rows
 from chary.core.errors import InputError
 from chary.core.files import StrPath, open_input
-from chary.core.tables import Table, read_arrays, read_table
+from chary.core.tables import Table, normal_name, read_arrays, read_table
 from chary.core.tables.table import listing
 
 USUAL_LABELS = ("label", "y", "class", "target")
@@ -78,7 +78,10 @@ class Dataset:
                 faults.append(fault)
             else:
                 usual = schema.label if schema.label and schema.label in table else None
-                return Dataset.of(table, label or usual)
+                found = Dataset.of(table, label or usual)
+                # One of the model's inputs may be called "y".
+                is_input = found.label and normal_name(found.label) in map(normal_name, wanted)
+                return replace(found, label=None) if is_input else found
         headerless = len(faults) > 1 and " has no column " in str(faults[0])
         raise InputError(f"{faults[0]} Without a header: {faults[1]}") if headerless else faults[0]
 

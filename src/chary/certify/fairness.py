@@ -111,7 +111,9 @@ def explain(card: "Card", verdict: "Verdict", x: Input | None = None) -> Certifi
     # Changes add in squares under independent Gaussian noise. Else the triangle inequality serves.
     independent = isinstance(noise, Gaussian) and noise.covariance is None
     sharing = math.sqrt if independent else float
-    alone, any_value, not_covered = {}, [], []
+    alone: dict[str, float] = {}
+    any_value: list[str] = []
+    not_covered: list[str] = []
     for column, span in schema.spans.items():
         if column.categories:
             covered = reach[span].min() > sharing(2)  # one input falls to 0, another rises to 1

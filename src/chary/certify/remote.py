@@ -1,5 +1,6 @@
 """The client's side of a certified service over HTTP."""
 
+import hashlib
 import json
 import random
 import threading
@@ -43,7 +44,7 @@ class _Answer:
 class Remote:
     """A connection to a server: fetch its card, upload keys once, then ask.
 
-    `key` is a file for the secret key, made if it is missing, or a folder for one key per card.
+    `key` is a file for the secret key, made if it is missing, or a folder for one key a server.
     With it, later runs upload nothing. `card` refuses a server that offers any other. A busy
     server is tried again for `patience` seconds.
     """
@@ -118,7 +119,10 @@ class Remote:
         if self._key is None:
             return Client(self.card)
         path = Path(self._key)
-        path = path / f"{self.card.id}.key" if path.is_dir() else path
+        if path.is_dir():
+            # Two servers that offer one card must not be able to link their clients.
+            name = hashlib.sha256(f"{self._http.base_url} {self.card.id}".encode()).hexdigest()
+            path /= f"{name[:32]}.key"
         if not path.exists():
             Client(self.card).save(path)
         client = Client.load(path)
@@ -133,9 +137,11 @@ class Remote:
     def _ensure_keys(self) -> None:
         route = f"keys/{self._client.key_id}"
         with self._uploading:
-            if self._send("GET", route).status == 404:
-                self._checked(self._send("PUT", route, self._key_pieces))
+            answer = self._send("GET", route)
+            if answer.status == 404:
+                answer = self._send("PUT", route, self._key_pieces)
                 self.uploads += 1
+            self._checked(answer)
 
     def _key_pieces(self) -> Iterator[bytes]:
         for chunk in self._client.evaluation_keys.chunks():

@@ -53,11 +53,14 @@ class KeyCache:
         finally:
             self._in_use -= Counter([path])
 
+    def check_vacancy(self) -> None:
+        if not self._free_uploads:
+            raise Busy("The server is receiving other clients' keys.")
+
     @contextmanager
     def draft(self) -> Iterator[Path]:
         """An empty file for an upload. It is removed unless it is admitted."""
-        if not self._free_uploads:
-            raise Busy("The server is receiving other clients' keys.")
+        self.check_vacancy()
         handle, name = tempfile.mkstemp(_DRAFT, "draft-", self._folder)
         os.close(handle)
         self._free_uploads -= 1

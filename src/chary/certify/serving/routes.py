@@ -14,7 +14,7 @@ from fastapi.responses import JSONResponse
 from chary.certify import Request, Service
 from chary.certify.serving.key_cache import Busy, KeyCache
 from chary.certify.serving.pool import Pool, WorkerLost
-from chary.certify.serving.worker import BadKeys, Job
+from chary.certify.serving.worker import BadKeys, Job, read_keys
 from chary.core.errors import CharyError
 from chary.core.serving import capped_body, require_token
 
@@ -74,6 +74,7 @@ def application(
     @app.get("/v1/keys/{key_id}", status_code=204)
     async def find_keys(key_id: str) -> None:
         if key_id not in cache:
+            cache.check_vacancy()  # Better said now than after a client has sent its keys.
             raise HTTPException(404, no_keys)
 
     @app.put("/v1/keys/{key_id}", status_code=204)
@@ -86,6 +87,7 @@ def application(
                     file.write(chunk)
                 file.flush()
                 await asyncio.to_thread(os.fsync, file.fileno())
+            read_keys(service, Job(key_id, draft))  # Garbage need not wait for a worker.
             await pool.run(Job(key_id, draft))
             cache.admit(draft, key_id)
 

@@ -3,10 +3,13 @@
 Only the server writes to that pipe, so pickle is safe there. What clients sent stays bytes.
 """
 
+import gc
 import os
 import pickle
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -43,28 +46,37 @@ def work(jobs: BinaryIO, results: BinaryIO) -> None:
             status = job.keys.stat()
             identity = (job.key_id, status.st_ino, status.st_size)
             if session is None or job.request is None or loaded != identity:
-                if session is not None:
-                    session.close()
-                session = None  # Two sets of keys never share the memory.
-                session, loaded = _open(service, job), identity
+                keys = read_keys(service, job)
+                session = None
+                gc.collect()  # Two sets of keys never share the memory.
+                with _blaming_keys(job):
+                    session, loaded = service.session(keys), identity
             if job.request is not None:
                 result = session.evaluate(Request.from_bytes(job.request)).to_bytes()
         except FileNotFoundError:
             result = BadKeys("The keys are gone.")
         except CharyError as error:
-            result = type(error)(str(error).replace(str(job.keys), "The upload"))
+            result = error
         pickle.dump(result, results)
         results.flush()
 
 
-def _open(service: Service, job: Job) -> Session:
-    try:
+def read_keys(service: Service, job: Job) -> EvaluationKeys:
+    """The quick checks: framing, card and id."""
+    with _blaming_keys(job):
         keys = EvaluationKeys.load(job.keys)
+        keys.manifest.check_address("These keys were", service.card.id)
         if keys.key_id != job.key_id:
             raise InputError("These keys were sent under the id of others.")
-        return service.session(keys)
+        return keys
+
+
+@contextmanager
+def _blaming_keys(job: Job) -> Iterator[None]:
+    try:
+        yield
     except CharyError as error:
-        raise BadKeys(str(error)) from None
+        raise BadKeys(str(error).replace(str(job.keys), "The upload")) from None
 
 
 def main() -> None:

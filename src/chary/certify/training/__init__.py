@@ -119,7 +119,6 @@ def train(
         draw_noise,
         hidden=hidden,
         epochs=epochs,
-        common_scale=schema.white is not None,
         random=random,
     )
     threshold = 0.5 if threshold is None else threshold

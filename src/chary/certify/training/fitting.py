@@ -35,17 +35,14 @@ def fit(
     *,
     hidden: Sequence[int],
     epochs: int,
-    common_scale: bool,
     random: np.random.Generator,
 ) -> Network:
     """The network whose noisy predictions best match `targets`, rows of weighted probabilities.
 
-    Inputs are standardised here, one by one or by a `common_scale`, and that is folded into the
-    first layer. Two classes get one logit.
+    Standardising the inputs is folded into the first layer. Two classes get one logit.
     """
     centre = inputs.mean(axis=0)
-    variance = inputs.var(axis=0) + draw_noise(256).var(axis=0)
-    scale = _scale(inputs, variance, common_scale)
+    scale = _scale(inputs, draw_noise(256))
     rows = ((inputs - centre) / scale).astype(np.float32)
     weighted = targets.astype(np.float32)
     classes = targets.shape[1]
@@ -70,13 +67,13 @@ def fit(
     return Network(tuple(layers), tuple(activations))
 
 
-def _scale(inputs: Floats, variance: Floats, common: bool) -> Floats:
-    if common:
-        variance = np.full_like(variance, variance.mean())
-    else:
-        # Standardised, a rare category would be a huge input.
-        variance = np.where(np.isin(inputs, (0, 1)).all(axis=0), np.maximum(variance, 1), variance)
-    return np.sqrt(np.where(variance > 0, variance, 1))
+def _scale(inputs: Floats, noise: Floats) -> Floats:
+    """The standard deviation, with a floor: a rare category or pixel must not become huge."""
+    binary = ((inputs == 0) | (inputs == 1)).all(axis=0)
+    floor = np.where(binary, 1, np.ptp(inputs, axis=0) / 8)
+    scale = np.maximum(np.sqrt(inputs.var(axis=0) + noise.var(axis=0)), floor)
+    # The variance of a constant is rounding error, which must not be blown up to 1.
+    return np.where(scale > 1e-9 * np.abs(inputs[0]), scale, np.maximum(np.abs(inputs[0]), 1))
 
 
 def _initial(widths: list[int], random: np.random.Generator) -> list[Singles]:

@@ -1,5 +1,7 @@
 """`chary certify`: the owner's commands, then the client's."""
 
+from collections.abc import Callable
+
 import typer
 
 from chary.cli.certify import client, owner, server, training
@@ -7,7 +9,7 @@ from chary.cli.common import example
 
 app = typer.Typer()
 
-for _command, _examples in [
+_COMMANDS: list[tuple[Callable[..., None], list[str]]] = [
     (
         training.train,
         [
@@ -23,5 +25,6 @@ for _command, _examples in [
     (client.decrypt, ["decrypt seven.reply --key my.key"]),
     (server.serve, ["serve model.service --port 8470"]),
     (client.ask, ["ask http://127.0.0.1:8470 applicants.csv --out decisions.csv"]),
-]:
+]
+for _command, _examples in _COMMANDS:
     app.command(epilog=example(*(f"chary certify {line}" for line in _examples)))(_command)

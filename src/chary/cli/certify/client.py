@@ -185,7 +185,9 @@ def _report(
     result: dict[str, object] = {"verdicts": list(verdicts.values()), "rows": list(verdicts)}
     if len(verdicts) == 1:
         (verdict,) = verdicts.values()
-        result["certificate"] = certificate = explain(card, verdict, rows and rows.rows)
+        result["certificate"] = certificate = explain(
+            card, verdict, None if rows is None else rows.rows
+        )
         if radius is not None:
             lines.append(f"Certified at radius {radius:g}: {'yes' if verdict.certified else 'no'}")
         lines.append(str(certificate))

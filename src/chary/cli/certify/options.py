@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -68,7 +68,7 @@ def stated_noise(sigma: str | None, half_width: float | None) -> "Noise | str | 
     return sigma if half_width is None else Uniform(half_width)
 
 
-def given(**options: object) -> dict[str, object]:
+def given(**options: object) -> dict[str, Any]:
     """The options that were set, so that the library's defaults hold for the rest."""
     return {name: value for name, value in options.items() if value is not None}
 

@@ -26,8 +26,9 @@ def train(
     sigma: options.Sigma = None,
     half_width: options.HalfWidth = None,
     out: Annotated[
-        Path, typer.Option(help="The model. Its .service and .card are written beside it.")
-    ] = Path("model.onnx"),
+        Path | None,
+        typer.Option(help="The model, by default model.onnx. Its .service and .card go beside it."),
+    ] = None,
     hidden: Annotated[
         str, typer.Option(metavar="WIDTHS", help="Up to two hidden layers, such as 64,32, or 0.")
     ] = "32",
@@ -73,6 +74,7 @@ def train(
     weights: Any = class_weights
     if class_weights not in (None, "balanced"):
         weights = named_numbers(weights, "fraud 10")
+    out = out or _default_model()
     service_path = out.with_suffix(".service")
     check_outputs([data, teacher], service_path, out)
     training = certify.train(
@@ -107,10 +109,23 @@ def train(
     emit(result, [*_describe(training, assessment, out), "", *compiled], as_json)
 
 
+def _default_model() -> Path:
+    """An earlier result of training may be replaced unasked, but no other model."""
+    from chary.certify.model import read_notes
+    from chary.core.onnx_files import load_model
+
+    path = Path("model.onnx")
+    if path.exists() and not read_notes(load_model(path), str(path)):
+        raise InputError(f"{path} exists, and `train` did not write it. Name the new one: --out.")
+    return path
+
+
 def _describe(training: "Training", assessment: "Assessment", out: Path) -> list[str]:
     network, schema = training.model.network, training.model.schema
     shape = "-".join(map(str, network.shape))
     lines = [f"Wrote {out}: a {shape} network, after {training.epochs} epochs."]
+    if schema.label:
+        lines.append(f"Classes, from the column {schema.label}: {', '.join(schema.classes)}.")
     if training.skipped:
         lines.append(f"Skipped {training.skipped:,} rows that have no class.")
     if categories := [column.name for column in schema.columns if column.categories]:
