@@ -126,7 +126,7 @@ def _labs(page: Report, finding: Finding, prefix: str) -> None:
         page.heading(f"{prefix}The labs")
     if checks:
         page.table(
-            ["Compared", "Rows", "Differing", "By more than", "Share of all results that may"],
+            ["Compared", "Rows", "Differing", "By more than", "Such results among all"],
             [
                 [c.what, c.rows, c.differing, c.tolerance, f"up to {c.share_bound:.1%}"]
                 for c in checks
