@@ -40,6 +40,7 @@ class _Round:
     mask_secret: bytes
     seed: bytes
     neighbours: dict[int, _Neighbour] = field(default_factory=dict)
+    update_digest: bytes = b""
     survivors_digest: bytes = b""
 
 
@@ -158,7 +159,7 @@ class Client:
             shared = derivation.agree(secret, neighbour.mask_key)
             pads.append(derive.pair_mask(shared, self.position, peer, subject))
         state.mask_secret = state.seed = b""
-        lanes = contribution.take()
+        lanes, state.update_digest = contribution.take(), contribution.digest
         masks.apply(lanes, pads)
         receipts = {
             peer: neighbour.link.vouch(_MASKED_WITH_YOU)
@@ -193,6 +194,8 @@ class Client:
                 )
         else:
             self._accept_survivors(state, request)
+        if state.update_digest:
+            self._ledger.release(self.federation, state.update_digest, state.survivors_digest)
         shares = {
             peer: neighbour.shares[:SHARE_BYTES]
             if neighbour.survived
@@ -226,7 +229,7 @@ class Client:
                     "but shares no mask with this client."
                 )
             neighbour.survived = True
-        state.survivors_digest = b"survivors" + hashlib.sha256(survivors.bitmap).digest()
+        state.survivors_digest = hashlib.sha256(survivors.bitmap).digest()
 
     def _require_neighbours(self, offered: set[int], allowed: set[int], what: str) -> None:
         if not offered <= allowed:

@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.aggregate import tensors
-from chary.aggregate.budget import BALANCE, CHECKSUM, METRICS, WEIGHT, Budget, Field, Lanes, blocks
+from chary.aggregate.budget import (
+    BALANCE,
+    CHECKSUM,
+    MAX_METRICS,
+    METRICS,
+    WEIGHT,
+    Budget,
+    Field,
+    Lanes,
+    blocks,
+)
 from chary.aggregate.messages import check_metric_names
 from chary.aggregate.planning import Plan
 from chary.aggregate.task import Task
@@ -59,6 +69,11 @@ class Contribution:
         lanes.tally[CHECKSUM] = int(lanes.values.sum(dtype=lanes.values.dtype)) % 2**plan.bits
         lanes.tally[BALANCE] = -int(lanes.tally.sum()) % 2**64
         self._lanes = lanes
+        # Tells a repeated update. A curious coordinator plays no tricks, and noise is never reused.
+        self.digest = b""
+        if plan.tolerance.coordinator == "lying" and not plan.privacy:
+            given = [arrays[slot.name] for slot in task.slots]
+            self.digest = tensors.digest(tally[WEIGHT : METRICS + MAX_METRICS].tobytes(), given)
 
     def take(self) -> Lanes:
         lanes, self._lanes = self._lanes, None

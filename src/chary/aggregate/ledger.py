@@ -1,6 +1,8 @@
 """A client's record of what it has answered, so that it never answers twice."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,14 +13,20 @@ from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 
+REMEMBERED_UPDATES = 256
 
-@dataclass(frozen=True)
+
+@dataclass
 class Entry:
-    """The last stage answered in a federation, and the uploads that its privacy has paid for."""
+    """One federation's last answered stage, and the uploads that its privacy has paid for.
+
+    `released` pairs the digests of recent updates with the survivor lists unmasked for them.
+    """
 
     serial: int = 0
     stage: Stage = Stage.KEYS
     uploads: int = 0
+    released: list[tuple[bytes, bytes]] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
         if self.serial < 0 or self.uploads < 0:
@@ -30,7 +38,8 @@ class Entries:
     by_federation: dict[str, Entry]
 
 
-LEDGER = Kind("aggregate-ledger", 1, Entries, max_bytes=1 << 24)
+# Secret, since a digest would confirm a guess at an update.
+LEDGER = Kind("aggregate-ledger", 1, Entries, max_bytes=1 << 24, secret=True)
 
 
 class Ledger:
@@ -41,14 +50,33 @@ class Ledger:
 
     def claim(self, federation: str, serial: int, stage: Stage, max_uploads: int | None) -> None:
         """Record that a stage is being answered, or raise `Refused`."""
-        last = self._entries.get(federation, Entry())
-        if stage is Stage.KEYS and serial <= last.serial:
-            raise Refused(f"This client has seen round serial {last.serial}, and takes only later.")
-        if stage is not Stage.KEYS and (serial != last.serial or stage.rank <= last.stage.rank):
-            raise Refused(f"This client is past the {stage} stage of that round.")
-        if stage.rank <= Stage.UPLOAD.rank and max_uploads and last.uploads >= max_uploads:
-            raise Refused(f"The privacy budget of {max_uploads} rounds is spent.")
-        self._entries[federation] = Entry(serial, stage, last.uploads + (stage is Stage.UPLOAD))
+        with self._editing(federation) as last:
+            if stage is Stage.KEYS and serial <= last.serial:
+                raise Refused(f"This client has seen serial {last.serial}, and takes only later.")
+            if stage is not Stage.KEYS and (serial != last.serial or stage.rank <= last.stage.rank):
+                raise Refused(f"This client is past the {stage} stage of that round.")
+            if stage.rank <= Stage.UPLOAD.rank and max_uploads and last.uploads >= max_uploads:
+                raise Refused(f"The privacy budget of {max_uploads} rounds is spent.")
+            last.serial, last.stage = serial, stage
+            last.uploads += stage is Stage.UPLOAD
+
+    def release(self, federation: str, update: bytes, survivors: bytes) -> None:
+        """Tie an update to one survivor list, or raise `Refused`.
+
+        A liar could otherwise feign an abort, repeat the round without one client, and subtract.
+        """
+        with self._editing(federation) as entry:
+            lists = dict(entry.released)
+            if lists.setdefault(update, survivors) != survivors:
+                raise Refused(
+                    "This same update went into a sum over other clients, and the difference "
+                    "would reveal theirs. The round needs the same clients, or new updates."
+                )
+            entry.released = list(lists.items())[-REMEMBERED_UPDATES:]
+
+    @contextmanager
+    def _editing(self, federation: str) -> Iterator[Entry]:
+        yield self._entries.setdefault(federation, Entry())
 
 
 class FileLedger(Ledger):
@@ -62,8 +90,9 @@ class FileLedger(Ledger):
     def beside(identity: StrPath) -> "FileLedger":
         return FileLedger(f"{Path(identity).resolve()}.ledger")
 
-    def claim(self, federation: str, serial: int, stage: Stage, max_uploads: int | None) -> None:
+    @contextmanager
+    def _editing(self, federation: str) -> Iterator[Entry]:
         with FileLock(f"{self.path}.lock"):
-            self._entries = LEDGER.load(self.path).by_federation if self.path.exists() else {}
-            super().claim(federation, serial, stage, max_uploads)
-            LEDGER.save(self.path, Entries(dict(sorted(self._entries.items()))))
+            entries = LEDGER.load(self.path).by_federation if self.path.exists() else {}
+            yield entries.setdefault(federation, Entry())
+            LEDGER.save(self.path, Entries(dict(sorted(entries.items()))), replace=True)

@@ -1,6 +1,5 @@
 """What a round is about, which all its parties must see alike."""
 
-import hashlib
 from functools import cached_property
 
 import msgspec
@@ -32,7 +31,4 @@ class Task:
         layout = [(slot.name, slot.shape, slot.whole) for slot in self.slots]
         model = [self.model[slot.name] for slot in self.slots] if self.model else []
         types = [array.dtype.name for array in model]
-        digest = hashlib.sha256(msgspec.msgpack.encode([layout, types, self.setting]))
-        for array in model:
-            digest.update(tensors.as_bytes(array).data)
-        return digest.digest()
+        return tensors.digest(msgspec.msgpack.encode([layout, types, self.setting]), model)

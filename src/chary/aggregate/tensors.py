@@ -3,6 +3,7 @@
 PyTorch tensors are recognised by their methods, so torch is never imported.
 """
 
+import hashlib
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -10,7 +11,6 @@ from dataclasses import dataclass
 from numbers import Number
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,7 +21,7 @@ Arrays = dict[str, NDArray[Any]]
 LONE_ARRAY = "array"
 MAX_VALUES = 250_000_000
 MAX_TENSORS = 100_000
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+BFLOAT16 = "bfloat16"
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,14 @@ class Slot:
 
 def is_whole(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "iub"
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == BFLOAT16:
+        import ml_dtypes  # Slower to import than all the rest, and seldom needed.
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name).newbyteorder("<")
 
 
 def flatten(structure: object) -> Arrays:
@@ -78,7 +86,7 @@ def rebuild(like: object, arrays: Arrays, *, native: bool = True) -> Any:
 
 def portable(array: NDArray[Any]) -> NDArray[Any]:
     """The same values in a type that npz files and torch can read."""
-    return array.astype(np.float32) if array.dtype == BFLOAT16 else array
+    return array.astype(np.float32) if array.dtype.name == BFLOAT16 else array
 
 
 def slots_of(arrays: Arrays) -> tuple[Slot, ...]:
@@ -106,9 +114,16 @@ def check_fit(arrays: Arrays, slots: tuple[Slot, ...]) -> None:
 
 def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     """The array's values as little-endian bytes, without a copy where possible."""
-    if array.dtype != BFLOAT16:
+    if array.dtype.kind in "fiu":
         array = array.astype(array.dtype.newbyteorder("<"), copy=False)
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def digest(header: bytes, arrays: list[NDArray[Any]]) -> bytes:
+    hasher = hashlib.sha256(header)
+    for array in arrays:
+        hasher.update(as_bytes(array).data)
+    return hasher.digest()
 
 
 def _fits_whole(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:
@@ -134,9 +149,11 @@ def _is_plain_numbers(items: list[Any] | tuple[Any, ...]) -> bool:
 def _to_numpy(name: str, leaf: Any) -> NDArray[Any]:
     if hasattr(leaf, "detach"):
         leaf = leaf.detach().cpu()
-        is_bfloat16 = str(leaf.dtype).endswith("bfloat16")
-        leaf = leaf.float().numpy().astype(BFLOAT16) if is_bfloat16 else leaf.numpy()
+        if str(leaf.dtype).endswith(BFLOAT16):  # torch cannot hand this type to NumPy.
+            leaf = leaf.float().numpy().astype(dtype_named(BFLOAT16))
+        else:
+            leaf = leaf.numpy()
     array = np.asarray(leaf)
-    if array.dtype.kind not in "fiub" and array.dtype != BFLOAT16:
+    if array.dtype.kind not in "fiub" and array.dtype.name != BFLOAT16:
         raise InputError(f"Tensor {name!r} holds {array.dtype} values, not floats or integers.")
     return array

@@ -18,8 +18,8 @@ from chary.core.errors import InputError, PeerError
 CREDENTIALS = "chary-credentials"
 LONGEST_POLL = 10.0
 MAX_MODEL_BYTES = 8 * MAX_VALUES + MAX_FIELD_BYTES
-_DTYPES = {np.dtype(code).name: np.dtype(code).newbyteorder("<") for code in "?bBhHiIqQefd"}
-_DTYPES["bfloat16"] = tensors.BFLOAT16
+_ITEM_BYTES = {np.dtype(code).name: np.dtype(code).itemsize for code in "?bBhHiIqQefd"}
+_ITEM_BYTES[tensors.BFLOAT16] = 2
 
 
 class Missed(PeerError):
@@ -48,12 +48,12 @@ class Tensor(Struct, frozen=True):
     data: NDArray[np.uint8]
 
     def __post_init__(self) -> None:
-        if self.dtype not in _DTYPES:
+        if self.dtype not in _ITEM_BYTES:
             raise InputError(f"tensor {self.name!r} has a type that cannot be sent")
         sides = [max(side, 1) for side in self.shape]
         if len(sides) > 32 or min(self.shape, default=0) < 0 or math.prod(sides) > MAX_VALUES:
             raise InputError(f"tensor {self.name!r} has an impossible shape")
-        if self.data.shape != (math.prod(self.shape) * _DTYPES[self.dtype].itemsize,):
+        if self.data.shape != (math.prod(self.shape) * _ITEM_BYTES[self.dtype],):
             raise InputError(f"tensor {self.name!r} does not fill its shape")
 
 
@@ -78,7 +78,7 @@ class Model(Struct, frozen=True):
 
     def arrays(self) -> Arrays:
         return {
-            tensor.name: tensor.data.view(_DTYPES[tensor.dtype]).reshape(tensor.shape)
+            tensor.name: tensor.data.view(tensors.dtype_named(tensor.dtype)).reshape(tensor.shape)
             for tensor in self.tensors
         }
 

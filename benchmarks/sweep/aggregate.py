@@ -1,0 +1,120 @@
+import queue
+import secrets
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.aggregate import over_http
+from benchmarks.sweep.cases import Pair, case, command
+from chary import aggregate
+
+
+def layers(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return {f"layer{i}": rng.standard_normal((40, 50), np.float32) for i in range(count)}
+
+
+@case("aggregate.simulate", "8 clients, 70,000 values")
+def long_updates(scale):
+    from benchmarks.aggregate.flower_peer import secagg_plus
+
+    updates = list(np.random.default_rng(0).standard_normal((8, 70_000 * scale), np.float32))
+    return Pair(
+        lambda: aggregate.simulate(updates, 8, dropouts={0: "upload"}),
+        lambda: secagg_plus(updates, 500, 1, 7, 5),
+        "Flower SecAgg+",
+    )
+
+
+@case("aggregate.simulate, many clients", "15 clients, 2,000 values")
+def many_clients(scale):
+    return lambda: aggregate.simulate([layers(1)] * 15 * scale, 8, range(15 * scale))
+
+
+@case("aggregate.simulate, many tensors", "6 clients, 60 tensors")
+def many_tensors(scale):
+    model, update = layers(60 * scale), layers(60 * scale, seed=1)
+    return lambda: aggregate.simulate([update] * 6, aggregate.suggest_bounds(model), model=model)
+
+
+@case("aggregate.simulate, with privacy", "6 clients, 50,000 values")
+def private(scale):
+    updates = [layers(25 * scale)] * 6
+    return lambda: aggregate.simulate(updates, privacy=aggregate.Privacy(3, 1.0))
+
+
+@case("aggregate.plan", "700 clients")
+def planning(scale):
+    return lambda: aggregate.plan(700 * scale)
+
+
+@case("aggregate.split_shamir and combine", "100 kB, 4 of 7")
+def shamir(scale):
+    secret = secrets.token_bytes(100_000 * scale)
+    return lambda: aggregate.combine(aggregate.split_shamir(secret, 7, 4))
+
+
+@case("aggregate.split_xor and combine", "100 kB, 7 holders")
+def xor(scale):
+    secret = secrets.token_bytes(100_000 * scale)
+    return lambda: aggregate.combine(aggregate.split_xor(secret, 7))
+
+
+@case("aggregate.serve and join", "4 clients, 300,000 values, 2 rounds")
+def network(scale):
+    over_http.prepare(4, 300_000 * scale)
+    parties = aggregate.Roster.load("roster.chary"), aggregate.Plan.load("plan.chary")
+
+    def work():
+        model, urls = aggregate.load_arrays("model.npz"), queue.Queue()
+        with ThreadPoolExecutor(5) as pool:
+            hub = pool.submit(
+                aggregate.serve, model, *parties, rounds=2, port=0, on_listening=urls.put
+            )
+            url = urls.get()
+            for site in range(4):
+                pool.submit(aggregate.join, url, f"{site}.key", *parties, lambda m, _: (m, 1, {}))
+            return hub.result()
+
+    return work
+
+
+@case("chary aggregate serve and join", "3 processes, 300,000 values, 2 rounds")
+def network_commands(scale):
+    over_http.prepare(3, 300_000 * scale)
+
+    def work():
+        Path("global.npz.checkpoint").unlink(missing_ok=True)
+        over_http.run(3, 2)
+
+    return work
+
+
+@case("chary aggregate plan", "50 tensors")
+def plan_command(scale):
+    aggregate.save_arrays("model.npz", layers(50 * scale))
+    return command("aggregate plan 12 --like model.npz --out plan.chary")
+
+
+@case("chary aggregate identity", "5 identities")
+def identity_command(scale):
+    return lambda: [
+        command(f"aggregate identity {secrets.token_hex(8)}")() for _ in range(5 * scale)
+    ]
+
+
+@case("chary aggregate roster", "50 identities")
+def roster_command(scale):
+    names = [f"site-{site}" for site in range(50 * scale)]
+    for name in names:
+        aggregate.Identity.generate(name).public.save(name)
+    return command(f"aggregate roster {' '.join(names)} --out roster.chary")
+
+
+@case("chary aggregate simulate", "6 files, 200,000 values")
+def simulate_command(scale):
+    files = [f"update-{site}.npz" for site in range(6)]
+    for site, name in enumerate(files):
+        aggregate.save_arrays(name, layers(100 * scale, site))
+    return command(f"aggregate simulate {' '.join(files)} --bound 8 --out mean.npz")

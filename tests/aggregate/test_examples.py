@@ -1,0 +1,63 @@
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from flwr.common.serde import message_from_proto
+from flwr.proto.message_pb2 import Message as ProtoMessage
+from scipy.stats import chisquare
+
+from chary.aggregate import messages
+from chary.core.envelope import kind_of
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def test_digits_reach_the_accuracy_of_unprotected_averaging(capsys):
+    runpy.run_path(EXAMPLES / "aggregate_digits.py", run_name="__main__")
+    secure, plain = map(float, re.findall(r"accuracy: (\S+)", capsys.readouterr().out))
+    assert secure == plain > 0.93
+
+
+def test_five_sites_train_over_tls(tmp_path):
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["bash", EXAMPLES / "aggregate_tls/run.sh", tmp_path / "study"]
+    output = subprocess.check_output(command, env=os.environ | {"PATH": path}, text=True)
+    assert "https://127.0.0.1" in output
+    assert (
+        float(re.search(r"Round 5: 5 clients, total weight 569, accuracy (\S+)", output)[1]) > 0.97
+    )
+    final = [
+        np.load(tmp_path / "study" / name)["weights"]
+        for name in ("hub/global.npz", "west/final.npz")
+    ]
+    assert np.array_equal(*final)
+
+
+def test_a_real_superlink_trains_and_no_unmasked_array_leaves_a_node(tmp_path, capsys):
+    app = Path(shutil.copytree(EXAMPLES / "aggregate_flower", tmp_path / "app"))
+    shutil.copy(Path(__file__).with_name("flower_spy.py"), app / "digits_app/spy.py")
+    project = app / "pyproject.toml"
+    project.write_text(project.read_text().replace("digits_app.server", "digits_app.spy"))
+    runpy.run_path(app / "run.py")["main"](tmp_path / "run", app)
+    assert float(re.search(r"accuracy: (\S+)", capsys.readouterr().out)[1]) > 0.85
+
+    files = (tmp_path / "run").glob("*.reply")
+    replies = [message_from_proto(ProtoMessage.FromString(file.read_bytes())) for file in files]
+    [refusal] = [reply.error.reason for reply in replies if reply.has_error()]
+    assert "only under masks" in refusal
+    contents = [reply.content for reply in replies if reply.has_content()]
+    assert [{name: list(record) for name, record in c.items()} for c in contents] == [
+        {"chary": ["payload"]}
+    ] * 15
+    payloads = [content["chary"]["payload"] for content in contents]
+    uploads = [messages.UPLOAD.unpack(p) for p in payloads if kind_of(p) == messages.UPLOAD.name]
+    assert len(uploads) == 3
+    for upload in uploads:
+        sent = np.concatenate([upload.values, upload.tally.view(np.uint8)])
+        # Masked bytes fail this once in a billion runs. Unmasked ones are mostly 0 or 255.
+        assert chisquare(np.bincount(sent, minlength=256)).pvalue > 1e-9

@@ -1,0 +1,253 @@
+"""Flower's real apps and strategies. The grid is in process here, and real in test_examples."""
+
+import os
+import sys
+
+import numpy as np
+import pytest
+
+os.environ.update(
+    FLWR_TELEMETRY_ENABLED="0",
+    FLWR_DISABLE_UPDATE_CHECK="1",
+    FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION="1",
+)
+
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    Error,
+    Message,
+    MetricRecord,
+    RecordDict,
+)
+from flwr.clientapp import ClientApp
+from flwr.common import serde
+from flwr.serverapp import strategy as strategies
+
+from chary import aggregate
+from chary.aggregate.flower import SecureAggregation, masking_mod
+from chary.aggregate.flower.grid import SecureGrid
+from chary.core.errors import InputError
+from tests.aggregate.helpers import Federation
+
+WEIGHTS = [123_451, 223_452, 323_453, 423_454, 523_455]
+
+
+@pytest.fixture(autouse=True)
+def flower_process(monkeypatch, tmp_path):
+    monkeypatch.setenv("FLWR_HOME", str(tmp_path / "flwr"))
+    for name in ("run_id", "node_id", "task_id"):
+        monkeypatch.setattr(sys.modules[Message.__module__].TaskIdentity, f"_{name}", 1)
+
+
+def first_model():
+    return ArrayRecord({"w": Array(np.zeros(4, np.float32)), "batches": Array(np.array(0))})
+
+
+def client_app(mods, fails=None):
+    app = ClientApp(mods=mods)
+
+    def reply(message, context, arrays=None):
+        site = context.node_id - 10
+        metrics = MetricRecord(
+            {"num-examples": WEIGHTS[site], "loss": site / 4, "recall": [0.5, site / 8]}
+        )
+        content = RecordDict({"metrics": metrics, "notes": ConfigRecord({"diary": "private text"})})
+        if arrays:
+            content["arrays"] = ArrayRecord({k: Array(np.asarray(v)) for k, v in arrays.items()})
+        return Message(content, reply_to=message)
+
+    def train(message, context):
+        if fails and context.node_id == 14:
+            return fails(message)
+        assert set(message.content) == {"arrays", "config"}
+        w, batches = (array.numpy() for array in message.content["arrays"].values())
+        return reply(message, context, {"w": w + context.node_id / 8, "batches": batches + 500})
+
+    app.train()(train)
+    app.train("custom")(train)
+    app.evaluate()(reply)
+    app.query()(reply)
+    app.query("weights")(lambda message, context: reply(message, context, {"w": np.ones(4)}))
+    return app
+
+
+class Nodes:
+    """A grid on which messages and contexts cross Flower's serialisation, as between processes."""
+
+    def __init__(self, app, folder, pinned=True, alter=None):
+        self.app, self.alter, self.replies, self.contexts = app, alter, [], {}
+        for site in range(5):
+            config = {
+                "chary-identity": f"{folder}/{site}.key",
+                "chary-roster": f"{folder}/roster.chary",
+            }
+            config |= {"chary-plan": f"{folder}/plan.chary"} if pinned else {}
+            self.contexts[10 + site] = serde.context_to_proto(
+                Context(1, 10 + site, config, RecordDict(), {})
+            )
+
+    def get_node_ids(self):
+        return list(self.contexts)
+
+    def push_messages(self, messages):
+        first = len(self.replies)
+        for message in messages:
+            message.metadata.__dict__["_message_id"] = str(len(self.replies))
+            node = message.metadata.dst_node_id
+            context = serde.context_from_proto(self.contexts[node])
+            message = serde.message_from_proto(serde.message_to_proto(message))
+            if self.alter:
+                self.alter(node, message.content)
+            self.replies.append(serde.message_to_proto(self.app(message, context)))
+            self.contexts[node] = serde.context_to_proto(context)
+        return map(str, range(first, len(self.replies)))
+
+    def pull_messages(self, ids):
+        return [serde.message_from_proto(self.replies[int(each)]) for each in ids]
+
+    def send_and_receive(self, messages, timeout=None):
+        return self.pull_messages(self.push_messages(messages))
+
+    def wire(self):
+        return b"".join(reply.SerializeToString() for reply in self.replies)
+
+
+@pytest.fixture
+def federation(tmp_path):
+    federation = Federation(5, bound=4, max_weight=1e6)
+    federation.save(tmp_path)
+    return federation
+
+
+def secure_run(federation, nodes, strategy=None, rounds=1):
+    wrapper = SecureAggregation(strategy or strategies.FedAvg(), federation.roster, federation.plan)
+    return wrapper.start(nodes, first_model(), num_rounds=rounds)
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        strategies.FedAvg,
+        lambda: strategies.FedProx(proximal_mu=0.1),
+        lambda: strategies.FedAvgM(server_momentum=0.5),
+    ],
+)
+def test_the_result_is_flower_s_own_and_nothing_leaves_unmasked(federation, tmp_path, strategy):
+    open_nodes, nodes = (
+        Nodes(client_app([]), tmp_path),
+        Nodes(client_app([masking_mod]), tmp_path, False),
+    )
+    expected = strategy().start(open_nodes, first_model(), num_rounds=2)
+    result = SecureAggregation(strategy(), tmp_path / "roster.chary").start(nodes, first_model(), 2)
+    for name, array in expected.arrays.items():
+        assert result.arrays[name].numpy() == pytest.approx(array.numpy(), rel=1e-6)
+    for kind in ("train_metrics_clientapp", "evaluate_metrics_clientapp"):
+        ours, theirs = getattr(result, kind)[2], getattr(expected, kind)[2]
+        assert [ours["loss"], *ours["recall"]] == pytest.approx([theirs["loss"], *theirs["recall"]])
+    for private in (np.full(4, 10 / 8, np.float32).tobytes(), b"private text", b"num-examples"):
+        assert private in open_nodes.wire()
+        assert private not in nodes.wire()
+
+
+def test_every_node_takes_part_whatever_the_strategy_samples(federation, tmp_path):
+    result = secure_run(
+        federation, Nodes(client_app([masking_mod]), tmp_path), strategies.FedAvg(0.4)
+    )
+    assert result.arrays["w"].numpy()[0] == pytest.approx(
+        np.average(np.arange(10, 15) / 8, 0, WEIGHTS)
+    )
+
+
+@pytest.mark.parametrize("kind", ["train", "train.custom", "evaluate", "query.weights"])
+def test_the_mod_fails_closed(federation, tmp_path, kind):
+    nodes = Nodes(client_app([masking_mod]), tmp_path)
+    content = RecordDict({"arrays": first_model(), "config": ConfigRecord()})
+    [reply] = nodes.send_and_receive([Message(content, 10, kind)])
+    assert reply.has_error()
+
+
+def test_other_actions_are_masked_and_plain_queries_pass(federation, tmp_path):
+    nodes = Nodes(client_app([masking_mod]), tmp_path)
+    grid = SecureGrid(nodes, federation.roster, federation.plan, first_model(), "num-examples", 60)
+    content = RecordDict({"arrays": first_model(), "config": ConfigRecord()})
+    [mean] = grid.send_and_receive([Message(content, 10, "train.custom")])
+    assert mean.content["metrics"]["num-examples"] == sum(WEIGHTS)
+    [plain] = grid.send_and_receive([Message(content, 10, "query")])
+    assert plain.content["metrics"]["loss"] == 0
+    assert list(grid.pull_messages(grid.push_messages([Message(content, 10, "query")])))
+    other = RecordDict({"arrays": first_model(), "config": ConfigRecord({"rate": 0})})
+    with pytest.raises(InputError, match="one config for all"):
+        grid.send_and_receive([Message(content, 10, "train"), Message(other, 11, "train")])
+
+
+def raising(message):
+    raise ValueError("private text")
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        raising,
+        lambda message: Message(Error(0, "private text"), reply_to=message),
+        lambda message: Message(RecordDict({"arrays": first_model()}), reply_to=message),
+        lambda message: Message(
+            RecordDict({"m": MetricRecord({"num-examples": 1})}), reply_to=message
+        ),
+    ],
+)
+def test_a_failing_node_is_a_dropout_and_its_error_stays_at_home(federation, tmp_path, failure):
+    nodes = Nodes(client_app([masking_mod], failure), tmp_path)
+    result = secure_run(federation, nodes, strategies.FedAvg(fraction_evaluate=0))
+    assert result.arrays["w"].numpy()[0] == pytest.approx(
+        np.average(np.arange(10, 14) / 8, 0, WEIGHTS[:4])
+    )
+    assert b"private text" not in nodes.wire()
+
+
+def test_a_config_for_one_node_alone_aborts_the_round(federation, tmp_path, caplog):
+    def alter(node, content):
+        if node == 12 and "config" in content:
+            content["config"]["rate"] = 0.0
+
+    assert not secure_run(
+        federation, Nodes(client_app([masking_mod]), tmp_path, alter=alter)
+    ).arrays
+    assert "different models or settings" in caplog.text
+
+
+def test_nodes_without_their_files_or_with_another_plan_refuse(federation, tmp_path, caplog):
+    nodes = Nodes(client_app([masking_mod]), tmp_path, pinned=False)
+    nodes.contexts[10] = serde.context_to_proto(Context(1, 10, {}, RecordDict(), {}))
+    assert not secure_run(federation, nodes).arrays
+    assert "--node-config chary-identity" in caplog.text
+    assert f"uses plan {federation.plan.fingerprint}" in caplog.text
+
+
+def test_with_privacy_no_metric_is_averaged(tmp_path, caplog):
+    federation = Federation(5, privacy=aggregate.Privacy(1, 1.0))
+    federation.save(tmp_path)
+    app = ClientApp(mods=[masking_mod])
+
+    @app.train()
+    def train(message, context):
+        message.content["metrics"] = MetricRecord({"num-examples": 7, "loss": 1.0})
+        return Message(message.content, reply_to=message)
+
+    wrapper = SecureAggregation(strategies.FedAvg(), federation.roster, tmp_path / "plan.chary")
+    result = wrapper.start(Nodes(app, tmp_path), ArrayRecord([np.zeros(4)]), num_rounds=1)
+    assert result.arrays["0"].numpy().any()
+    assert (dict(result.train_metrics_clientapp[1]), result.evaluate_metrics_clientapp) == ({}, {})
+    assert "spent ε = 1" in caplog.text
+
+
+def test_strategies_that_need_single_updates_are_refused(federation):
+    nested = strategies.DifferentialPrivacyClientSideFixedClipping(strategies.FedMedian(), 1, 1, 5)
+    for strategy in (strategies.Krum(), nested):
+        with pytest.raises(InputError, match="each node's own update"):
+            SecureAggregation(strategy, federation.roster)
+    wrapper = SecureAggregation(strategies.FedAvg(), federation.roster)
+    with pytest.raises(InputError, match="outermost"):
+        wrapper.configure_train(1, first_model(), ConfigRecord(), None)

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from scipy import optimize, stats
+
+from chary import aggregate
+from chary.aggregate import Aborted, Privacy, simulate
+from chary.aggregate.privacy import Noise
+from chary.core.errors import InputError, UnsafeParameters
+from chary.core.randomness import Coins
+from tests.aggregate.helpers import Federation
+
+
+@pytest.mark.parametrize("rate", [10.0, 500.0, 2.0**32])
+@pytest.mark.parametrize(("claimed", "fits"), [(1.0, True), (1.1, False)])
+def test_noise_is_skellam(rate, claimed, fits):
+    draws = Noise(1, rate).sample(200_000, Coins._seeded(0))
+    spread = np.sqrt(2 * rate * claimed)
+    edges = np.unique(np.round(np.linspace(-3.5, 3.5, 25) * spread)) + 0.5
+    law = stats.norm(0, spread) if rate > 1e6 else stats.skellam(rate * claimed, rate * claimed)
+    expected = np.diff([0, *law.cdf(np.floor(edges)), 1]) * len(draws)
+    observed = np.bincount(np.searchsorted(edges, draws), minlength=len(expected))
+    # A correct sampler fails for one seed in a million.
+    assert (stats.chisquare(observed, expected).pvalue > 1e-6) == fits
+
+
+@pytest.mark.parametrize(("epsilon", "rounds"), [(0.5, 1), (3, 100), (8, 20)])
+def test_epsilon_is_just_above_the_exact_gaussian_one(epsilon, rounds):
+    privacy = Privacy(epsilon, 1.0, rounds)
+    shift = np.sqrt(rounds) / privacy.noise_multiplier
+
+    def excess_delta(e):  # Balle and Wang 2018, Theorem 8
+        tails = stats.norm.cdf([shift / 2 - e / shift, -shift / 2 - e / shift])
+        return tails[0] - np.exp(e) * tails[1] - privacy.delta
+
+    exact = optimize.brentq(excess_delta, 0, 50)
+    assert 0.88 * epsilon < exact < privacy.spent(rounds) <= epsilon
+    assert privacy.spent(0) == 0
+    assert privacy.spent(rounds + 1) > epsilon
+
+
+def test_the_smallest_group_alone_carries_the_promised_noise():
+    privacy = Privacy(2, clip_norm=0.5)
+    outcome = simulate([np.zeros(20_000)] * 10, privacy=privacy, dropouts={0: "upload"})
+    per_client = (privacy.noise_multiplier * 0.5) ** 2 / outcome.plan.tolerance.smallest_group
+    # The variance's standard error is 1%, so a correct run fails once in 500 million.
+    assert outcome.sum.var() == pytest.approx(9 * per_client, rel=0.06)
+    assert outcome.epsilon == privacy.spent(1)
+
+
+@pytest.mark.parametrize(("size", "factor"), [(0.1, 0.1), (1e200, 0.2)])
+def test_updates_are_clipped_as_a_whole(size, factor):
+    update = {"a": np.array([3.0 * size]), "b": np.array([4.0 * size]), "c": np.zeros(1)}
+    mean = simulate([update] * 3, privacy=Privacy(1e5, 1.0), metrics=[{"loss": 1}] * 3)
+    assert [mean.mean["a"][0], mean.mean["b"][0]] == pytest.approx(
+        [3 * factor, 4 * factor], abs=0.03
+    )
+    assert mean.metrics == {}
+
+
+def test_clients_stop_when_their_own_budget_is_spent():
+    federation = Federation(3, privacy=Privacy(1, 1.0, rounds=2))
+    federation.play()
+    federation.play()
+    with pytest.raises(Aborted):
+        federation.play()
+    assert "budget of 2 rounds is spent" in federation.refusals[0]
+
+
+def test_what_would_escape_the_noise_is_refused():
+    with pytest.raises(InputError, match="holds integers"):
+        simulate([np.array([1])] * 3, privacy=Privacy(1, 1.0))
+    with pytest.raises(InputError, match="counts equally"):
+        simulate([np.ones(1)] * 3, weights=[1, 2, 3], privacy=Privacy(1, 1.0))
+    with pytest.raises(UnsafeParameters, match="drowns"):
+        aggregate.plan(3, privacy=Privacy(1e-4, 1.0, rounds=1000))
+    for bad in [(0, 1.0), (1, -1.0), (1, 1.0, 0), (1, 1.0, 1, 1.0)]:
+        with pytest.raises(InputError):
+            Privacy(*bad)
