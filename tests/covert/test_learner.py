@@ -220,3 +220,15 @@ def test_intervals_cover_the_truth(size):
 def test_fit_terms_drops_false_candidates_however_many():
     false = random_terms(np.random.default_rng(0), 60, 400, 6)
     assert_found(fit_terms(small_study(), [*false, (40, 5), *TERMS, ()]))
+
+
+def test_falsified_values_too_mild_to_set_aside_do_not_hide_a_term():
+    terms = {(1, 2, 3): 0.12}
+    seen = observe(0, terms, 60, 1500, noise=0.3)
+    seen.values[::25] = np.geomspace(1, 7, 60) * np.resize([1, -1], 60)
+    fit = learn(seen, max_degree=3)
+    assert fit.terms.keys() == {(), *terms}
+
+
+def test_results_that_are_all_censored_are_not_enough():
+    assert not learn_small(replace(small_study(), censored=np.full(600, -1, np.int8))).enough_data

@@ -38,14 +38,14 @@ def fit_dense(sample: Sample, factors: Indices, seeds: Sequence[Term]) -> Predic
     centre, spread = float(values.mean()), float(values.std()) or 1.0
     posterior = _Posterior((values - centre) / spread, sides)
     prior = DensePrior(factors, int(np.clip(3 * len(values), *_TERMS)), seeds)
-    offset_variances = np.ones(len(sample.nuisance))
+    nuisance = sample.nuisance()[:, used]
+    offset_variances = np.ones(len(nuisance))
 
     for step in range(_STEPS):
         if step in _RECHOOSE_AT:
             prior.choose()
         if step in (0, *_RECHOOSE_AT):
-            design = np.concatenate([sample.signs([(), *prior.terms]), sample.nuisance])
-            design = np.ascontiguousarray(design[:, used])
+            design = np.concatenate([sample.signs([(), *prior.terms])[:, used], nuisance])
         posterior.update(design, np.concatenate([[100.0], prior.variances(), offset_variances]))
         terms, offsets = slice(1, 1 + len(prior.terms)), slice(1 + len(prior.terms), None)
         mean, determined = posterior.mean, posterior.determined

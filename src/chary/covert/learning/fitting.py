@@ -134,7 +134,10 @@ def first_sample(observations: Observations) -> Sample | None:
     """The rows that neither failed nor are plainly wild, or None if they are too few to use."""
     usable = ~np.isnan(observations.values)
     usable &= ~wild_rows(observations, raw_deviations(observations))
-    return Sample(observations, usable) if usable.sum() >= FEWEST_ROWS else None
+    measured = usable & (observations.sides == 0)
+    return (
+        Sample(observations, usable) if usable.sum() >= FEWEST_ROWS and measured.sum() > 1 else None
+    )
 
 
 def revised_sample(fit: Regression) -> Sample:

@@ -20,6 +20,7 @@ _WORK = (MOST_WORK / 1000, MOST_WORK / 100, MOST_WORK / 10, MOST_WORK)  # tried 
 _TRIAL_RATE = 0.5  # terms are taken on trial at this false-term rate, as each may uncover others
 _ROUNDS = 60
 _ROOM = 200  # for terms, at least
+_MOST_CELLS = 10**8  # terms times rows, which bounds the memory
 
 
 def learn(
@@ -60,6 +61,7 @@ class _Pursuit:
 
     def run(self, fit: Regression) -> Regression:
         room = min(max(_ROOM, 2 * self._terms), len(fit.sample) // 3)
+        room = min(room, max(_MOST_CELLS // len(fit.sample), self._terms))
         for _ in range(_ROUNDS):
             if fit.is_exact or len(fit.terms) >= room:
                 break
@@ -78,14 +80,14 @@ class _Pursuit:
         """New terms worth a trial, best first, from the least work that finds any."""
         missing = max(self._terms - len(fit.terms), 2)
         residuals = np.full(len(self._observations.values), np.nan)
-        residuals[fit.sample.index] = fit.residuals
+        residuals[fit.sample.index] = fit.tamed
         known = np.isin(self._suspects, [factor for term in fit.terms for factor in term])
         chances = self._screen.chances(residuals, known, missing * (self._degree + 1) / 2)
         rows = _independent_rows(fit)
         search = Search(
             self._observations, rows, residuals[rows], self._suspects, chances, self._degree
         )
-        share = max(fit.sample.likeness(fit.residuals), 0.5) / missing
+        share = max(fit.sample.likeness(fit.tamed), 0.5) / missing
         seen = self._tried.union(fit.terms)
         for work in _WORK[: self._levels(fit)]:
             found: list[tuple[float, Term]] = []
@@ -109,7 +111,7 @@ class _Pursuit:
         complete = len(fit.terms) >= self._terms
         if not self._screen.sees_likeness:
             return 2 if complete else len(_WORK)
-        likeness_z = fit.sample.likeness(fit.residuals) * math.sqrt(fit.sample.pairs)
+        likeness_z = fit.sample.likeness(fit.tamed) * math.sqrt(fit.sample.pairs)
         if likeness_z > 3:
             return 3 if complete else len(_WORK)
         return 1 if complete else 2
@@ -118,9 +120,9 @@ class _Pursuit:
 def _independent_rows(fit: Regression) -> Indices:
     """Every row, but of two that are alike only the one with the larger residual."""
     sample = fit.sample
-    if sample.likeness(fit.residuals) < 0.2:
+    if sample.likeness(fit.tamed) < 0.2:
         return sample.index
-    size = np.abs(fit.residuals)
+    size = np.abs(fit.tamed)
     leads = size[sample.firsts] >= size[sample.seconds]
     leaders = np.where(leads, sample.index[sample.firsts], sample.index[sample.seconds])
     return np.concatenate([leaders, sample.index[2 * sample.pairs :]])

@@ -1,12 +1,14 @@
 """Least squares on given terms, and the test that decides which of them are real."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
-from scipy import linalg, special
+from numpy.typing import NDArray
+from scipy import special
 
 from chary.covert.bits import Term
 from chary.covert.learning.censoring import fit_censored
@@ -19,7 +21,7 @@ FALSE_TERM_RATE = 0.005
 RESOLUTION = 1e-7
 """Residuals under this share of the response's spread are rounding error."""
 
-_MOST_LIKENESS = 0.9  # past this, the few pairs that flip a term would carry all of its weight
+_BLOCK_CELLS = 1 << 17
 _RIDGE = 1e-11  # per row; only settles columns that coincide
 
 
@@ -27,11 +29,12 @@ def thresholds(terms: Sequence[Term], factors: int, rate: float = FALSE_TERM_RAT
     """The z-score that each term must pass, so that any false one passes with chance `rate`.
 
     This is a union bound over every term of `factors` factors, with the share 1/(d(d+1)) of
-    `rate` going to degree d. So it holds however the terms were searched for.
+    `rate` going to degree d. So it holds however the terms were searched for. A term has four
+    ways to pass: two tests, each with two tails.
     """
     degree = np.array([max(len(term), 1) for term in terms], np.float64)
     log_terms = -math.log(factors + 1) - special.betaln(factors - degree + 1, degree + 1)
-    log_tail = math.log(rate / 2) - np.log(degree * (degree + 1)) - log_terms
+    log_tail = math.log(rate / 4) - np.log(degree * (degree + 1)) - log_terms
     return np.asarray(-special.ndtri_exp(log_tail))
 
 
@@ -41,8 +44,6 @@ class Regression:
 
     sample: Sample
     terms: list[Term]
-    design: Floats
-    """Columns by rows."""
     coefficients: Floats
     residuals: Floats
     """Where a value is censored, what its residual is expected to be."""
@@ -70,25 +71,53 @@ class Regression:
         return self.noise <= RESOLUTION * self.sample.spread
 
     @cached_property
+    def tamed(self) -> Floats:
+        """The residuals, with any beyond about four robust standard deviations pulled in."""
+        limit = 2 * float(np.quantile(np.abs(self.residuals), 0.95))
+        if limit <= RESOLUTION * self.sample.spread:
+            return self.residuals
+        return np.clip(self.residuals, -limit, limit)
+
+    @cached_property
     def z_scores(self) -> Floats:
         """Each term's evidence, given all the others."""
-        own = self._partialled[1:]
-        without = self._pull + self.sizes[1:, None] * self._weigh(own)
-        return self._self_normalised(own * without) * math.sqrt(self.freedom / len(self.sample))
+        design = _design(self.sample, self.terms)
+        inverse = self._inverse(design)
+        scores = np.empty(len(self.terms))
+        for block in self._blocks(len(self.terms), least=32):
+            # Each term's column, less what the other columns explain of it.
+            own = (inverse[1:][block] / np.diag(inverse)[1:][block, None]) @ design
+            scores[block] = self._evidence(own, self.sizes[1:][block, None] * self._weigh(own))
+        return scores * math.sqrt(self.freedom / len(self.sample))
 
     def score(self, candidates: Sequence[Term]) -> Floats:
         """The evidence for each further term."""
-        step = max(1, (1 << 17) // len(self.sample))
-        blocks = (candidates[at : at + step] for at in range(0, len(candidates), step))
-        scores = [self._self_normalised(self.sample.signs(b) * self._pull) for b in blocks]
-        return np.concatenate([np.empty(0), *scores])
+        scores = np.empty(len(candidates))
+        for block in self._blocks(len(candidates), least=1):
+            scores[block] = self._evidence(self.sample.signs(candidates[block]), 0.0)
+        return scores
 
     @cached_property
     def covariance(self) -> Floats:
         """Of `sizes`. The sandwich form, which needs neither equal nor Gaussian noise."""
-        influence = self._partialled * np.diag(self._inverse)[: len(self.sizes), None]
-        per_unit = self.sample.unit_sums(influence * self._pull)
-        return np.asarray(per_unit @ per_unit.T * (len(self.sample) / self.freedom))
+        design = _design(self.sample, self.terms)
+        inverse = self._inverse(design)[: len(self.sizes)]
+        design *= self._pulls[0]
+        per_unit = self.sample.unit_sums(design)
+        scale = len(self.sample) / self.freedom
+        return np.asarray(inverse @ (per_unit @ per_unit.T) @ inverse.T * scale)
+
+    def _blocks(self, count: int, least: int) -> Iterator[slice]:
+        step = max(least, _BLOCK_CELLS // len(self.sample))
+        return (slice(at, min(at + step, count)) for at in range(0, count, step))
+
+    def _evidence(self, columns: NDArray[Any], own_part: Floats | float) -> Floats:
+        """The better of two tests, on the residuals as they are and tamed.
+
+        `own_part` is what a column's own coefficient has taken out of the residuals.
+        """
+        tests = [self._self_normalised(columns * (pull + own_part)) for pull in self._pulls]
+        return np.asarray(np.max(tests, axis=0))
 
     def _self_normalised(self, per_row: Floats) -> Floats:
         """|sum| / root of summed squares, over units.
@@ -107,29 +136,28 @@ class Regression:
         return _decorrelate(self.sample, per_row, self.likeness)
 
     @cached_property
-    def _pull(self) -> Floats:
-        return _decorrelate(self.sample, self.residuals, self.likeness)
+    def _pulls(self) -> list[Floats]:
+        both = [self.residuals, self.tamed]
+        return [
+            _decorrelate(self.sample, residuals, self.likeness)
+            for residuals in both[: 1 if np.array_equal(self.residuals, self.tamed) else 2]
+        ]
 
-    @cached_property
-    def _inverse(self) -> Floats:
-        gram = self._weigh(self.design) @ self.design.T
-        return np.asarray(linalg.inv(gram + np.diag(_ridge(self.sample, len(self.terms)))))
-
-    @cached_property
-    def _partialled(self) -> Floats:
-        """The constant's and each term's column, less what the other columns explain of it."""
-        inverse = self._inverse[: len(self.sizes)]
-        return np.asarray((inverse / np.diag(inverse)[:, None]) @ self.design)
+    def _inverse(self, design: Floats) -> Floats:
+        gram = self._weigh(design) @ design.T
+        return np.asarray(np.linalg.inv(gram + np.diag(_ridge(self.sample, len(self.terms)))))
 
 
 def regress(sample: Sample, terms: Sequence[Term]) -> Regression:
     """Generalised least squares over pairs, or maximum likelihood where values are censored."""
-    design = np.concatenate([sample.signs([(), *terms]), sample.nuisance])
+    design = _design(sample, terms)
     ridge = _ridge(sample, len(terms))
     centre = float(sample.values.mean())
     values = sample.values - centre
     freedom = _freedom(sample, len(terms))
     likeness = 0.0
+    coefficients: NDArray[Any]
+    residuals: NDArray[Any]
     if sample.sides.any():
         coefficients, residuals, information, noise = fit_censored(
             design, values, sample.sides, ridge
@@ -140,16 +168,15 @@ def regress(sample: Sample, terms: Sequence[Term]) -> Regression:
         coefficients = np.linalg.solve(gram, design @ values)
         residuals = values - coefficients @ design
         if (found := sample.likeness(residuals)) > 0.1:
-            likeness = min(found, _MOST_LIKENESS)
+            # Past this cap, the few pairs that flip a term would carry all of its weight.
+            likeness = min(found, 0.9, sample.pairs / (sample.pairs + 150))
             weighted = _decorrelate(sample, design, likeness)
             coefficients = np.linalg.solve(weighted @ design.T + np.diag(ridge), weighted @ values)
             residuals = values - coefficients @ design
         information = np.ones(len(sample))
         noise = math.sqrt(residuals @ residuals / freedom)
     coefficients[0] += centre
-    return Regression(
-        sample, list(terms), design, coefficients, residuals, information, noise, likeness
-    )
+    return Regression(sample, list(terms), coefficients, residuals, information, noise, likeness)
 
 
 def prune(sample: Sample, terms: Sequence[Term], factors: int, rate: float) -> Regression:
@@ -162,6 +189,11 @@ def prune(sample: Sample, terms: Sequence[Term], factors: int, rate: float) -> R
             return fit
         kept = np.sort(np.argsort(strength)[(failing + 1) // 2 :])
         terms = [terms[at] for at in kept]
+
+
+def _design(sample: Sample, terms: Sequence[Term]) -> Floats:
+    """Columns by rows. It is made anew each time, as it is the one large array."""
+    return np.concatenate([sample.signs([(), *terms]), sample.nuisance()])
 
 
 def _decorrelate(sample: Sample, per_row: Floats, likeness: float) -> Floats:

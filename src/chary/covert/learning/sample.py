@@ -72,13 +72,13 @@ class Sample:
             )
         return found
 
-    @cached_property
     def nuisance(self) -> Floats:
         """One centred indicator per group, so that the constant stays the overall mean."""
         groups = zip(self.observations.groups, self.levels, strict=True)
         blocks = [group[self.index] == levels[:, None] for group, levels in groups]
         indicators = np.concatenate([np.empty((0, len(self))), *blocks])
-        return np.asarray(indicators - indicators.mean(axis=1, keepdims=True))
+        indicators -= indicators.mean(axis=1, keepdims=True)
+        return indicators
 
     def offsets(self, coefficients: Floats) -> Offsets:
         """Name the coefficients of `nuisance`."""
