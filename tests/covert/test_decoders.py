@@ -219,6 +219,13 @@ def test_a_stored_probing_is_checked(change):
         replace(probing, **change)
 
 
+def test_a_layout_longer_than_the_relations_is_refused():
+    experiment = Experiment(Goal(40, 20, 2), "split")
+    experiment.members = experiment.members[:-1]
+    with pytest.raises(InputError, match="damaged"):
+        experiment.decode(np.ones(len(experiment.rows)))
+
+
 def test_plain_goldreich_levin_copies_the_tree_from_near_duplicates(rng):
     attack = PlainGoldreichLevin.draw(Coins._seeded(0), 100, dimension=4, repetitions=3)
     assert ((attack.queries[1:101] ^ attack.queries[0]).sum(axis=1) == 1).all()

@@ -10,6 +10,7 @@ from chary.covert import bits, masked
 from chary.covert.decoders import Goal, goldreich_levin
 from chary.covert.masked.cover import mask_probes
 from chary.covert.masked.security import STATISTICAL, decoding_bits
+from chary.covert.study import MAX_CELLS
 from tests.covert.meet_in_the_middle import pair_sums_to_a_relation
 
 PARITY = Goal(4096, max_degree=64, max_terms=1, flip_rate=1 / 64)
@@ -132,6 +133,7 @@ def test_a_refusal_lists_what_would_work_and_it_does():
         security, rows = option.split("security=")[1].removesuffix(" rows").split("): ")
         plan = masked.plan(1024, TREE, int(security), int(rows.replace(",", "")))
         assert plan.security >= int(security) and plan.rows >= plan.rows_needed
+        assert plan.rows * 1024 <= MAX_CELLS
 
 
 def test_a_budget_too_small_for_the_security_is_told_the_one_that_works():

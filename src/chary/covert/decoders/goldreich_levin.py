@@ -12,6 +12,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.covert import bits
 from chary.covert.bits import Packed
@@ -156,6 +157,8 @@ def decode(
 ) -> None:
     """Peel terms until no bucket spells another."""
     shape = (layout.repetitions, len(peeler.suspects), layout.points)
+    if math.prod(shape) > len(members):
+        raise InputError("the study is damaged: it has fewer relations than its probes' layout")
     groups = members[: math.prod(shape)].reshape(*shape, members.shape[1])
     # The first pass is the one that the guarantee covers: raw results, and every bucket.
     values = np.nan_to_num(results - (np.nanmin(results) + np.nanmax(results)) / 2)

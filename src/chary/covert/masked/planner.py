@@ -14,12 +14,13 @@ from chary.core.errors import InputError, UnsafeParameters
 from chary.covert import decoders
 from chary.covert.decoders import Goal, Probing, goldreich_levin
 from chary.covert.masked.security import estimate, security_bits
+from chary.covert.request import MAX_ROWS
 from chary.covert.rounding import coarsely
 
 FEWEST_PIVOTS_PER_ROW = 3  # with fewer, masked rows fall near each other for anyone to see
 MOST_PIVOTS_PER_ROW = 128
-MOST_ROWS = 20_000_000
-"""Plans that need more are out of reach."""
+MOST_CELLS = 1 << 33
+"""Rows times factors. Larger plans are out of reach, since no study can hold them."""
 
 _ROWS_PER_PIVOT = 4  # masked rows at most, or the pivots' own noise starts to count
 _THINNEST_BUDGET = 0.25  # of the forecast, which is cautious when terms share factors
@@ -70,13 +71,17 @@ class _Request:
     security: float
     pivots_per_row: int | None
 
+    @property
+    def most_rows(self) -> int:
+        return min(MAX_ROWS, MOST_CELLS // self.factors)
+
     def sizes(self) -> Iterator[tuple[int, int]]:
         """Each number of pivots a row that is worth a look, with the masked rows that it needs."""
         most = min(MOST_PIVOTS_PER_ROW, self.pivots_per_row or MOST_PIVOTS_PER_ROW)
         size = self.pivots_per_row or FEWEST_PIVOTS_PER_ROW
         while size <= most:
             needed = decoders.relations_needed(self.goal, "masked", size + 1)
-            if needed > MOST_ROWS:
+            if needed > self.most_rows:
                 return
             yield size, needed
             size += 1 + size // 48
@@ -84,7 +89,7 @@ class _Request:
     def fewest_pivots(self, size: int, rows: int, *, in_all: bool) -> int | None:
         """The fewest pivots that are secure beside `rows` masked rows, or within `rows` in all."""
         low = max(rows / (_ROWS_PER_PIVOT + in_all), 4 * size, self._pivots_for_guarantee(size))
-        high = rows - 1 if in_all else MOST_ROWS - rows
+        high = rows - 1 if in_all else self.most_rows - rows
         best = None
         # Security can dip as pivots are added, so scan, twice over, rather than bisect.
         for _ in range(2):
@@ -114,7 +119,8 @@ class _Request:
             if pivots := self.fewest_pivots(size, needed, in_all=False):
                 best = min(best, pivots + needed)
         # The slack covers the steps in which pivots are scanned.
-        return coarsely(1.02 * best) if 1.02 * best <= MOST_ROWS else None
+        rows = coarsely(1.02 * min(best, self.most_rows))
+        return rows if rows <= self.most_rows else None
 
     def strongest(self, budget: int) -> tuple[float, int, int] | None:
         """The secure design with the most signal: its share of the need, size and pivots."""
@@ -185,8 +191,8 @@ def _refusal(
         )
     if not alternatives:
         options.append("a second lab, or fewer suspects")
-    cost = f"about {needed:,}" if needed else f"more than {MOST_ROWS:,}"
-    allowed = f", and the budget is {budget:,}" if budget and (needed or budget < MOST_ROWS) else ""
+    cost = f"about {needed:,}" if needed else f"more than {request.most_rows:,}"
+    allowed = f", and the budget is {budget:,}" if budget else ""
     return (
         f"one lab at {request.security:g} bits of security would need {cost} rows{allowed}. "
         "What would work:" + "".join(f"\n  - {option}" for option in options)
