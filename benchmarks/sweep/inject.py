@@ -90,9 +90,9 @@ def regression_bound(scale):
     return lambda: inject.regression_bound(10_000, 0.7, stats.norm(0, 3), features=8 * scale)
 
 
-@case("inject.error_curve", "2 settings")
+@case("inject.error_curve", "1 setting")
 def error_curve(scale):
-    settings = [(500 * step, 0.6) for step in range(1, 1 + 2 * scale)]
+    settings = [(500 * step, 0.6) for step in range(1, 1 + scale)]
     return lambda: inject.error_curve(inject.FrequencyProblem(6), settings)
 
 

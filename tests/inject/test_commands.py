@@ -122,7 +122,7 @@ def test_every_way_to_name_the_decoys_of_a_number(chary):
 def test_unknown_decoys_may_crowd_into_one_group(chary):
     write(
         "r.csv",
-        {"shop": ["big"] * 900 + ["Small"] * 99 + ["small "], "liked": [0, 1] * 450 + [1] * 100},
+        {"shop": ["big"] * 900 + ["Small"] * 99 + ["small. "], "liked": [0, 1] * 450 + [1] * 100},
     )
     found = chary(
         "inject estimate r.csv --column liked --genuine 0.9 --decoys unknown --by shop --json"

@@ -33,10 +33,10 @@ def _spelling(value: object) -> str:
 
 
 def _meaning(spelling: str) -> object:
-    """What is left of a value without its case, its spacing and its trailing zeros."""
+    """What is left of a value without its case, its spacing, and a final stop or zeros."""
     if is_plain_number(spelling) and len(spelling) < 40 and "e" not in spelling.lower():
         return Decimal(spelling)
-    return normal_name(spelling or BLANK)
+    return normal_name(spelling or BLANK).removesuffix(".")
 
 
 class Categories(msgspec.Struct, frozen=True, tag="categories"):
@@ -180,7 +180,7 @@ class Range(msgspec.Struct, frozen=True, tag="range"):
         decimals = max(-int(number.as_tuple().exponent) for number in ends)
         values = (self.low + step * codes.astype(float)).clip(self.low, self.high)
         if decimals <= 0 and math.hypot(self.low, self.high) < 2**62:
-            return values.astype(np.int64)
+            return np.asarray(values, np.int64)
         return np.asarray(values.round(max(decimals, 0)).clip(self.low, self.high) + 0.0)
 
 
