@@ -21,6 +21,8 @@ Labels = tuple[float, float] | None
 
 _NEAR_PERFECT = 0.99  # a held-out R² that leaves a tree nothing to add
 _FEWEST_FOR_A_TREE = 200
+_MANY_TERMS = 200
+_BRIEF_EFFORT = 0.1
 
 
 @dataclass(frozen=True)
@@ -36,11 +38,7 @@ def estimate(study: Study, number: int, results: Results, labels: Labels) -> Est
     """Learn from round `number` alone, so that the checks' rows play no part in the model."""
     seen, plates = _observations(study, number, results, labels)
     fit = _exact_junta(study, seen, results.values) if study.request.junta else None
-    tree = None
-    if fit is None:
-        fit = _fit(study, seen, labels)
-        if _tree_may_help(study, seen, fit, labels):
-            fit, tree = _better_tree(study, seen, fit)
+    fit, tree = _terms_or_tree(study, seen, labels) if fit is None else (fit, None)
     primary = results.response == study.responses[0]
     span = study.request.response_range if primary else None
     model = Model(study.factors, results.response, fit.model, tree, labels, span)
@@ -75,19 +73,23 @@ def _observations(
     return seen, tuple(plates.tolist())
 
 
-def _fit(study: Study, seen: Observations, labels: Labels) -> Fit:
+def _fit(study: Study, seen: Observations, labels: Labels, effort: float = 1.0) -> Fit:
     plan, request = study.plan, study.request
     if plan.probing is None:
         return learn(
             seen,
             suspects=study.suspects.tolist(),
             max_degree=request.junta or request.max_degree,
-            max_terms=request.max_terms,
+            max_terms=request.max_terms if effort == 1 else None,
+            effort=effort,
         )
     members = None if seen.relations is None else seen.relations.members
     values = _centred(seen, labels)
     terms = decoders.decode(plan.probing, seen.rows, values, members, seen.factors, study.suspects)
-    return fit_terms(seen if study.cover == "split" else replace(seen, relations=None), terms)
+    if study.cover != "split":
+        seen = replace(seen, relations=None)
+    # The decoders confirm what they return. The fit's own bar is too high for one long parity.
+    return fit_terms(seen, terms, prune=len(terms) > 1)
 
 
 def _centred(seen: Observations, labels: Labels) -> Floats:
@@ -101,24 +103,24 @@ def _centred(seen: Observations, labels: Labels) -> Floats:
     return values
 
 
-def _tree_may_help(study: Study, seen: Observations, fit: Fit, labels: Labels) -> bool:
-    return (
-        labels is not None
-        and study.plan.width <= 2
-        and study.request.max_terms != 1
-        and not study.request.junta
-        and len(seen.rows) >= _FEWEST_FOR_A_TREE
-        and fit.held_out_r2 < _NEAR_PERFECT
-    )
-
-
-def _better_tree(study: Study, seen: Observations, fit: Fit) -> tuple[Fit, decoders.Tree | None]:
-    """A decision tree takes the place of the terms where it predicts better."""
-    members = None if seen.relations is None else seen.relations.members
-    tree = decoders.learn_tree(seen.rows, seen.values, members, seen.factors, study.suspects)
-    if tree is None or tree.r_squared <= fit.held_out_r2:
+def _terms_or_tree(
+    study: Study, seen: Observations, labels: Labels
+) -> tuple[Fit, decoders.Tree | None]:
+    """For a two-valued response, a decision tree takes the terms' place if it predicts better."""
+    request, tree = study.request, None
+    several_terms = request.max_terms != 1 and not request.junta
+    if labels and several_terms and study.plan.width <= 2 and len(seen.rows) >= _FEWEST_FOR_A_TREE:
+        members = None if seen.relations is None else seen.relations.members
+        tree = decoders.learn_tree(seen.rows, seen.values, members, seen.factors, study.suspects)
+    if tree is None:
+        return _fit(study, seen, labels), None
+    terms = tree.terms()
+    # A good tree of this many terms leaves a long search for them little hope of doing better.
+    hopeless = tree.r_squared > 0.5 and len(terms) > _MANY_TERMS
+    fit = _fit(study, seen, labels, _BRIEF_EFFORT if hopeless else 1.0)
+    if fit.held_out_r2 >= min(tree.r_squared, _NEAR_PERFECT):
         return fit, None
-    return _fit_of(tree.terms(), seen, tree.r_squared, margin=np.nan), tree
+    return _fit_of(terms, seen, tree.r_squared, margin=np.nan), tree
 
 
 def _exact_junta(study: Study, seen: Observations, values: Floats) -> Fit | None:

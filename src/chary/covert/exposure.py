@@ -9,7 +9,7 @@ from scipy.special import gammaln, logsumexp
 
 from chary.covert import bits, decoders
 from chary.covert.bits import Term
-from chary.covert.learning.fitting import fit_terms
+from chary.covert.learning.fitting import Fit, fit_terms
 from chary.covert.learning.learner import learn
 from chary.covert.learning.observations import Observations
 from chary.covert.planning import OUT_OF_REACH
@@ -38,33 +38,46 @@ class Exposure:
     statement: str
 
 
-def expose(study: Study, results: Results, terms: Mapping[Term, float], r2: float) -> Exposure:
+def expose(study: Study, results: Results, ours: Fit, by_tree: bool) -> Exposure:
     rows, width = study.sheet_rows[0][:_MOST_ROWS], len(study.factors)
-    seen = Observations(
-        study.rows[rows], width, results.values[rows], None, (), results.censored[rows]
-    )
-    ours = [term for term in terms if term]
-    degree = max(map(len, ours), default=1)
-    if study.cover == "uniform" and study.plan.probing is not None:
-        everyone = np.arange(width)
-        found = decoders.decode(study.plan.probing, seen.rows, seen.values, None, width, everyone)
-        fit = fit_terms(seen, found)
-    else:
-        fit = learn(seen, max_degree=degree, max_terms=len(ours) or None, effort=_EFFORT)
-    shared = tuple(term for term in ours if term in fit.terms)
+    values = results.values[rows]
+    seen = Observations(study.rows[rows], width, values, censored=results.censored[rows])
+    terms = [term for term in ours.terms if term]
+    degree = max(map(len, terms), default=1)
+    found, r2 = _without_the_secret(study, seen, degree, len(terms), by_tree)
+    shared = tuple(term for term in terms if term in found)
     cost = search_bits(width, degree)
     statement = (
         f"From {len(rows):,} rows of lab 1's sheet, without your secret, the same learner finds "
-        f"{len(shared):,} of your {len(ours):,} terms, with a held-out R² of "
-        f"{max(fit.held_out_r2, 0):.2f} against your {max(r2, 0):.2f}. Trying every term up to "
+        f"{len(shared):,} of your {len(terms):,} terms, with a held-out R² of "
+        f"{max(r2, 0):.2f} against your {max(ours.held_out_r2, 0):.2f}. Trying every term up to "
         f"degree {degree} means about 2^{cost:.0f} candidates, and cleverer searches need fewer."
     )
-    if ours and (cost <= _AFFORDABLE_BITS or fit.held_out_r2 >= _SAME_MODEL * r2 > 0):
+    if r2 >= _SAME_MODEL * ours.held_out_r2 > 0:
+        statement += " So a lab can fit much the same model, and only your hypothesis stays hidden."
+    elif terms and cost <= _AFFORDABLE_BITS:
         statement += (
-            " So a lab can fit much the same model as far as its rows allow, and only your "
-            "hypothesis stays hidden."
+            " A determined lab can afford that, so assume that it finds every term that its rows "
+            "suffice for, and that only your hypothesis stays hidden."
         )
-    return Exposure(len(rows), shared, fit.held_out_r2, cost, statement)
+    return Exposure(len(rows), shared, r2, cost, statement)
+
+
+def _without_the_secret(
+    study: Study, seen: Observations, degree: int, terms: int, by_tree: bool
+) -> tuple[Mapping[Term, float], float]:
+    """The terms and held-out R² that the user's method gets with no relations and no suspects."""
+    everyone, probing = np.arange(seen.factors), study.plan.probing
+    if study.cover == "uniform" and probing is not None:
+        found = decoders.decode(probing, seen.rows, seen.values, None, seen.factors, everyone)
+        fit = fit_terms(seen, found, prune=False)
+    else:
+        fit = learn(seen, max_degree=degree, max_terms=terms or None, effort=_EFFORT)
+    if by_tree:
+        tree = decoders.learn_tree(seen.rows, seen.values, None, seen.factors, everyone)
+        if tree is not None and tree.r_squared > fit.held_out_r2:
+            return tree.terms(), tree.r_squared
+    return fit.terms, fit.held_out_r2
 
 
 def search_bits(factors: int, degree: int) -> float:

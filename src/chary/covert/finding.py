@@ -135,7 +135,7 @@ class Finding:
     @cached_property
     def exposure(self) -> Exposure:
         """What one lab could learn from its own sheet. This runs the learner again."""
-        return expose(self.study, self.results, self.terms, self.held_out_r2)
+        return expose(self.study, self.results, self.estimate.fit, self.model.tree is not None)
 
     def report(self, path: StrPath, *, lowest: bool = False) -> None:
         """Write the HTML report, for its owner's eyes only."""

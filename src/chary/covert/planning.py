@@ -158,7 +158,7 @@ def assumptions(plan: Plan) -> list[str]:
     elif request.noise is not None:
         noise = f"noise of sd {request.noise:g} on terms of size {request.min_effect:g} or more"
     else:
-        noise = "noise as large as the smallest term" if plan.probing is None else "little noise"
+        noise = "noise as large as the smallest term" if plan.masking is None else "little noise"
     return [
         f"It is an estimate for up to {terms:,} terms of up to {degree:,} factors, and {noise}.",
         *([] if plan.within_reach else [OUT_OF_REACH]),
@@ -244,11 +244,14 @@ def _alternatives(request: Request, suspects: int) -> list[str]:
     """The ways to the same answer with perfect hiding."""
     split = request.rounds * _rows_needed(request, suspects, "split", 2)
     ways = [f"two labs that do not pool their sheets (labs=2): {split:,} rows"]
+    any_degree = request.wants_goldreich_levin and request.max_degree is None
     plain = replace(request, tau=None, probes=None)
+    if any_degree:
+        plain = replace(plain, max_degree=suspects)
     few = suspects
     while few > 1 and not learner_budget.uniform_affordable(few, *shape(plain)):
         few = min(few - 1, few * 9 // 10)
     rows = request.rounds * _rows_needed(plain, few, "uniform", 1)
-    if few >= shape(plain)[0]:
+    if any_degree or few >= shape(plain)[0]:
         ways.append(f"at most {few:,} suspects, under the uniform cover: {rows:,} rows")
     return ways

@@ -92,6 +92,7 @@ def test_a_deep_tree_is_predicted_by_a_tree_that_survives_saving(tmp_path):
     model, rows = covert.Model.load(tmp_path / "model.chary"), random_rows(1000)
     assert np.mean(model.predict(rows) == tree(rows)) > 0.98
     assert np.isnan(model.interval(rows)).all()
+    assert finding.exposure.held_out_r2 < finding.held_out_r2
 
 
 def test_lab_and_plate_offsets_are_fitted_and_removed():

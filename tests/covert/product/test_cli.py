@@ -122,6 +122,28 @@ def test_bad_usage_names_the_cause(chary, line, words):
     assert words in chary(f"covert {line}", code=2).err
 
 
+@pytest.mark.parametrize(
+    ("rows", "words"),
+    [
+        ([["name", "on"], ["a", "x"]], "both of the columns"),
+        ([["name", "off", "on"], ["a", "", "x"]], "row 2: give both"),
+        ([["name", "off", "on"], ["a", "", ""], ["", "x", "y"]], "row 3: the factor has no name"),
+    ],
+)
+def test_a_bad_list_of_factors_names_the_cause(chary, rows, words):
+    assert words in chary("covert plan --factors", write("factors.csv", rows), code=2).err
+
+
+def test_suspects_from_a_file_and_rows_that_lack_a_factor(chary):
+    write("suspects.csv", [["name"], ["B"], ["c"]])
+    chary("covert design --factors a,b,c --suspects suspects.csv --budget 30")
+    study = covert.Study.load("study.chary")
+    assert study.suspects.tolist() == [1, 2]
+    study.analyze([study.sheets[0][:, 1] * 3.0]).model.save("model.chary")
+    write("rows.csv", [["a", "b"], [0, 1]])
+    assert "no column 'c'" in chary("covert predict model.chary rows.csv", code=2).err
+
+
 def test_simulate_a_planted_response_a_table_and_a_function(chary):
     line = f"covert simulate --factors 64 --labs 2 --budget 600 {SHAPE}"
     assert "no false one in 2" in chary(f"{line} --runs 2 --noise 0").out
@@ -153,3 +175,12 @@ def test_a_report_of_a_fully_tested_landscape(tmp_path):
     study = design(3, 100, **SMALL)
     study.analyze([study.sheets[0] @ [1.0, 2.0, 4.0]]).report(tmp_path / "report.html")
     assert "Every combination has been tested" in (tmp_path / "report.html").read_text()
+
+
+def test_the_demo_learns_what_one_lab_cannot(chary):
+    text = " ".join(chary("demo covert").out.split())
+    assert "Verified" in text
+    ours, *rivals = map(float, re.findall(r" (-?\d\.\d\d)\b", text[text.index("on fresh rows") :]))
+    assert ours > 0.99
+    assert len(rivals) == 3
+    assert max(rivals) < 0.2

@@ -33,7 +33,7 @@ def _real_study(demo: Demo) -> None:
     noise = np.random.default_rng()
 
     def bench(rows: Rows) -> NDArray[np.float64]:
-        return np.round(model.decision_function(rows) + noise.normal(0, 0.1, len(rows)), 3)
+        return np.asarray(model.decision_function(rows) + noise.normal(0, 0.1, len(rows)))
 
     write_table(
         "factors.csv", ["name", "off", "on"], [[n, "low", "high"] for n in data.feature_names]
