@@ -42,7 +42,7 @@ def test_the_words():
         "The model never sees race, so a change there alters nothing. "
         "Other columns may still hint at them.",
         "Not covered, so a change may alter the decision: income, home.",
-        "The chance of a wrong certificate is at most 0.1%. Asked about a similar record, "
+        "The chance of a wrong certificate is at most 0.1%. On a similar case, "
         "the service may decline to decide.",
     ]
 

@@ -84,8 +84,8 @@ class Certificate:
             )
         percent = Context(2, ROUND_UP).create_decimal(f"{100 * self.error_probability:.6g}")
         lines.append(
-            f"The chance of a wrong certificate is at most {percent:f}%. Asked about a similar "
-            "record, the service may decline to decide."
+            f"The chance of a wrong certificate is at most {percent:f}%. "
+            "On a similar case, the service may decline to decide."
         )
         return "\n".join(lines)
 

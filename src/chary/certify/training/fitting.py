@@ -73,7 +73,8 @@ def _scale(inputs: Floats, noise: Floats) -> Floats:
     floor = np.where(binary, 1, np.ptp(inputs, axis=0) / 8)
     scale = np.maximum(np.sqrt(inputs.var(axis=0) + noise.var(axis=0)), floor)
     # The variance of a constant is rounding error, which must not be blown up to 1.
-    return np.where(scale > 1e-9 * np.abs(inputs[0]), scale, np.maximum(np.abs(inputs[0]), 1))
+    size = np.abs(inputs[0])
+    return np.asarray(np.where(scale > 1e-9 * size, scale, np.maximum(size, 1)))
 
 
 def _initial(widths: list[int], random: np.random.Generator) -> list[Singles]:
