@@ -104,6 +104,8 @@ def on_adult(data, clients):
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--clients", type=int, default=1000)
+    options.add_argument("--only", choices=["mnist", "adult"])
     arguments = options.parse_args()
-    on_mnist(arguments.data, arguments.clients)
-    on_adult(arguments.data, arguments.clients)
+    for name, run in {"mnist": on_mnist, "adult": on_adult}.items():
+        if arguments.only in (None, name):
+            run(arguments.data, arguments.clients)

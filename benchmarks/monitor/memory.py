@@ -1,4 +1,4 @@
-"""The state of one client as its queries grow, and the memory of many clients with full histories."""
+"""One client's state as its queries grow, and the memory of many clients with full histories."""
 
 import argparse
 import resource

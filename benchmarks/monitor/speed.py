@@ -51,7 +51,8 @@ if __name__ == "__main__":
         axis=0,
     )
     print(
-        f"Batches of {BATCH}: {1 / ours:,.0f} queries/s; PRADA {1 / theirs:,.0f}; {theirs / ours:.1f}x"
+        f"Batches of {BATCH}: {1 / ours:,.0f} queries/s; "
+        f"PRADA {1 / theirs:,.0f}; {theirs / ours:.1f} times as many"
     )
 
     with tempfile.TemporaryDirectory() as folder:

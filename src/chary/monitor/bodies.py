@@ -27,6 +27,11 @@ def read_request(mapping: Mapping, body: bytes, query: dict[str, str], rows: str
     items: Any = document.get(rows, [document]) if isinstance(document, dict) else document
     require(isinstance(items, list) and items, "The request holds no query.")
     first, names = mapping.fields[0], [field.name for field in mapping.fields]
+    if body and query:  # then one of the two could be a decoy
+        spare = RecordColumns(_records([query], "request", names), "")
+        require(
+            not any(name in spare for name in names), "Inputs are in both the body and the URL."
+        )
     bare = len(names) == 1 and first.kind == "vector"  # then a list of numbers is a record too
     if bare and items[0] is document:
         vectors = RecordColumns(_records(items, "request", names), "").values(first.name)[0]
@@ -48,8 +53,11 @@ def read_request(mapping: Mapping, body: bytes, query: dict[str, str], rows: str
     return Asked(mapping.features(records), next((c for c in clients if c is not None), None))
 
 
-def read_answers(mapping: Mapping, body: bytes, count: int) -> NDArray[Any]:
-    """An object with the prediction's field, a list of such objects, or the bare predictions."""
+def read_answers(mapping: Mapping, body: bytes, count: int, width: int) -> NDArray[Any]:
+    """An object with the prediction's field, a list of such objects, or the bare predictions.
+
+    There must be `count`, of `width` numbers each, or some queries went unseen and unpaid.
+    """
     document, names = _parsed(body, "The response"), list(mapping.roles.prediction)
     if isinstance(document, dict):
         whole = RecordColumns(_records([document], "response", names), "The response")
@@ -58,8 +66,9 @@ def read_answers(mapping: Mapping, body: bytes, count: int) -> NDArray[Any]:
         elif names[0] not in whole and len(document) == 1:
             (document,) = document.values()
     items = document if isinstance(document, list) else [document]
-    if count == 1 < len(items) and all(type(item) is float for item in items):
+    if count == 1 < len(items) == width and all(type(item) in (int, float) for item in items):
         items = [items]  # one query's probabilities
+    require(len(items) == count, f"There are {len(items):,} answers to {count:,} queries.")
     items = [item if isinstance(item, dict) else {names[0]: item} for item in items]
     records = RecordColumns(_records(items, "response", names), "The response")
     require_fields(records, names)

@@ -80,7 +80,7 @@ def calibrate(
 
     Under the default method, an honest client raises an alarm in its whole life with probability
     at most `false_alarm`. Honest means that, given its predicted class and the past, each query
-    is a recent one repeated, or a draw from within `tolerance` (in total variation) of the
+    is a remembered one repeated, or a draw from within `tolerance` (in total variation) of the
     distribution from which these inputs were independently drawn.
 
     With `clients`, one id per row, whole customers are held out to fit the tolerance and to

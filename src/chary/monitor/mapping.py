@@ -163,8 +163,12 @@ def expanded(log: Columns, names: Sequence[str]) -> list[str]:
 
 
 def usual_field(log: Columns, usual: Sequence[str]) -> str | None:
-    names = {normal_name(name.removeprefix("response.")): name for name in log.names}
-    names |= {normal_name(name.split(".")[0]): name.split(".")[0] for name in log.names}
+    """The field or object with the first of these names, at the top or in a "response"."""
+    names: dict[str, str] = {}
+    for name in log.names:
+        outer = "response." if name.startswith("response.") else ""
+        head = name.removeprefix(outer).partition(".")[0]
+        names.setdefault(normal_name(head), outer + head)
     return next((names[name] for name in usual if name in names), None)
 
 

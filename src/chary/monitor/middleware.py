@@ -1,10 +1,10 @@
 """ASGI middleware that puts a monitor before a JSON prediction API."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal
+from contextlib import suppress
+from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
@@ -62,45 +62,60 @@ class Middleware:
         watched = any(route.matches(scope)[0] == Match.FULL for route in self._routes)
         if not watched or scope["method"] == "OPTIONS":
             return await self._app(scope, receive, send)
+        request = Request(scope, receive)
         try:
-            messages = await self._serve(Request(scope, receive), receive)
+            body = await self._read(request)
+            client, asked = await run_in_threadpool(self._before, request, body)
         except _Refusal as refusal:
             return await refusal.response(scope, receive, send)
         except ClientDisconnect:
             return None
-        for message in messages:
-            await send(message)
+        unread: list[Message] = [{"type": "http.request", "body": body}]
 
-    async def _serve(self, request: Request, receive: Receive) -> list[Message]:
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
+        if asked is None:
+            return await self._app(scope, replay, send)
+        return await self._answer(client, asked, scope, replay, send)
+
+    async def _read(self, request: Request) -> bytes:
         body = bytearray()
         async for chunk in request.stream():
             body += chunk
             if len(body) > self._max_body:
                 raise _Refusal(413, f"The body is over the limit of {self._max_body:,} bytes.")
-        client, asked = await run_in_threadpool(self._before, request, bytes(body))
-        messages: list[Message] = []
-        try:
-            messages = await self._ask(request.scope, bytes(body), receive)
-        finally:
-            if asked is not None:
-                await run_in_threadpool(self._after, client, asked, messages)
-        return messages
+        return bytes(body)
 
-    async def _ask(self, scope: Scope, body: bytes, receive: Receive) -> list[Message]:
-        """The application's whole response, held back until the monitor has seen it."""
-        unread: list[Message] = [{"type": "http.request", "body": body}]
-        messages: list[Message] = []
+    async def _answer(
+        self, client: str, asked: Asked, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        """Run the application, and hold its response back until the monitor has seen it."""
+        held: list[Message] = []
+        finished = False
 
-        async def replay() -> Message:
-            return unread.pop() if unread else await receive()
+        async def hold(message: Message) -> None:
+            nonlocal finished
+            held.append(message)
+            if message["type"] != "http.response.body" or message.get("more_body"):
+                return
+            finished = True
+            try:
+                await run_in_threadpool(self._after, client, asked, held)
+            except _Refusal as refusal:
+                await refusal.response(scope, receive, send)
+            else:
+                for each in held:
+                    await send(each)
 
-        async def keep(message: Message) -> None:
-            messages.append(message)
-
-        # A compressed answer could not be read.
+        # An answer that is compressed, or sent by one of the server's extensions, cannot be read.
         headers = [header for header in scope["headers"] if header[0] != b"accept-encoding"]
-        await self._app({**scope, "headers": headers}, replay, keep)
-        return messages
+        try:
+            await self._app({**scope, "headers": headers, "extensions": {}}, receive, hold)
+        finally:
+            if not finished:
+                with suppress(StateError):
+                    await run_in_threadpool(self._monitor.refund, client, len(asked.rows))
 
     def _before(self, request: Request, body: bytes) -> tuple[str, Asked | None]:
         """The client and its queries, or None for a request that is served unwatched."""
@@ -130,20 +145,20 @@ class Middleware:
         return client, asked
 
     def _after(self, client: str, asked: Asked, messages: list[Message]) -> None:
-        monitor, count = self._monitor, len(asked.rows)
+        monitor, made, count = self._monitor, self._monitor.calibration, len(asked.rows)
         try:
-            if not messages or not 200 <= messages[0]["status"] < 300:
+            if not 200 <= messages[0]["status"] < 300:
                 return monitor.refund(client, count)
             body = b"".join(message.get("body", b"") for message in messages[1:])
             try:
-                answers = read_answers(monitor.calibration.mapping, body, count)
+                answers = read_answers(made.mapping, body, count, made.outcomes.width)
                 status = monitor.observe(client, asked.rows, answers)
             except InputError as error:
                 log.error("The answer to client %r cannot be read. %s", client, error)
                 if self._strict and client not in monitor.allow:
                     monitor.refund(client, count)
                     raise _Refusal(500, "The monitor cannot read the answer.") from None
-                status = monitor.observe(client, asked.rows, _unknown(count))
+                status = monitor.observe(client, asked.rows, np.full(count, np.nan))
         except StateError as error:
             return self._lost_state(error)
         if status.alarm_at and status.alarm_at > status.queries - count:
@@ -158,7 +173,3 @@ class Middleware:
         log.error("%s", error)
         if self._strict:
             raise _Refusal(503, "The monitor is unavailable. Try again later.") from None
-
-
-def _unknown(count: int) -> NDArray[Any]:
-    return np.full(count, np.nan)

@@ -1,5 +1,6 @@
 """From a model's predictions to the groups within which queries are compared."""
 
+import warnings
 from collections import Counter
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
@@ -60,15 +61,27 @@ class Outcomes(Struct, frozen=True, dict=True):
     def read(self, predictions: NDArray[Any]) -> tuple[NDArray[np.int16], NDArray[np.float32]]:
         """Each prediction's group, and its lead over the second class."""
         names, places, lead = self._classify(predictions)
-        last = len(self.classes) - 1
-        groups = np.array([self._groups.get(name, last) for name in names], np.int16)[places]
+        groups = np.array([self._group(name) for name in names], np.int16)[places]
         if lead is None or self.predicts != "probabilities":
             return groups, np.full(len(groups), NO_CONFIDENCE, np.float32)
         return groups, np.minimum(lead, NO_CONFIDENCE).astype(np.float32)
 
     @cached_property
     def _groups(self) -> dict[str, int]:
-        return {name: group for group, name in enumerate(self.classes)}
+        own = {name: group for group, name in enumerate(self.classes)}
+        return own | dict.fromkeys(self.pooled, len(self.classes) - 1)
+
+    def _group(self, name: str) -> int:
+        if name in self._groups:
+            return self._groups[name]
+        # The text has no name in it, so Python shows it once however many classes are new.
+        warnings.warn(
+            "A prediction is of a class that the monitor was not fitted on, and is judged like its "
+            "rarest class. If that is common, honest clients will be flagged: pass predictions as "
+            "they were at calibration, or calibrate again.",
+            stacklevel=1,
+        )
+        return len(self.classes) - 1
 
     def _classify(
         self, predictions: NDArray[Any]
@@ -128,7 +141,7 @@ def _numbers(predictions: NDArray[Any]) -> NDArray[np.float64]:
     if predictions.dtype.kind in "biuf":
         return predictions.astype(np.float64).reshape(len(predictions), -1)
     cells = predictions.ravel().tolist()
-    numbers = np.array([as_number(cell) for cell in cells])
+    numbers = np.array([as_number(as_category(cell)) for cell in cells])
     for place in np.flatnonzero(np.isnan(numbers)):
         if text := as_category(cells[place]):
             raise InputError(f"The prediction {text!r} is no number, and the monitor needs one.")

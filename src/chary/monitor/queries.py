@@ -70,6 +70,9 @@ class Scaler(Struct, frozen=True, eq=False, dict=True):
         )
         span = np.where(high > low, high - low, most - least)
         require(span.any(), "The honest inputs are all alike. Calibrate on real, varied traffic.")
+        graded = ((sample > least) & (sample < most)).any(axis=0)
+        if np.mean(graded & (least == least.min()) & (most == most.max())) > 0.5:
+            span[:] = most.max() - least.min()  # pixels have one scale, also where they are dim
         span[span == 0] = np.median(span[span > 0])
         with warnings.catch_warnings(action="ignore"):  # a feature may be missing throughout
             centre = np.nan_to_num(np.nanmean(sample.clip(low, high), axis=0))

@@ -10,6 +10,7 @@ from chary.core.tables import is_missing
 from chary.core.tables.cells import clean, is_plain_number
 
 MAX_TEXT = 200
+_TRUTHS = {"false": "0", "true": "1"}
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -32,10 +33,10 @@ def as_number(value: Any) -> float:
 
 
 def as_category(value: object) -> str:
-    """One spelling for 1, 1.0 and "1", and for "Cat" and " cat". A missing value is ""."""
+    """One spelling for 1, 1.0, True and "1", and for "Cat" and " cat". Missing is ""."""
     text = clean(str(value)[:MAX_TEXT]).casefold()
     if is_missing(text):
         return ""
     if is_plain_number(text) and not text.isdigit():
         return repr(float(text)).removesuffix(".0")
-    return text.encode(errors="replace").decode()
+    return _TRUTHS.get(text) or text.encode(errors="replace").decode()

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+from onnx import TensorProto, helper, numpy_helper, save
+
+from chary import InputError, UnsafeParameters, monitor
+from chary.monitor.audit.running import _audit, _cast
+from chary.monitor.audit.target import Target
+from chary.monitor.calibrating import Recipe
+from tests.monitor.helpers import honest, label, tree
+
+METHODS = ["default", "prada", "extraction", "vardetect"]
+
+
+def seeded_audit(model, rows, methods, trials, queries, design_queries=5000):
+    target = Target(model, rows, None, np.random.default_rng(0))
+    cast, notes = _cast(target, queries, design_queries, 8, 4)
+    return _audit(target, [Recipe(method=m) for m in methods], cast, trials, None, notes)
+
+
+def test_the_theorem(rng, tmp_path):
+    found = seeded_audit(tree, rng.integers(2, size=(3000, 128)), METHODS, 2, 1200)
+    players = found.players
+    for method in METHODS:
+        masked, fair = (
+            players[name].against[method] for name in ("masked design", "honest client")
+        )
+        assert masked.flagged <= fair.flagged
+    assert players["masked design"].fidelity >= 0.99
+    assert max(found.honest_curve.values()) < 0.55
+    for name in ("plain Goldreich-Levin", "split design", "boundary search"):
+        assert players[name].against["default"].flagged == 2
+        assert players[name].fidelity_against("default") < found.stolen_at
+    assert players["shuffled Goldreich-Levin"].fidelity > 0.7
+    assert found.undetected == ("masked design",)
+    assert found.budget <= 2500
+    found.report(tmp_path / "audit.html")
+    page = (tmp_path / "audit.html").read_text()
+    assert "impossibility theorem" in page
+    assert f"at most {found.budget:,} queries" in page
+
+
+def test_a_learnable_model_gets_its_budget_from_the_honest_curve(rng):
+    found = seeded_audit(label, honest(rng, 1500), ["default"], 3, 800)
+    assert found.undetected == ("honest-looking data",)
+    assert found.budget_set_by == "honest traffic alone"
+    assert found.honest_curve[found.budget] < found.stolen_at <= max(found.honest_curve.values())
+    caught = found.players["random inputs"].against["default"]
+    assert caught.flagged == 3
+    assert caught.fidelity_at_alarm < found.stolen_at
+    assert "sent only 600" in found.notes[0]
+
+
+def test_traffic_that_is_not_uniform_is_recognised(rng):
+    bits = rng.integers(2, size=(2000, 20))
+    for rows, traffic in [
+        (bits, "uniform bits"),
+        (rng.random((2000, 20)) < 0.4, "biased bits"),
+        (bits[:, [*range(19), 0]], "dependent bits"),
+        (bits * 3, "not bits"),
+    ]:
+        assert Target(lambda x: x[:, 0] > 0, rows, None, rng).traffic == traffic
+
+
+def test_a_design_that_cannot_be_drawn_is_reported(rng, tmp_path):
+    rows = rng.random((600, 40)) < 0.3
+    found = seeded_audit(lambda x: x[:, :2] @ [1, 2], rows, ["default"], 1, 100, design_queries=10)
+    assert "masked design" not in found.players
+    found.report(tmp_path / "audit.html")
+    page = (tmp_path / "audit.html").read_text()
+    assert "masked design did not play" in page
+    assert "are not uniform" in page
+
+
+def test_an_onnx_file_is_audited_from_the_command_line(chary, tmp_path, rng):
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "w"], ["y"])],
+        "linear",
+        [helper.make_tensor_value_info("x", TensorProto.FLOAT, ["n", 4])],
+        [helper.make_tensor_value_info("y", TensorProto.FLOAT, ["n", 2])],
+        [numpy_helper.from_array(np.eye(4, 2, dtype=np.float32), "w")],
+    )
+    model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    save(model, tmp_path / "m.onnx")
+    rows = np.column_stack([rng.normal(size=(600, 4)), rng.integers(2, size=600)])
+    np.savetxt(tmp_path / "x.csv", rows, delimiter=",", header="a,b,c,d,label", comments="")
+    found = chary(
+        "monitor audit m.onnx x.csv --queries 100 --trials 1 --methods default --json"
+    ).json
+    assert found["fields"] == ["a", "b", "c", "d"]
+    assert found["players"]["honest-looking data"]["fidelity"] > 0.8
+    assert "Soundness" in (tmp_path / "audit.html").read_text()
+
+
+def test_bad_models_and_options_are_named(tmp_path, rng):
+    rows = honest(rng, 600)
+    (tmp_path / "m.py").write_text("x = 1")
+    (tmp_path / "bad.py").write_text("1 / 0")
+    for model, options, words in [
+        (f"{tmp_path}/m.py", {}, "Name the function"),
+        (f"{tmp_path}/m.py:x", {}, "no function 'x'"),
+        (f"{tmp_path}/bad.py:f", {}, "ZeroDivisionError"),
+        (f"{tmp_path}/gone.py:f", {}, "no such file"),
+        (lambda x: x[0, 0, 0], {}, "The model failed"),
+        (lambda x: np.zeros(len(x)), {}, "nothing to copy"),
+        (label, {"trials": 0}, "trials"),
+        (label, {"fidelity": 90}, "fidelity"),
+        (label, {"queries": 10**9}, "limit"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            monitor.audit(model, rows, **options)
+    with pytest.raises(UnsafeParameters, match="at least 500"):
+        monitor.audit(label, rows[:100])

@@ -1,0 +1,54 @@
+import pytest
+
+from tests.monitor.helpers import loans, odd_loans, write_log
+
+
+@pytest.fixture
+def logs(tmp_path, rng):
+    write_log(tmp_path / "past.csv", [r | {"timestamp": 5} for r in loans(rng, 2000)])
+    write_log(tmp_path / "late.jsonl", loans(rng, 120, "ann") + odd_loans(rng, 60, "b\x1b\nob"))
+
+
+def test_the_whole_job(chary, logs, tmp_path):
+    made = chary("monitor calibrate past.csv --out m --json").json
+    assert (made["features"], made["ignored"]) == (12, ["timestamp"])
+    assert made["held_out"]["customers"] == 6
+    assert "There is no state" in chary("monitor status m", code=2).err
+
+    text = chary("monitor scan m late.jsonl --budget 100").out
+    assert "2 of 2 clients flagged" in text
+    assert "over budget" in text
+    assert len(text.splitlines()) == 4
+    assert "\x1b" not in text
+    assert not (tmp_path / "m.sqlite").exists()
+
+    (thief,) = chary("monitor scan m late.jsonl --state m.sqlite --json").json["flagged"]
+    assert chary("monitor status m --json", thief["client"]).json["clients"] == [thief]
+    assert "1 of 2 clients flagged" in chary("monitor status m").out
+    assert "has not seen" in chary("monitor reset m nobody", code=2).err
+    assert "--all" in chary("monitor reset m", code=2).err
+    chary("monitor reset m", thief["client"])
+    assert chary("monitor status m --json").json["alarms"] == 0
+    assert chary("monitor reset m --all --json").json == {"reset": ["ann"]}
+
+
+def test_only_a_monitor_is_replaced_and_only_on_request(chary, logs):
+    assert "Held-out customers: 0 of 6" in chary("monitor calibrate past.csv -o m").out
+    assert "--replace" in chary("monitor calibrate past.csv -o m", code=2).err
+    chary("monitor calibrate past.csv -o past.csv --replace", code=2)
+    assert (
+        "no false-alarm bound"
+        in chary("monitor calibrate past.csv -o m --replace --method prada").out
+    )
+    assert "already exists" in chary("monitor audit x.onnx past.csv --report m", code=2).err
+
+
+def test_the_audit_refuses_text_inputs(chary, logs):
+    assert "'job' in past.csv holds text" in chary("monitor audit x.onnx past.csv", code=2).err
+
+
+def test_the_demo(chary, tmp_path):
+    text = chary("demo monitor --keep kept").out
+    assert "2 of 4 clients flagged" in text
+    assert "masked design" in text
+    assert (tmp_path / "kept" / "monitor" / "audit.html").exists()

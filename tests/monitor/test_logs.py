@@ -1,0 +1,141 @@
+import json
+
+import numpy as np
+import pytest
+
+from chary import InputError, monitor
+from chary.monitor.columns import RecordColumns
+from tests.monitor.helpers import fit_log, honest, label, loans, noise, odd_loans, write_log
+
+
+def features(watch, records):
+    return watch.calibration.mapping.features(RecordColumns(records, ""))
+
+
+def test_the_mapping_knows_each_kind_of_field(lender):
+    kinds = {field.name: field.kind for field in lender.calibration.mapping.fields}
+    assert kinds == {"age": "number", "income": "number", "job": "category", "text": "vector"}
+    row = features(lender, [{"age": "30", "job": " Nurse", "text": [[1, 2, 3], [4, 5, 6]]}])[0]
+    np.testing.assert_equal(row, [30, np.nan, 0, 1, 0, 0, 1, 2, 3, 4, 5, 6])
+
+
+@pytest.mark.parametrize("junk", ["abc", [1, 2], [[1], 2], {"a": 1}, 10**400, None, "\ud800"])
+def test_junk_in_any_field_reads_as_missing(lender, junk):
+    row = features(lender, [dict.fromkeys(["age", "income", "job", "text"], junk)])[0]
+    np.testing.assert_equal(row, [np.nan, np.nan, 0, 0, 0, 1, *[np.nan] * 6])
+
+
+def test_a_look_alike_key_cannot_hide_the_real_one(lender):
+    assert features(lender, [{"AGE": 1, "age": 2, "Age": 3}])[0, 0] == 2
+    assert features(lender, [{"Age": 3}])[0, 0] == 3
+
+
+def test_json_csv_and_live_records_agree(lender, tmp_path, rng):
+    records = loans(rng, 200, "ann") + odd_loans(rng, 60)
+    found = [
+        monitor.scan(lender.using(), write_log(tmp_path / name, records))
+        for name in ("log.jsonl", "log.csv")
+    ]
+    live = lender.using()
+    for client, own in (("ann", records[:200]), ("thief", records[200:])):
+        status = live.observe_records(client, own, [record["prediction"] for record in own])
+    assert found[0] == found[1] == monitor.Scan(260, 2, [status])
+    with pytest.raises(InputError, match="list of dicts"):
+        live.observe_records("ann", records[0], "yes")
+
+
+def test_a_csv_log_gives_the_same_mapping(lender, tmp_path):
+    watch = fit_log(write_log(tmp_path / "log.csv", loans(np.random.default_rng(2), 3000)))
+    assert watch.calibration.mapping == lender.calibration.mapping
+
+
+def test_junk_cells_do_not_stop_a_scan(lender, tmp_path, rng):
+    records = [r | {"age": rng.choice(["inf", "old", "1e999"])} for r in loans(rng, 80, "thief")]
+    (status,) = monitor.scan(lender.using(), write_log(tmp_path / "log.csv", records)).flagged
+    assert "missing" in status.reason
+
+
+def test_clocks_ids_and_the_rest_of_a_response_are_left_out(tmp_path, rng):
+    records = [
+        {
+            "at": 1.7e9 + 3 * number,
+            "ticket": f"t-{number}",
+            "latency_ms": rng.random(),
+            "user": record["client"],
+            "request": {"age": record["age"], "text": record["text"]},
+            "response": {"probabilities": {"no": p, "yes": 1 - p}, "cost": rng.random()},
+        }
+        for number, record in enumerate(loans(rng, 800))
+        for p in [record["age"] / 100]
+    ]
+    path = write_log(tmp_path / "log.jsonl", records)
+    mapping = monitor.calibrate_log(path).calibration.mapping
+    assert [field.name for field in mapping.fields] == ["request.age", "request.text"]
+    assert set(mapping.ignored) == {"at", "ticket", "latency_ms", "response.cost"}
+    assert mapping.roles.prediction == ("response.probabilities.no", "response.probabilities.yes")
+    chosen = monitor.calibrate_log(path, features=["at", "request"], ignore="request.age")
+    assert [field.name for field in chosen.calibration.mapping.fields] == ["at", "request.text"]
+
+
+def test_arrays_in_an_npz_file_are_vectors(tmp_path, rng):
+    rows, late = honest(rng, 2000), np.concatenate([honest(rng, 99), noise(rng, 50)])
+    np.savez(tmp_path / "past.npz", x=rows, y=label(rows))
+    np.savez(tmp_path / "late.npz", x=late, y=label(late), who=np.repeat(["a", "b"], [99, 50]))
+    watch = fit_log(tmp_path / "past.npz")
+    assert [(f.name, f.width) for f in watch.calibration.mapping.fields] == [("x", 48)]
+    with pytest.raises(InputError, match="no field 'client'"):
+        monitor.scan(watch, tmp_path / "late.npz")
+    assert [s.client for s in monitor.scan(watch, tmp_path / "late.npz", client="who").flagged] == [
+        "b"
+    ]
+
+
+@pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
+def test_a_long_log_streams_and_calibration_takes_its_head(
+    name, lender, tmp_path, rng, monkeypatch
+):
+    path = write_log(tmp_path / name, loans(rng, 1500) + odd_loans(rng, 50))
+    monkeypatch.setattr("chary.monitor.logs.PIECE_CHARACTERS", 20_000)
+    monkeypatch.setattr("chary.core.tables.reading._CHUNK_CELLS", 1000)
+    monkeypatch.setattr("chary.monitor.logs.HEAD_VALUES", 6000)
+    found = monitor.scan(lender.using(), path)
+    assert (found.queries, [status.client for status in found.flagged]) == (1550, ["thief"])
+    made = fit_log(path).calibration
+    assert not made.whole_log
+    assert 200 < made.rows < 1500
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_json_lines_as_windows_saves_them(encoding, lender, tmp_path, rng):
+    records = [record | {"income": np.nan} for record in loans(rng, 3, "é")]
+    text = "\r\n\r\n".join(json.dumps(record, ensure_ascii=False) for record in records)
+    (tmp_path / "log.txt").write_bytes(text.encode(encoding))
+    watch = lender.using()
+    monitor.scan(watch, tmp_path / "log.txt")
+    assert watch.status("é").queries == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{"client": "a"}\n{"client": ', "line 2 is not a JSON object"),
+        ('{"client": "a"}\n[1]', "line 2 is not a JSON object"),
+        ('{"a":' * 100_000, "nested too deeply"),
+        ('[\n {"client": "a"}]', "one JSON array"),
+        ('{"client": "a", "age": 3}', "no field 'prediction'"),
+        ('{"client": "a", "prediction": "no"}', "no field 'age'"),
+        ("client,age,prediction\na,3,no\nb,4,no", "no field 'income'"),
+    ],
+    ids=range(7),
+)
+def test_a_bad_log_is_refused_with_its_cause(text, words, lender, tmp_path):
+    (tmp_path / "log").write_text(text)
+    with pytest.raises(InputError, match=words):
+        monitor.scan(lender.using(), tmp_path / "log")
+
+
+def test_a_log_without_predictions_or_features_is_refused(tmp_path):
+    with pytest.raises(InputError, match="--prediction"):
+        fit_log(write_log(tmp_path / "a.jsonl", [{"x": 1}] * 300))
+    with pytest.raises(InputError, match="--features"):
+        fit_log(write_log(tmp_path / "b.jsonl", [{"q": f"w{n}", "label": 1} for n in range(300)]))
