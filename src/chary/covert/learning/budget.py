@@ -68,14 +68,16 @@ def _relations_to_screen(suspects: int, degree: int, terms: int, size: int, nois
     """Each relevant factor must be flipped often enough to rank among the first few."""
     rate = probe_rate(suspects, degree, terms, size)
     nats = max(math.log(suspects / _SHORTLIST), 1.0)
+    uncancelled = (1 - 2 * rate) ** (degree - 1)  # by flips of the term's other factors
     if size == 2:
-        return nats * (2.6 + min(noise, 1e9) * (6 + 18 * min(noise, 1e9))) / rate
+        drowned = min(noise, 1e9) * (4.8 + 14.4 * min(noise, 1e9)) * max(degree / 4.5, 1)
+        return nats * (2.1 + drowned) / (rate * uncancelled)
     # The product of the results holds a term's size to the power `size`, against as high a power
     # of everything else. That is worst for the first term found, or for the last and smallest.
     hidden = max(terms * (1 - _exhaustive_degree(suspects, degree, terms) / degree), 1.0)
     first = (_MEAN_SQUARE * hidden + noise) / (1 - 0.5 / (hidden + 1)) ** 2
     last = 1 + noise / 0.55**2
-    contrast = 4 * rate * (1 - rate) * (1 - 2 * rate) ** (2 * degree - 2)
+    contrast = 4 * rate * (1 - rate) * uncancelled**2
     return 3 * nats * math.exp(min(size * math.log(max(first, last)), 100)) / contrast
 
 

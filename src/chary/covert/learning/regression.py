@@ -156,22 +156,19 @@ def regress(sample: Sample, terms: Sequence[Term]) -> Regression:
     values = sample.values - centre
     freedom = _freedom(sample, len(terms))
     likeness = 0.0
-    coefficients: NDArray[Any]
-    residuals: NDArray[Any]
     if sample.sides.any():
         coefficients, residuals, information, noise = fit_censored(
             design, values, sample.sides, ridge
         )
         noise *= math.sqrt(len(sample) / freedom)
     else:
-        gram = design @ design.T + np.diag(ridge)
-        coefficients = np.linalg.solve(gram, design @ values)
+        coefficients = _least_squares(design, design, values, ridge)
         residuals = values - coefficients @ design
         if (found := sample.likeness(residuals)) > 0.1:
             # Past this cap, the few pairs that flip a term would carry all of its weight.
             likeness = min(found, 0.9, sample.pairs / (sample.pairs + 150))
             weighted = _decorrelate(sample, design, likeness)
-            coefficients = np.linalg.solve(weighted @ design.T + np.diag(ridge), weighted @ values)
+            coefficients = _least_squares(design, weighted, values, ridge)
             residuals = values - coefficients @ design
         information = np.ones(len(sample))
         noise = math.sqrt(residuals @ residuals / freedom)
@@ -189,6 +186,11 @@ def prune(sample: Sample, terms: Sequence[Term], factors: int, rate: float) -> R
             return fit
         kept = np.sort(np.argsort(strength)[(failing + 1) // 2 :])
         terms = [terms[at] for at in kept]
+
+
+def _least_squares(design: Floats, weighted: Floats, values: Floats, ridge: Floats) -> Floats:
+    gram = weighted @ design.T + np.diag(ridge)
+    return np.asarray(np.linalg.solve(gram, weighted @ values), np.float64)
 
 
 def _design(sample: Sample, terms: Sequence[Term]) -> Floats:
