@@ -36,7 +36,7 @@ def main(path):
         "What the coordinator receives": seen[0],
         f"The mean of {CLIENTS} that it learns": coordinator.result.mean,
     }
-    with canvas(7.5, 2.7) as figure:
+    with canvas(7.5, 3.0) as figure:
         for axes, (title, image) in zip(figure.subplots(1, 3), panels.items(), strict=True):
             axes.imshow(image, cmap="Blues")
             axes.set_title(title, fontsize=10)

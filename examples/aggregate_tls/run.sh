@@ -39,7 +39,7 @@ chary aggregate plan 5 --bound 4 --min-weight 50 --max-weight 200 --out plan.cha
 
 shared=(--roster "$PWD/roster.chary" --plan "$PWD/plan.chary")
 chary aggregate serve "${shared[@]}" --model hub/model.npz --rounds 5 --out hub/global.npz \
-  --port 0 --tls-cert hub/tls.pem --tls-key hub/tls.key 2>hub/log &
+  --port 0 --silence 300 --tls-cert hub/tls.pem --tls-key hub/tls.key 2>hub/log &
 hub=$!
 until url=$(grep -so 'https://.*' hub/log); do kill -0 $hub; sleep 0.2; done
 

@@ -105,6 +105,7 @@ def test_an_update_of_another_size_is_dropped_and_of_another_shape_aborts():
         return lambda client: federation.contribution(client) if client else odd
 
     assert federation.play(contribute=shaped(9)).included == [1, 2, 3, 4]
+    federation.forget()
     with pytest.raises(Aborted, match="did not cancel"):
         federation.play(contribute=shaped((2, 4)))
 

@@ -133,13 +133,6 @@ def test_files_that_hold_no_numbers_are_refused(tmp_path, content):
         aggregate.load_arrays(tmp_path / "model.npz")
 
 
-def test_one_update_file_never_goes_into_two_rounds(tmp_path, updates):
-    trainer = FileTrainer(str(tmp_path / "u0.npz"))
-    trainer({}, 1)
-    with pytest.raises(InputError, match="two sums over one update"):
-        trainer({}, 2)
-
-
 def test_join_from_files_or_a_function(chary, tmp_path):
     network = Network(tmp_path, 3)
     server = network.serve(rounds=1)

@@ -100,8 +100,6 @@ def test_a_bad_update_is_an_error_on_that_client_alone(tmp_path):
         network.join(site)
     assert "Tensor 'w' holds a NaN" in str(bad.exception(WAIT))
     assert "train must return" in str(worse.exception(WAIT))
-    for site in (5, 6):
-        network.join(site)
     assert server.result(WAIT).history[0].included == 5
 
 

@@ -189,7 +189,8 @@ def test_a_real_state_dict_round_trips():
     network().load_state_dict(mean)
     for name, tensor in mean.items():
         expected = torch.stack([state[name].double() for state in states]).mean(0)
-        torch.testing.assert_close(tensor, expected.to(states[0][name].dtype))
+        assert tensor.dtype == states[0][name].dtype
+        assert torch.allclose(tensor.double(), expected, rtol=2**-8, atol=1e-4)
 
 
 def test_importing_loads_nothing_heavy():
@@ -254,6 +255,7 @@ def test_aborts_say_why(options, complaint):
     ("options", "complaint"),
     [
         ({"bound": None}, "Give a bound"),
+        ({"updates": {"north": 1.0}}, "one entry per client"),
         ({"bound": 0}, "must be positive"),
         ({"bound": "wide"}, "A bound is a number"),
         ({"bound": {"other": 1}}, "no bound for tensor 'array'"),

@@ -18,6 +18,15 @@ from chary.aggregate.task import Task
 from chary.core.envelope import Buffer
 from chary.core.errors import InputError
 
+# For the stages answered with parcels: an item's length, and whose neighbours get one.
+_PARCELS = {
+    Stage.SHARES: (messages.SEALED_BYTES, Stage.KEYS),
+    Stage.CONFIRM: (messages.TAG_BYTES, Stage.UPLOAD),
+    Stage.UNMASK: (messages.SHARE_BYTES, Stage.SHARES),
+}
+# Any secret key tells a public key of low order.
+_PROBE = X25519PrivateKey.from_private_bytes(bytes(32))
+
 
 def next_serial(after: int = 0) -> int:
     """Microseconds since 1970, so that serials keep rising even if all state is lost."""
@@ -45,7 +54,6 @@ class Coordinator:
         self._budget = Budget(plan, task.slots)
         self._total = self._budget.zeros()
         self._graph = [roster.neighbours(i, plan.tolerance.neighbours) for i in range(len(roster))]
-        self._probe = X25519PrivateKey.generate()
         self._keys: dict[int, Keys] = {}
         self._metric_names: dict[int, tuple[str, ...]] = {}
         # By stage and sender, what it addressed to each neighbour.
@@ -161,8 +169,8 @@ class Coordinator:
         if keys.client != client:
             raise Refused("The keys are another client's.")
         # A key of low order would make all its neighbours leave.
-        derivation.agree(self._probe, keys.seal_key)
-        derivation.agree(self._probe, keys.mask_key)
+        derivation.agree(_PROBE, keys.seal_key)
+        derivation.agree(_PROBE, keys.mask_key)
         self._keys[client] = keys
         return {}
 
@@ -233,7 +241,7 @@ class Coordinator:
         if len(holders) < threshold:
             raise Aborted(
                 f"Only {len(holders)} neighbours of {self._roster[client].name} stayed to unmask, "
-                f"and the plan needs {threshold}."
+                f"and the plan needs {threshold}. Any that refused say why in their own logs."
             )
         shares = b"".join(opened[graph[holder]][client] for holder in holders)
         return shamir.combine(holders, np.frombuffer(shares, shamir.ELEMENT).reshape(threshold, -1))
@@ -244,11 +252,3 @@ class Coordinator:
                 f"The shares of {self._roster[client].name}'s secret do not fit together: "
                 "it or one of its neighbours sent a bad share."
             )
-
-
-# For the stages answered with parcels: an item's length, and whose neighbours get one.
-_PARCELS = {
-    Stage.SHARES: (messages.SEALED_BYTES, Stage.KEYS),
-    Stage.CONFIRM: (messages.TAG_BYTES, Stage.UPLOAD),
-    Stage.UNMASK: (messages.SHARE_BYTES, Stage.SHARES),
-}

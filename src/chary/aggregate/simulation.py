@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -81,6 +81,8 @@ def simulate(
 
     Raises `Aborted` if too many clients vanish, and `InputError` for a bad update.
     """
+    if isinstance(updates, Mapping) or not isinstance(updates, Sized):
+        raise InputError("Updates are a list with one entry per client.")
     count = len(updates)
     tolerance.check_clients(count)
     sizes = _weights(weights, count)

@@ -49,7 +49,8 @@ def dtype_named(name: str) -> np.dtype[Any]:
     if name == BFLOAT16:
         import ml_dtypes  # Slower to import than all the rest, and seldom needed.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
     return np.dtype(name).newbyteorder("<")
 
 

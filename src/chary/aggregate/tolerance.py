@@ -86,7 +86,7 @@ def derive(
 ) -> Tolerance:
     """The cheapest safe graph. `colluders` and `dropouts` are counts, or shares below 1.
 
-    What the caller fixes is kept or refused. Left open, dropouts give way before colluders.
+    What the caller fixes is kept or refused. On a fixed graph, unstated dropouts give way.
     """
     _check_counts(clients, coordinator, 0, 0)
     if neighbours is None and clients <= COMPLETE_UP_TO:
@@ -96,7 +96,7 @@ def derive(
         if not 2 <= neighbours <= MAX_HOLDERS:
             raise InputError(f"A client has 2 to {MAX_HOLDERS} neighbours; got {neighbours}.")
     complete = neighbours == clients - 1
-    for corrupt, lost in _wishes(clients, colluders, dropouts, complete):
+    for corrupt, lost in _wishes(clients, colluders, dropouts, neighbours):
         _check_counts(clients, coordinator, corrupt, lost)
         for degree in [neighbours] if neighbours else _degrees(clients):
             safe = _thresholds(clients, coordinator, corrupt, lost, degree)
@@ -144,13 +144,14 @@ def _count(amount: float, clients: int) -> int:
 
 
 def _wishes(
-    clients: int, colluders: float | None, dropouts: float | None, complete: bool
+    clients: int, colluders: float | None, dropouts: float | None, neighbours: int | None
 ) -> Iterator[tuple[int, int]]:
     """Pairs of colluders and dropouts to withstand, best first."""
     corrupt = _count(DEFAULT_COLLUDERS if colluders is None else colluders, clients)
     if dropouts is None:
-        most = clients // 3 if complete else _count(DEFAULT_DROPOUTS, clients)
-        yield from ((corrupt, most * step // 32) for step in range(32, -1, -1))
+        most = clients // 3 if neighbours == clients - 1 else _count(DEFAULT_DROPOUTS, clients)
+        steps = range(32, -1, -1) if neighbours else [32]
+        yield from ((corrupt, most * step // 32) for step in steps)
         return
     yield corrupt, _count(dropouts, clients)
     if colluders is None and clients < 5:

@@ -38,7 +38,7 @@ class Connection:
 
     @contextmanager
     def alive(self) -> Iterator[None]:
-        """Send signs of life while the block runs, however long training takes."""
+        """Send signs of life while the block runs, however long training takes; then a farewell."""
         done = threading.Event()
 
         def beat() -> None:
@@ -51,6 +51,7 @@ class Connection:
                 yield
             finally:
                 done.set()
+                self.notify("DELETE", "/status")
 
     def status(self, after: int | None) -> Status:
         try:

@@ -7,7 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import IO, Literal
+from tempfile import SpooledTemporaryFile
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -60,6 +61,7 @@ class Exchange:
         self._status = Status(next_serial(), "running", 0, None, False, heartbeat)
         self._progress = threading.Condition()
         self._heard: dict[int, float] = {}
+        self._buffer = memoryview(bytearray())
         self._gone: set[int] = set()
         self._started = time.monotonic()
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -87,13 +89,14 @@ class Exchange:
         """Tell the clients that training is over, and stay until the live ones have left."""
         end = time.monotonic() + self._deadlines.stage
         with self._progress:
-            self._gone.clear()
             self._publish(state, 0, None)
             while time.monotonic() < end and any(map(self._is_live, range(len(self.roster)))):
                 self._progress.wait(_TICK)
 
     def hear(self, client: int) -> None:
         self._heard[client] = time.monotonic()
+        if self._status.state == "running":  # Afterwards, a last heartbeat may trail a farewell.
+            self._gone.discard(client)
 
     async def status(self, client: int, after: int | None) -> Status:
         """The status, once its version is not `after` or a heartbeat has passed."""
@@ -112,12 +115,19 @@ class Exchange:
         with self._open_to(client, serial, stage) as coordinator:
             return coordinator.request(client)
 
-    def receive(self, client: int, serial: int, stage: Stage, answer: IO[bytes]) -> None:
-        """Answers are read one at a time, so memory does not grow with the clients."""
+    def receive(
+        self, client: int, serial: int, stage: Stage, answer: SpooledTemporaryFile[bytes]
+    ) -> None:
+        """Answers are read one at a time into one buffer, so memory does not grow with the clients.
+
+        With a buffer each, every handler thread's allocator would keep one.
+        """
         with self._open_to(client, serial, stage) as coordinator:
             self._progress.notify()
+            if len(self._buffer) < coordinator.largest_answer:
+                self._buffer = memoryview(bytearray(coordinator.largest_answer))
             try:
-                coordinator.receive(client, answer.read())
+                coordinator.receive(client, self._buffer[: answer.readinto(self._buffer)])
             except Refused as error:
                 log.warning("%s is dropped. %s", self.roster[client].name, error)
                 raise
@@ -129,8 +139,7 @@ class Exchange:
             self._progress.notify()
 
     def farewell(self, client: int) -> None:
-        if self._status.state != "running":
-            self._gone.add(client)
+        self._gone.add(client)
 
     @contextmanager
     def _open_to(self, client: int, serial: int, stage: Stage) -> Iterator[Coordinator]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from chary.aggregate.model_files import load_arrays, save_arrays
 from chary.aggregate.network.site import Trained
 from chary.aggregate.tensors import Arrays
-from chary.core.errors import InputError
 
 log = logging.getLogger("chary.aggregate")
 
@@ -17,7 +16,7 @@ ROUND = "{round}"
 _PAUSE = 0.1
 
 
-@dataclass
+@dataclass(frozen=True)
 class FileTrainer:
     """Writes the global model to `inbox`, if given, and reads the new model from `update`.
 
@@ -27,7 +26,6 @@ class FileTrainer:
     update: str
     weight: float = 1.0
     inbox: str | None = None
-    _used_in: int | None = None
 
     def __post_init__(self) -> None:
         if ROUND not in self.update:
@@ -39,12 +37,6 @@ class FileTrainer:
         path = Path(self.update.replace(ROUND, str(number)))
         if ROUND in self.update:
             _wait_for(path)
-        elif self._used_in not in (None, number):
-            raise InputError(
-                f"{path} went into round {self._used_in}, and two sums over one update can reveal "
-                f"it. For several rounds, name the files like update-{ROUND}.npz."
-            )
-        self._used_in = number
         return load_arrays(path), self.weight, {}
 
 

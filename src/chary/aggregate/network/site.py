@@ -89,12 +89,9 @@ class _Site:
             answered = status.version
             while status.version == answered:
                 status = self._connection.status(answered)
-        try:
-            if status.state == "failed":
-                raise Aborted("The coordinator gave up, since a round kept aborting.")
-            return Participation(self._present(self._fetch_model()), self._uploaded)
-        finally:
-            self._connection.notify("DELETE", "/status")
+        if status.state == "failed":
+            raise Aborted("The coordinator gave up, since a round kept aborting.")
+        return Participation(self._present(self._fetch_model()), self._uploaded)
 
     def _take_part(self, status: Status, stage: Stage) -> None:
         path = f"/rounds/{status.serial}/{stage}"

@@ -40,7 +40,7 @@ def run(demo: Demo) -> None:
         port = probe.getsockname()[1]
     demo.say(
         "Every site joins in a process of its own, as north does here. "
-        f"West will lose power in round {training.WEST_LEAVES_IN}."
+        f"West will quit in round {training.WEST_LEAVES_IN}."
     )
     demo.say(f"$ chary {_join_line('north', port)} &")
     with ExitStack() as stack:
@@ -51,7 +51,7 @@ def run(demo: Demo) -> None:
             stack.callback(process.kill)
         demo.command(
             f"aggregate serve --model model.npz --rounds {ROUNDS} "
-            f"--port {port} --silence 5 --train-deadline 120"
+            f"--port {port} --train-deadline 120"
         )
 
     def accuracy(model: training.Model) -> str:

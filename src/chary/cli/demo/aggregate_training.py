@@ -12,7 +12,7 @@ WEST_LEAVES_IN = 8
 def train(site: str, model: Model, round_number: int) -> tuple[Model, float, dict[str, float]]:
     """Return the new model, this site's weight, and metrics to average under the masks."""
     if site == "west" and round_number == WEST_LEAVES_IN:
-        raise SystemExit("West has a power cut.")
+        raise SystemExit("West quits.")
     data = np.load(f"{site}.npz")
     images, labels, weights = data["images"], data["labels"], model["weights"]
     accuracy = float(np.mean((images @ weights).argmax(axis=1) == labels))
