@@ -1,6 +1,7 @@
 """Batches on executors and on a real Dask cluster on loopback."""
 
 import multiprocessing
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def test_processes(client):
 def test_threads_let_go_of_the_keys(client):
     with ThreadPoolExecutor(3) as executor:
         run(client, executor)
-    assert batch._resident._session is None
+    assert not batch._resident
 
 
 def test_a_worker_on_another_machine_is_sent_the_keys_once(client):
@@ -43,7 +44,7 @@ def test_a_worker_on_another_machine_is_sent_the_keys_once(client):
         parcels = 0
 
         def submit(self, task, *arguments):
-            self.parcels += isinstance(arguments[-1], bytes)
+            self.parcels += isinstance(arguments[-1], list)
             moved = (a / "elsewhere" if isinstance(a, Path) else a for a in arguments)
             return super().submit(task, *moved)
 
@@ -75,34 +76,42 @@ def cluster():
         host="127.0.0.1",
         protocol="tcp://",
         dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # It serves no dashboard there.
         scheduler_port=0,
         death_timeout=300,
     ) as running:
         yield running
 
 
-def test_dask_sends_the_keys_to_each_worker_once(client, cluster):
-    def holds_keys():
-        from chary.certify.batch import _resident
+def test_dask_sends_the_keys_to_each_worker_once_and_again_to_one_that_lost_them(client, cluster):
+    delivered = Counter()
 
-        return _resident._session is not None
+    class Watched(distributed.Client):
+        def run(self, function, *arguments, workers=None, **options):
+            if function is batch._receive:
+                delivered.update(dict.fromkeys(workers, len(arguments[-1] or b"")))
+            return super().run(function, *arguments, workers=workers, **options)
 
-    class Arrivals(distributed.WorkerPlugin):
-        def setup(self, worker):
-            self.worker, worker.arrived = worker, 0
+    def forget():
+        from chary.certify import batch
 
-        def transition(self, key, start, finish, **_):
-            if finish == "memory" and isinstance(data := self.worker.data[key], bytes):
-                self.worker.arrived += len(data)
+        held = [*batch._inboxes, *batch._resident]
+        for name in held:
+            batch._release(name)
+        return held
 
-    with cluster.get_client() as dask:
-        dask.register_plugin(Arrivals())
-        run(client, dask, ROWS[:24])
-        arrived = dask.run(lambda dask_worker: dask_worker.arrived)
-        done = dask.run(lambda dask_worker: dask_worker.state.executed_count)
-        assert not any(dask.run(holds_keys).values())
-    assert sum(done.values()) == 24
-    assert list(arrived.values()) == [pytest.approx(client.card.key_bytes, rel=0.1)] * 2
+    def requests():
+        yield client.encrypt(ROWS[0])
+        dask.run(forget)
+        yield client.encrypt(ROWS[1])
+
+    with Watched(cluster, set_as_default=False) as dask:
+        run(client, dask, ROWS[:12])
+        assert list(delivered.values()) == [pytest.approx(client.card.key_bytes, rel=0.1)] * 2
+        assert not any(dask.run(forget).values())
+        keys = client.evaluation_keys
+        replies = certify.evaluate_batch(plain_service(), keys, requests(), dask, window=1)
+        assert_right(list(map(client.open, replies)), ROWS[:2])
 
 
 def test_dask_from_the_command_line(client, cluster, chary):

@@ -1,12 +1,16 @@
-"""Many requests under one client's keys, on an executor or on a Dask cluster."""
+"""Many requests under one client's keys, on an executor or on a Dask cluster.
 
-import pickle
+A parcel is all that a worker needs before its first request: the service, then the keys. Tasks
+carry only a request, and answer None from a worker that has no parcel yet.
+"""
+
 import secrets
 import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,37 +21,6 @@ if TYPE_CHECKING:
     import distributed
 
 DEFAULT_WINDOW = 64
-
-
-class _Resident:
-    """The one session that a process keeps between tasks. Keys are too large to keep more."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._batch: str | None = None
-        self._session: Session | None = None
-
-    def evaluate(
-        self, batch: str, request: Request, open_session: Callable[[], Session | None]
-    ) -> Reply | None:
-        with self._lock:
-            if self._session is None or self._batch != batch:
-                self._close()
-                self._batch, self._session = batch, open_session()
-            return None if self._session is None else self._session.evaluate(request)
-
-    def release(self, batch: str) -> None:
-        with self._lock:
-            if self._batch == batch:
-                self._close()
-
-    def _close(self) -> None:
-        session, self._session = self._session, None
-        if session is not None:
-            session.close()
-
-
-_resident = _Resident()
 
 
 def evaluate_batch(
@@ -66,60 +39,70 @@ def evaluate_batch(
     keys.manifest.check_address("These keys were", service.card.id)
     if window < 1:
         raise InputError(f"The window holds at least one request, not {window}.")
-    batch = secrets.token_hex(16)
+
+    def parcel() -> Iterator[bytes]:
+        yield service.to_bytes()
+        yield from keys.chunks()
+
     if isinstance(executor, Executor):
-        return _on_executor(batch, service, keys, requests, executor, window)
-    return _on_dask(batch, service, keys, requests, executor, window)
+        return _on_executor(secrets.token_hex(16), parcel, requests, executor, window)
+    return _on_dask(secrets.token_hex(16), parcel, requests, executor, window)
 
 
 def _on_executor(
     batch: str,
-    service: Service,
-    keys: EvaluationKeys,
+    parcel: Callable[[], Iterator[bytes]],
     requests: Iterable[Request],
     executor: Executor,
     window: int,
 ) -> Iterator[Reply]:
-    """Workers read the parcel from a folder. One that cannot see it is sent the parcel itself."""
-    with tempfile.TemporaryDirectory(prefix="chary-batch-") as name:
-        folder = Path(name)
-        (folder / f"{batch}.service").write_bytes(pickle.dumps(service))
-        keys.save(folder / f"{batch}.keys")
+    """Workers read the parcel from this machine's disk. One that cannot see it is sent it."""
 
-        def submit(request: Request) -> Any:
-            return executor.submit(_from_folder, batch, request, folder)
+    def submit(request: Request) -> Any:
+        return executor.submit(_evaluate, batch, request, folder)
 
-        try:
-            for request, reply in _in_order(submit, requests, window):
-                # The worker may have been sent the parcel since, so ask once more without it.
-                reply = reply or submit(request).result()
-                if reply is None:
-                    parcel = _parcel(service, EvaluationKeys.load(folder / f"{batch}.keys"))
-                    reply = executor.submit(_from_pieces, batch, request, *parcel).result()
-                yield reply
-        finally:
-            _release(batch)
+    inbox = _Inbox()
+    folder = inbox.folder
+    try:
+        inbox.fill(parcel())
+        for request, reply in _in_order(submit, requests, window):
+            # The worker may have been sent the parcel since, so ask once more without it.
+            yield (
+                reply
+                or submit(request).result()
+                or executor.submit(_evaluate_with, batch, request, list(parcel())).result()
+            )
+    finally:
+        inbox.directory.cleanup()
+        _release(batch)
 
 
 def _on_dask(
     batch: str,
-    service: Service,
-    keys: EvaluationKeys,
+    parcel: Callable[[], Iterator[bytes]],
     requests: Iterable[Request],
     cluster: "distributed.Client",
     window: int,
 ) -> Iterator[Reply]:
-    """Dask copies the scattered parcel to each worker once, and on to those that join later."""
-    # Piece by piece, so that this process never holds all the keys.
-    pieces = [cluster.scatter(part, broadcast=True, hash=False) for part in _parcel(service, keys)]
+    """Not by `scatter`: Dask's memory manager drops idle copies, and would send them again."""
+
+    def deliver() -> None:
+        lacking = [worker for worker, has in cluster.run(_has_parcel, batch).items() if not has]
+        if lacking:
+            for index, piece in enumerate(chain(parcel(), [None])):
+                cluster.run(_receive, batch, index, piece, workers=lacking)
 
     def submit(request: Request) -> Any:
-        return cluster.submit(_from_pieces, batch, request, *pieces, pure=False)
+        return cluster.submit(_evaluate, batch, request, None, pure=False)
 
     try:
-        yield from (reply for _, reply in _in_order(submit, requests, window))
+        deliver()
+        for request, reply in _in_order(submit, requests, window):
+            while reply is None:  # A worker has joined or restarted.
+                deliver()
+                reply = submit(request).result()
+            yield reply
     finally:
-        cluster.cancel(pieces)
         cluster.run(_release, batch, on_error="ignore")
 
 
@@ -144,32 +127,66 @@ def _in_order(
             future.cancel()
 
 
-def _parcel(service: Service, keys: EvaluationKeys) -> Iterator[bytes]:
-    """All that a worker needs before its first request, in pieces."""
-    yield pickle.dumps(service)
-    yield from keys.chunks()
+class _Inbox:
+    """A parcel on disk. The file `keys` appears once it is whole."""
+
+    def __init__(self) -> None:
+        self.directory = tempfile.TemporaryDirectory(prefix="chary-batch-")
+        self.folder = Path(self.directory.name)
+        self.pieces = 0
+
+    def add(self, index: int, piece: bytes | None) -> None:
+        if index != self.pieces:  # A repeat, or the rest of a parcel whose start was missed.
+            return
+        self.pieces += 1
+        if piece is None:
+            (self.folder / "arriving").rename(self.folder / "keys")
+        else:
+            with (self.folder / ("arriving" if index else "service")).open("ab") as file:
+                file.write(piece)
+
+    def fill(self, pieces: Iterable[bytes]) -> None:
+        for index, piece in enumerate(chain(pieces, [None])):
+            self.add(index, piece)
 
 
-def _from_folder(batch: str, request: Request, folder: Path) -> Reply | None:
-    def open_session() -> Session | None:
-        if not (folder / f"{batch}.keys").is_file():
-            return None
-        service: Service = pickle.loads((folder / f"{batch}.service").read_bytes())
-        return service.session(EvaluationKeys.load(folder / f"{batch}.keys"))
-
-    return _resident.evaluate(batch, request, open_session)
+# The rest runs in the workers.
+_inboxes: dict[str, _Inbox] = {}
+# A process keeps one session between tasks. Keys are too large to keep more.
+_resident: dict[str, Session] = {}
+_evaluating = threading.Lock()
 
 
-def _from_pieces(batch: str, request: Request, pickled: bytes, *keys: bytes) -> Reply | None:
-    def open_session() -> Session:
-        service: Service = pickle.loads(pickled)
-        with tempfile.TemporaryDirectory(prefix="chary-batch-") as folder:
-            with (Path(folder) / "keys").open("wb") as file:
-                file.writelines(keys)
-            return service.session(EvaluationKeys.load(Path(folder) / "keys"))
+def _receive(batch: str, index: int, piece: bytes | None) -> None:
+    if batch not in _inboxes:
+        _inboxes[batch] = _Inbox()
+    _inboxes[batch].add(index, piece)
 
-    return _resident.evaluate(batch, request, open_session)
+
+def _has_parcel(batch: str) -> bool:
+    return batch in _inboxes and (_inboxes[batch].folder / "keys").is_file()
+
+
+def _evaluate(batch: str, request: Request, folder: Path | None) -> Reply | None:
+    with _evaluating:
+        if batch not in _resident:
+            folder = _inboxes[batch].folder if batch in _inboxes else folder
+            if folder is None or not (folder / "keys").is_file():
+                return None
+            _resident.clear()
+            service = Service.load(folder / "service")
+            _resident[batch] = service.session(EvaluationKeys.load(folder / "keys"))
+        return _resident[batch].evaluate(request)
+
+
+def _evaluate_with(batch: str, request: Request, pieces: list[bytes]) -> Reply | None:
+    inbox = _Inbox()
+    with inbox.directory:
+        inbox.fill(pieces)
+        return _evaluate(batch, request, inbox.folder)
 
 
 def _release(batch: str) -> None:
-    _resident.release(batch)
+    _resident.pop(batch, None)
+    if inbox := _inboxes.pop(batch, None):
+        inbox.directory.cleanup()
