@@ -1,10 +1,13 @@
 """Small networks, and cheap services that still run on real SEAL at 128 bits."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
 from chary import certify
+from chary.certify.reading import read_slots
+from chary.core.randomness import Coins
 
 
 def random_network(*shape, seed=0):
@@ -12,7 +15,7 @@ def random_network(*shape, seed=0):
     return certify.Network(
         [
             certify.Affine(rng.normal(size=(n, m)) / np.sqrt(m), rng.normal(size=n) / 4)
-            for m, n in zip(shape, shape[1:], strict=False)
+            for m, n in pairwise(shape)
         ],
         [certify.Quadratic(rng.normal(size=n) / 4, rng.normal(size=n)) for n in shape[1:-1]],
     )
@@ -39,3 +42,13 @@ def connect(service):
     """A client, and a session with its keys."""
     client = certify.Client(service.card)
     return client, service.session(client.evaluation_keys)
+
+
+def same_noise(service, seed=0):
+    """One draw of the noise, as the circuit and as the original network see it."""
+    noise = service._joint_sampler(Coins._seeded(seed), service.card.samples)
+    return np.split(noise, [service.plan.program.layers[0].outputs], axis=1)
+
+
+def rehearsed(service, x, noise):
+    return read_slots(service.card, service._rehearsed_slots(np.asarray(x, float), noise))

@@ -15,7 +15,7 @@ PLAINTEXT_CACHE_BYTES = 2 << 30
 
 
 class Plain(NamedTuple):
-    """Unencrypted slots, as a pattern to repeat. With a name, they are the same in every request."""
+    """Unencrypted slots, as a pattern to repeat. Named ones are the same in every request."""
 
     name: Hashable
     make: Callable[[], NDArray[Any]]

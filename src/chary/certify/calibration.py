@@ -1,6 +1,6 @@
-"""What the calibration data say: the input box, the range of the logits, and the cost of a schedule.
+"""What the calibration data say: the input box, the logits' range, and what a schedule costs.
 
-Nothing here bears on soundness. A poor calibration costs abstentions, and never a wrong certificate.
+Nothing here bears on soundness. A poor calibration costs abstentions, never a wrong certificate.
 """
 
 import math

@@ -155,8 +155,9 @@ class Card(Stored):
         if self.noise:
             check_attainable(self.noise, self.samples, self.alpha, radius)
         for row, index in np.argwhere(self.box.outside(inputs))[:1].tolist():
+            subject = f"Row {row + 1}" if len(inputs) > 1 else "The input"
             raise InputError(
-                f"{f'Row {row + 1}' if len(inputs) > 1 else 'The input'} is outside the card's box: "
+                f"{subject} is outside the card's box: "
                 f"{self.schema.describe_input(index)} must lie between {self.low[index]:g} and "
                 f"{self.high[index]:g}. Check its units, or ask for a service with a wider box."
             )

@@ -92,8 +92,8 @@ def _advance(path: _Path, stage: Stage, drop: int, largest: float, pick: _Pick) 
 def _base(path: _Path, headroom: float, largest: float, pick: _Pick) -> _Path | None:
     """Add the primes that are never dropped, and must hold the reply."""
     needed, primes = 2 * headroom * path.amplitude, path.primes
-    count = math.ceil(math.log(1.5 * needed, largest))
-    size = max(_SMALLEST_PRIME * 4, (1.5 * needed) ** (1 / count))
+    count = math.ceil(math.log(1.25 * needed, largest))
+    size = max(_SMALLEST_PRIME * 4, (1.25 * needed) ** (1 / count))
     for _ in range(count):
         primes = (*primes, pick(size, primes) or 1)
     held = math.prod(primes[-count:])

@@ -23,7 +23,7 @@ class _Roles(NamedTuple):
 
 
 class Circuit(Generic[V]):
-    """Run `first_layer` once, `batches` for the ciphertexts of samples, and `finish` on the results."""
+    """Run `first_layer` once, `batches` on its result, and `finish` on theirs."""
 
     def __init__(self, plan: Plan, backend: Backend[V]) -> None:
         self._program, self._layout, self._steps = plan.program, plan.layout, plan.chain.steps

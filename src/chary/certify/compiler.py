@@ -33,7 +33,7 @@ from chary.core.errors import InputError
 from chary.core.files import StrPath
 
 MAX_HIDDEN_LAYERS = 2
-_FEWEST_FOLDS, _MOST_FOLDS = 8, 23
+_FEWEST_FOLDS, _MOST_FOLDS = 8, 21
 _REFERENCE_PROBABILITY = 0.76  # where agreement is measured if no radius is given
 _FEW_ROWS = 100
 
@@ -238,8 +238,8 @@ def _voting_plan(
 def _report(network: Network, card: Card, priced: Priced, rows: int) -> Compilation:
     program, layout, parameters = priced.plan.program, priced.plan.layout, card.parameters
     # Beside the keys: SEAL's tables for every level, and the ciphertexts of the widest layer.
-    ciphertexts = layout.baby * max(placed.groups for placed in layout.layers) + 16
-    working = parameters.key_memory() + 16 * parameters.degree * parameters.top * ciphertexts
+    ciphertexts = layout.baby * max(placed.groups for placed in layout.layers) + 10
+    working = 3 * parameters.key_memory() + 16 * parameters.degree * parameters.top * ciphertexts
     warnings = []
     if rows < _FEW_ROWS:
         warnings.append(

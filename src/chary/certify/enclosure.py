@@ -18,6 +18,7 @@ from chary.certify.network import Floats
 if TYPE_CHECKING:
     from chary.certify.folds import Fold
 
+_SEGMENTS = 2048
 _ROUNDING = 2.0**-48  # the floating-point error of one step, on values of order one
 
 
@@ -31,10 +32,10 @@ class Enclosure:
     spreads: Floats
 
     @classmethod
-    def around(cls, low: float, high: float, radius: float, segments: int) -> Self:
+    def around(cls, low: float, high: float, radius: float) -> Self:
         """The values within `radius` of [low, high]."""
-        cuts = np.linspace(low, high, segments + 1)
-        return cls(cuts[:-1], cuts[1:], np.full(segments, radius), np.zeros(segments))
+        cuts = np.linspace(low, high, _SEGMENTS + 1)
+        return cls(cuts[:-1], cuts[1:], np.full(_SEGMENTS, radius), np.zeros(_SEGMENTS))
 
     @property
     def low(self) -> float:
@@ -65,6 +66,22 @@ class Enclosure:
     def with_noise(self, bound: float) -> "Enclosure":
         """These values, after fresh noise that stays within `bound`."""
         return Enclosure(self.starts, self.ends, self.radii, np.sqrt(self.spreads**2 + bound**2))
+
+    def recut(self) -> "Enclosure":
+        """The same values or more, on short segments that take the worst errors they meet."""
+        low, high = self.starts.min(), self.ends.max() + _ROUNDING
+        cuts, step = np.linspace(low, high, _SEGMENTS + 1, retstep=True)
+        first, last = (
+            np.minimum((ends - low) / step, _SEGMENTS - 1).astype(int)
+            for ends in (self.starts, self.ends)
+        )
+        counts = last - first + 1
+        owners = np.repeat(np.arange(len(counts)), counts)
+        cells = last[owners] + np.arange(len(owners)) + 1 - counts.cumsum()[owners]
+        radii, spreads = np.zeros((2, _SEGMENTS))
+        np.maximum.at(radii, cells, self.radii[owners] + _ROUNDING)
+        np.maximum.at(spreads, cells, self.spreads[owners])
+        return Enclosure(cuts[:-1], cuts[1:], radii, spreads)
 
     def folded(self, centre: float, divisor: float) -> "Enclosure":
         """The image under v ↦ (v − centre)² / divisor."""
@@ -105,4 +122,4 @@ class Enclosure:
         """The real part of every mean of `count` values: one from here, the rest from `others`."""
         low = (self.low + (count - 1) * others.low) / count
         high = (self.high + (count - 1) * others.high) / count
-        return self.around(low, high, 0.0, 1024)
+        return self.around(low, high, 0.0)

@@ -15,13 +15,12 @@ from typing import NamedTuple
 
 from scipy.optimize import brentq
 
-
 # CKKS noise allowed at each fold, and on the margins that enter the first, as shares of the gap.
-FOLD_NOISE = 2.0**-9
+FOLD_NOISE = 2.0**-8
 MARGIN_NOISE = 2.0**-7
 
 # What a clear vote may fall short by on average, when one sample in nine loses.
-SHORTFALL = 0.0015
+SHORTFALL = 0.001
 _FOLDS_TO_SILENCE = 5  # enough for the idle slots to die out
 
 
@@ -63,7 +62,10 @@ def _before_square(folded: float, other: float) -> tuple[float, float, float, fl
 
 
 def _before_quartic(twice: float, once: float) -> tuple[float, float, float, float, float]:
-    """The same, and the tilt, for the quartic that turns twice in one interval and once in the other."""
+    """Likewise, with its tilt, for the quartic with two turns in one interval, one in the other.
+
+    Its turning values are the ends of the intervals, so none of its range is wasted.
+    """
 
     def turns(peak: float) -> tuple[float, float]:
         root = math.sqrt(4 - 3 * peak**2)
@@ -115,7 +117,7 @@ def _extended(
 def _pareto(proposals: list[Proposal]) -> list[Proposal]:
     front: list[Proposal] = []
     for proposal in sorted(proposals, key=lambda each: each[:2], reverse=True):
-        if not front or proposal.lose > 1.03 * front[-1].lose:
+        if not front or proposal.lose > 1.06 * front[-1].lose:
             front.append(proposal)
     return front
 

@@ -21,6 +21,7 @@ import numpy as np
 from chary.certify.enclosure import Enclosure
 from chary.certify.fold_order import FOLD_NOISE, MARGIN_NOISE, SHORTFALL, Move, Proposal, propose
 from chary.certify.network import Floats
+from chary.core.errors import InputError
 
 COUNT_NOISE = 0.004  # CKKS noise allowed after the last fold, where it meets the sum, not each term
 _EXPLODED = 2.0**64
@@ -64,6 +65,10 @@ class Schedule:
     spare_residue: float
     guard: float
     quiet: float
+
+    def __post_init__(self) -> None:
+        if not (0 < self.gather < len(self.folds) and abs(self.one - self.zero) > 0):
+            raise InputError("the schedule of folds is impossible")
 
     @property
     def margin_noise(self) -> float:
@@ -142,10 +147,9 @@ def prove(proposal: Proposal, rivals: int) -> Schedule | None:
     moves, gathering = _designed(proposal, rivals)
     margin, noise = proposal.margin, proposal.margin * MARGIN_NOISE
     lose, close, win = (
-        Enclosure.around(low, high, noise, max(256, int(16 * (high - low) / margin)))
-        for low, high in ((-1, 0), (0, margin), (margin, 1))
+        Enclosure.around(low, high, noise) for low, high in ((-1, 0), (0, margin), (margin, 1))
     )
-    idle, spare = Enclosure.around(0, 0, 0, 1), Enclosure.around(-1, 1, noise, 256)
+    idle, spare = Enclosure.around(0, 0, 0), Enclosure.around(-1, 1, noise)
     folds: list[Fold] = []
     gather = 0
     for done, move in enumerate(moves, start=1):
@@ -168,16 +172,18 @@ def prove(proposal: Proposal, rivals: int) -> Schedule | None:
                 idle.with_noise(noise * (0 < gather <= len(folds))),
                 spare.with_noise(noise),
             )
-        lose, close, win = (part.with_noise(noise) for part in (lose, close, win))
-        if max(part.size for part in (lose, close, win, idle, spare)) > 4:
+        if not all(part.size < 4 for part in (lose, close, win, idle, spare)):
             return None
+        lose, close, win = (part.with_noise(noise).recut() for part in (lose, close, win))
     anything = lose | close | win
     rising = win.low > lose.high
+    if not (rising or win.high < lose.low):
+        return None
     zero, one = (lose.high, anything.high) if rising else (lose.low, anything.low)
     # Clear wins and losses spread about evenly over their intervals.
     shortfall = (8 * abs(one - win.middle) + abs(zero - lose.middle)) / 9 / abs(one - zero)
     limits = _guard_limits(folds, gather, rivals, margin * MARGIN_NOISE)
-    if not limits or shortfall > 3 * SHORTFALL or idle.size > 2e-3 or spare.size > 1e-4:
+    if not limits or shortfall > 4 * SHORTFALL or idle.size > 2e-3 or spare.size > 1e-4:
         return None
     return Schedule(
         rivals,
@@ -215,11 +221,12 @@ def _guard_limits(
 
 @cache
 def sharpest_schedule(rivals: int, folds: int) -> Schedule | None:
-    """The proven schedule of `folds` folds that loses the fewest votes, if there is one."""
+    """The proven schedule of at most `folds` folds that loses the fewest votes, if there is one."""
     proposals = [each for cushion in (0.001, 0.004) for each in propose(rivals, folds, cushion)[:3]]
     proven = filter(None, (prove(proposal, rivals) for proposal in proposals))
     # On trained networks, near-ties cost about two votes in every 1 / margin.
-    return min(proven, key=lambda schedule: 2 * schedule.margin + schedule.shortfall, default=None)
+    best = min(proven, key=lambda schedule: 2 * schedule.margin + schedule.shortfall, default=None)
+    return best or (sharpest_schedule(rivals, folds - 1) if proposals else None)
 
 
 def selector_folds(schedule: Schedule, residue: float) -> tuple[Fold, ...]:

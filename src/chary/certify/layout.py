@@ -126,7 +126,7 @@ class Layout:
 
     @cached_property
     def origins(self) -> tuple[int, ...]:
-        """The slot at which each layer's first block starts. Each lead moves it back, to end at 0."""
+        """The slot where each layer's first block starts. Each lead moves it back, to end at 0."""
         leads = [a.lead(b) for a, b in zip(self.layers, self.layers[1:], strict=False)]
         return tuple(sum(leads[layer:]) for layer in range(len(self.layers)))
 

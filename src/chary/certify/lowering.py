@@ -92,7 +92,8 @@ def squared_form(network: Network, box: Box, noisy: Floats) -> tuple[Affine, ...
 
     The rows of `noisy` are typical inputs. They set the units' scales, and never the function.
     """
-    layers = [_then(Affine(np.diag(box.half_widths), box.centre), network.layers[0])]
+    first = network.layers[0]
+    layers = [Affine(first.weights * box.half_widths, first(box.centre))]
     inputs = scaled = box.scaled(noisy)
     for activation, following in zip(network.activations, network.layers[1:], strict=True):
         layers[-1:] = _as_squares(layers[-1], activation, following, inputs)

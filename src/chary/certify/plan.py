@@ -1,5 +1,6 @@
 """A compiled circuit: what it computes, where, and under which primes."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -89,11 +90,16 @@ class Program:
         return 2 * self.mask(layout) + 0.05
 
     def headroom(self, layout: Layout) -> float:
-        """The size that the reply's modulus must hold, and that a wrapped reply shows."""
-        wrapped = 32 * self.silence(layout)
+        """The size of coefficient that the reply's modulus must hold.
+
+        A coefficient is at most the mean size of the slots. In a reply that has wrapped, a slot
+        has a deviation of headroom·√(block/3), which must dwarf the silence.
+        """
+        wrapped = 64 * self.silence(layout) / math.sqrt(layout.block)
         if self.schedule:
-            return wrapped if self.selector else max(wrapped, layout.samples)
-        # No slot is larger than its row's weights allow, and no coefficient than the largest slot.
+            counts = 2.5 * self.classes * layout.samples / layout.block
+            return wrapped if self.selector else max(wrapped, counts)
+        # No slot is larger than its row's weights allow.
         last = self.layers[-1]
         return max(wrapped, 4 * float((abs(last.weights).sum(axis=1) + abs(last.bias)).max()))
 

@@ -19,7 +19,7 @@ from chary.core.errors import UnsafeParameters
 
 REQUEST_BYTES = 10_000_000
 KEY_BYTES = 799_000_000
-KEY_MEMORY = 2_750_000_000
+KEY_MEMORY = 2_700_000_000
 _KEY_WORTH = 0.015  # a key that saves less than this share of the time is not worth its upload
 _SMALLEST_BLOCK = 16  # leaves enough idle slots to tell a wrapped reply from a good one
 _PRIME_SIZES = ((60, 60), (60, 50), (50, 60), (45, 45))  # the largest prime, and the special one

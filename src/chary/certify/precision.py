@@ -26,7 +26,7 @@ MAX_ENERGY = 1.1  # the guard keeps the sum of a hidden layer's squares below th
 PRODUCT_NOISE = 0.002  # in votes, on the selector's product with the counts
 
 _ERROR_DEVIATION = 3.25  # of the errors that SEAL adds to fresh ciphertexts and keys
-_BOUNDS_PER_SLOT = 128  # for each ciphertext of a layer, over all levels of the circuit
+_BOUNDS_BESIDE_LAYERS = 192  # for each slot: the folds, and the sums over terms, rivals and samples
 _FLOAT_ERROR = 2.0**-48  # of encoding, relative to the largest value
 _MOST_LEVELS = 25
 
@@ -57,7 +57,10 @@ class NoiseModel:
     def __init__(self, layout: Layout, prime_bits: int, special_bits: int) -> None:
         degree = 2 * layout.slots
         ciphertexts = layout.batches * max(layer.groups for layer in layout.layers)
-        chance = NOISE_TAIL / (layout.slots * ciphertexts * _BOUNDS_PER_SLOT)
+        steps = sum(
+            layout.baby + layout.diagonals(i) // layout.baby for i in range(len(layout.layers))
+        )
+        chance = NOISE_TAIL / (layout.slots * ciphertexts * (_BOUNDS_BESIDE_LAYERS + 2 * steps))
         self.fresh = _ERROR_DEVIATION * math.sqrt(-degree * math.log(chance))
         # A rounding error times the secret key: a product of two complex Gaussians, which exceeds
         # z times its deviation with probability 2z·K₁(2z).
@@ -125,7 +128,7 @@ def network_stages(
     sums = sum(map(hops, doubling_steps(packing.period, period)))
     encrypted = noise.fresh + noise.rounding(period, packing.ciphertexts)
     amplitude = weight[0] * (norm * encrypted + sum_norm * babies * noise.switch()) / share
-    after = sums * noise.switch(packing.terms) + noise.rounding(layout.slots)
+    after = sums * noise.switch(packing.terms) + 2 * noise.rounding(layout.slots)
     stages = [
         Stage(
             "plain",
@@ -172,8 +175,6 @@ def fold_stages(
     # The proof adds allowances in quadrature. That is right for rescale noise alone, so the two
     # other kinds each get a share that stays within 4% even if it lines up over all the folds.
     share = 0.04 / math.sqrt(len(folds))
-    alike = layout.samples % layout.blocks == 0 and not selector
-    rounding = noise.rounding(layout.block if alike else layout.slots)
     for done, fold in enumerate(folds, start=1):
         summed, rotations, divisor, feeds = 1, 0, fold.divisor, 0.0
         if done == schedule.gather:
@@ -186,6 +187,8 @@ def fold_stages(
             summed, rotations = 2, hops(layout.block)
         if done < len(folds) and (carrier := folds[done]).carry:
             terms = layout.batches * layout.blocks if done + 1 == len(schedule.folds) else 1
+            alike = layout.samples % layout.blocks == 0 and (done < schedule.gather or not selector)
+            rounding = noise.rounding(layout.block if alike else layout.slots)
             feeds = 2 * terms * rounding / (share * carrier.noise * carrier.divisor)
         other = (rotations + 1) * noise.switch(summed) + noise.rounding(layout.slots, summed)
         rescaled = noise.rescale / (0.92 * fold.noise)

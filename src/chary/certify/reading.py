@@ -76,6 +76,7 @@ def _read_scores(card: Card, blocks: Blocks) -> Tally:
     counts = tuple(np.bincount(winners, minlength=card.classes).tolist())
     if card.noise:
         return Tally(counts)
-    # The digits below the error bound are CKKS noise, which would tell of the secret key.
-    rounded = np.round(logits[0].real / readout.error) * readout.error * readout.logit_unit
+    # The last digits are CKKS noise, which would tell of the secret key.
+    step = readout.error / 16
+    rounded = np.round(logits[0].real / step) * step * readout.logit_unit
     return Tally(counts, scores=tuple(rounded.tolist()))

@@ -67,8 +67,9 @@ class Compilation:
                 ("Margins", f"from {self.margin:.3g} to {self.logit_range:.3g} count in full"),
                 (
                     "Extra abstentions",
-                    f"{self.extra_abstentions:.2%} of {self.calibration_rows:,} calibration rows at "
-                    f"radius {self.reference_radius:.3g} (at most {self.extra_abstentions_bound:.2%})",
+                    f"{self.extra_abstentions:.2%} of {self.calibration_rows:,} calibration rows "
+                    f"at radius {self.reference_radius:.3g} "
+                    f"(at most {self.extra_abstentions_bound:.2%})",
                 ),
                 (
                     "Out of range",

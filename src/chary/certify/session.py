@@ -117,7 +117,7 @@ def _helper_deaths() -> Iterator[None]:
     except BrokenExecutor:
         raise CharyError(
             "A helper process died. It may have run out of memory, or your script may lack an "
-            '`if __name__ == "__main__":` guard. Open a new session, with fewer processes if need be.'
+            '`if __name__ == "__main__":` guard. Open a new session.'
         ) from None
 
 

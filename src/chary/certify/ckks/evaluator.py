@@ -40,45 +40,47 @@ class Encrypted:
         return plaintext
 
     def add(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
-        return _into_new(self._seal.add, left, right)
+        return self._new(self._seal.add, left, right)
 
     def add_plain(self, value: Ciphertext, plain: Plain) -> Ciphertext:
         plaintext = self._encoded(plain, value.coeff_modulus_size())
-        return _into_new(self._seal.add_plain, value, plaintext)
+        return self._new(self._seal.add_plain, value, plaintext)
 
     def multiply_plain(self, value: Ciphertext, plain: Plain) -> Ciphertext:
         plaintext = self._encoded(plain, value.coeff_modulus_size())
-        return _into_new(self._seal.multiply_plain, value, plaintext)
+        return self._new(self._seal.multiply_plain, value, plaintext)
 
     def multiply(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
         if left is right:
-            product = _into_new(self._seal.square, left)
+            product = self._new(self._seal.square, left, polynomials=3)
         else:
-            product = _into_new(self._seal.multiply, left, right)
+            product = self._new(self._seal.multiply, left, right, polynomials=3)
         self._seal.relinearize_inplace(product, self._keys[RELINEARIZATION])
         return product
 
     def rotate(self, value: Ciphertext, step: int) -> Ciphertext:
         for hop in route(step, self._keys):
-            value = _into_new(self._seal.rotate_vector, value, hop, self._keys[hop])
+            value = self._new(self._seal.rotate_vector, value, hop, self._keys[hop])
         return value
 
     def conjugate(self, value: Ciphertext) -> Ciphertext:
-        return _into_new(self._seal.complex_conjugate, value, self._keys[CONJUGATION])
+        return self._new(self._seal.complex_conjugate, value, self._keys[CONJUGATION])
 
     def rescale(self, value: Ciphertext, primes: int) -> Ciphertext:
         for _ in range(primes):
-            value = _into_new(self._seal.rescale_to_next, value)
+            value = self._new(self._seal.rescale_to_next, value)
             value.scale = 1.0
         return value
 
     def lower(self, value: Ciphertext, primes: int) -> Ciphertext:
         for _ in range(primes):
-            value = _into_new(self._seal.mod_switch_to_next, value)
+            value = self._new(self._seal.mod_switch_to_next, value)
         return value
 
-
-def _into_new(operation: Any, *operands: Any) -> Ciphertext:
-    result = seal.Ciphertext()
-    operation(*operands, result)
-    return result
+    def _new(self, operation: Any, *operands: Any, polynomials: int = 2) -> Ciphertext:
+        # SEAL's pool never frees, and reuses a buffer only at exactly its size. So all levels
+        # share one size, or each would leave buffers of its own behind.
+        result = seal.Ciphertext()
+        result.reserve(self.ring.context, polynomials)
+        operation(*operands, result)
+        return result
