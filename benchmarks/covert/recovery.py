@@ -56,7 +56,7 @@ def main():
     elif arguments.part == "full":
         recover("A", runs, full_degree=True)
         recover("B", runs, full_degree=True)
-        recover("B", runs, full_degree=True, budget=3000)
+        recover("B", runs, full_degree=True, budget=4000)
     else:
         pure_noise(runs)
 

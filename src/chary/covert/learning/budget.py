@@ -78,7 +78,10 @@ def _relations_to_screen(suspects: int, degree: int, terms: int, size: int, nois
     first = (_MEAN_SQUARE * hidden + noise) / (1 - 0.5 / (hidden + 1)) ** 2
     last = 1 + noise / 0.55**2
     contrast = 4 * rate * (1 - rate) * uncancelled**2
-    return 3 * nats * math.exp(min(size * math.log(max(first, last)), 100)) / contrast
+    # Where the search nearly reaches every term, a rough ranking will do.
+    shortfall = math.log(math.comb(suspects, degree)) - math.log(_reach(terms))
+    evidence = min(3 * nats, 1.5 + 6 * max(shortfall, 0) / degree)
+    return evidence * math.exp(min(size * math.log(max(first, last)), 100)) / contrast
 
 
 def _exhaustive_degree(suspects: int, max_degree: int, terms: int) -> int:
@@ -87,5 +90,9 @@ def _exhaustive_degree(suspects: int, max_degree: int, terms: int) -> int:
 
 
 def _affordable(factors: int, degree: int, terms: float) -> bool:
-    """The more terms are missing, the more words it takes to tell one from chance."""
-    return degree <= HIGHEST_DEGREE and math.comb(factors, degree) <= MOST_WORK / max(4, terms / 4)
+    return degree <= HIGHEST_DEGREE and math.comb(factors, degree) <= _reach(terms)
+
+
+def _reach(terms: float) -> float:
+    """How many candidates the search can try: the more terms are missing, the longer each takes."""
+    return MOST_WORK / max(4, terms / 4)
