@@ -17,7 +17,7 @@ from chary import aggregate
 from chary.cli.common import aligned
 
 # Clients, values, rounds.
-ROWS = [(5, 10_000, 10), (4, 5_000_000, 3), (16, 5_000_000, 3)]
+ROWS = [(5, 10_000, 10), (4, 5_000_000, 2), (16, 5_000_000, 2)]
 TRAINER = "def train(model, number):\n    return {'w': model['w'] + 0.5}, 1, {}\n"
 
 

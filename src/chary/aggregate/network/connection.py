@@ -15,13 +15,14 @@ from chary.aggregate.identity import Identity
 from chary.aggregate.messages import MAX_SMALL_MESSAGE
 from chary.aggregate.network import wire
 from chary.aggregate.network.wire import Missed, Status
-from chary.core.errors import InputError, PeerError
+from chary.core.errors import CharyError, InputError, PeerError
 from chary.core.files import StrPath
 from chary.core.serving import connect
 
 log = logging.getLogger("chary.aggregate")
 
 _TIMEOUT = 120.0
+_NOTICE_TIMEOUT = 10.0
 _LONGEST_PAUSE = 2.0
 _CHUNK_BYTES = 1 << 18
 _MAX_DETAIL = 500
@@ -33,7 +34,7 @@ class Connection:
     ) -> None:
         self._url, self._identity, self._federation = url, identity, federation
         self._patience = patience
-        self._http = connect(url, ca=ca, timeout=_TIMEOUT)
+        self._http = connect(url, ca=ca)
         self._heartbeat = 1.0
 
     @contextmanager
@@ -46,11 +47,13 @@ class Connection:
                 self.notify("GET", "/status")
 
         with self._http:
-            threading.Thread(target=beat, daemon=True).start()
+            heart = threading.Thread(target=beat, daemon=True)
+            heart.start()
             try:
                 yield
             finally:
                 done.set()
+                heart.join()  # A heartbeat that trailed the farewell would undo it.
                 self.notify("DELETE", "/status")
 
     def status(self, after: int | None) -> Status:
@@ -62,10 +65,11 @@ class Connection:
         return status
 
     def notify(self, method: str, path: str) -> None:
-        """One try at a request whose loss only costs the coordinator some waiting."""
-        # A closed httpx client raises RuntimeError, and a last heartbeat may meet one.
-        with suppress(httpx.HTTPError, PeerError, InputError, RuntimeError):
-            self._send(method, path, b"", MAX_SMALL_MESSAGE, None)
+        """A request whose loss only costs the coordinator some waiting."""
+        for _ in range(2):  # The first may meet a connection that the server is just closing.
+            with suppress(httpx.HTTPError, CharyError):
+                self._send(method, path, b"", MAX_SMALL_MESSAGE, None, _NOTICE_TIMEOUT)
+                return
 
     def call(
         self,
@@ -80,7 +84,7 @@ class Connection:
         first_failure, pause = None, 0.05
         while True:
             try:
-                return self._send(method, path, body, limit, after)
+                return self._send(method, path, body, limit, after, _TIMEOUT)
             except httpx.HTTPError as error:
                 if _is_untrusted(error):
                     raise PeerError(
@@ -98,7 +102,7 @@ class Connection:
             pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _send(
-        self, method: str, path: str, body: bytes, limit: int, after: int | None
+        self, method: str, path: str, body: bytes, limit: int, after: int | None, timeout: float
     ) -> bytearray:
         digest = hashlib.sha256(body).hexdigest()
         signature = self._identity.sign(
@@ -109,7 +113,7 @@ class Connection:
         pieces = (body[start : start + _CHUNK_BYTES] for start in range(0, len(body), _CHUNK_BYTES))
         query = {} if after is None else {"after": after}
         with self._http.stream(
-            method, path, params=query, content=pieces, headers=headers
+            method, path, params=query, content=pieces, headers=headers, timeout=timeout
         ) as reply:
             content = bytearray()
             for chunk in reply.iter_raw():  # Raw, so a small reply cannot inflate into a huge one.

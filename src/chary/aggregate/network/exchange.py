@@ -95,8 +95,7 @@ class Exchange:
 
     def hear(self, client: int) -> None:
         self._heard[client] = time.monotonic()
-        if self._status.state == "running":  # Afterwards, a last heartbeat may trail a farewell.
-            self._gone.discard(client)
+        self._gone.discard(client)
 
     async def status(self, client: int, after: int | None) -> Status:
         """The status, once its version is not `after` or a heartbeat has passed."""
