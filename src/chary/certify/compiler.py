@@ -21,7 +21,7 @@ from chary.certify.lowering import Box, squared_form, voting_head, with_energy, 
 from chary.certify.model import Model
 from chary.certify.network import Affine, Floats, Network, finite_array
 from chary.certify.noise import Noise
-from chary.certify.plan import Program, Reveal, selector_residue
+from chary.certify.plan import Plan, Program, Reveal, selector_residue
 from chary.certify.planner import Priced, TooDeep, best_plan
 from chary.certify.report import Compilation
 from chary.certify.schema import Rows, Schema
@@ -108,7 +108,6 @@ def compile(
         reference = smoothing.radius(probability)
 
     plan = priced.plan
-    program, layout, chain = plan.program, plan.layout, plan.chain
     card = Card(
         schema,
         smoothing.stored() if smoothing else None,
@@ -117,21 +116,11 @@ def compile(
         reveal,
         None if radius is None else float(radius),
         limits,
-        chain.parameters,
+        plan.chain.parameters,
         priced.keys,
-        layout.packing,
-        chain.amplitude,
-        Readout(
-            chain.reply_level,
-            layout.block,
-            network.outputs,
-            plan.unit,
-            program.error(layout),
-            program.silence(layout),
-            program.threshold,
-            program.logit_unit,
-            bool(network.activations),
-        ),
+        plan.layout.packing,
+        plan.chain.amplitude,
+        _readout(plan, network),
     )
     report = _report(network, card, priced, rows)
     if choice:
@@ -233,6 +222,21 @@ def _voting_plan(
         except TooDeep as error:
             refusal = error
     raise refusal
+
+
+def _readout(plan: Plan, network: Network) -> Readout:
+    program, layout = plan.program, plan.layout
+    return Readout(
+        level=plan.chain.reply_level,
+        block=layout.block,
+        outputs=network.outputs,
+        unit=float(plan.unit),
+        error=program.error(layout),
+        silence=program.silence(layout),
+        threshold=program.threshold,
+        logit_unit=program.logit_unit,
+        energy=bool(network.activations),
+    )
 
 
 def _report(network: Network, card: Card, priced: Priced, rows: int) -> Compilation:

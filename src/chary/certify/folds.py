@@ -1,8 +1,8 @@
 """Comparison as a chain of squarings, and the proof that it never counts too many votes.
 
 A class wins a sample if its margin over every rival is positive. Margins are scaled to [−1, 1].
-Each fold maps v to (v − centre)² / divisor, and one of them also averages over the rivals. The
-result, rescaled so that `zero` is 0 and `one` is 1, is the sample's score:
+Each fold maps v to (v − centre)² / divisor, and one of them also takes the real part of the mean
+over the rivals. The result, rescaled from `zero` and `one` to 0 and 1, is the sample's score:
 
     at most 0   if any margin is ≤ 0,
     at most 1   always,
@@ -30,10 +30,12 @@ _DIED_OUT = 1e-3
 
 @dataclass(frozen=True)
 class Fold:
-    """One squaring. Slots that hold no vote use `idle_centre`, and the margins of blocks that
-    hold no sample use `spare_centre`. Both make them die out.
+    """One squaring.
 
-    In slots that vote, `carry` times the previous fold's centred input joins the square.
+    Slots that hold no vote use `idle_centre`, and the margins of blocks that hold no sample use
+    `spare_centre`. Both make them die out. In slots that vote, `carry` times the previous fold's
+    centred input joins the square.
+
     `noise` is the most that CKKS may add to the result. The prime chain is built to meet it.
     """
 
@@ -114,7 +116,8 @@ def _eroded(edges: Floats, share: float) -> Floats:
 
 def _designed(proposal: Proposal, rivals: int) -> tuple[list[list[Fold]], int]:
     """A proposal's folds, move by move, and the number of moves before the mean over rivals."""
-    margin, moves, gather = proposal.margin, [], 0
+    margin, gather = proposal.margin, 0
+    moves: list[list[Fold]] = []
     edges, hull = np.array([margin * MARGIN_NOISE, margin * (1 - MARGIN_NOISE)]), (-1.0, 1.0)
     for move in proposal.moves:
         folds = _fitted(move, (edges[0], edges[1]), hull)
@@ -128,7 +131,7 @@ def _designed(proposal: Proposal, rivals: int) -> tuple[list[list[Fold]], int]:
             edges[0] = (edges[0] + (rivals - 1) * farthest) / rivals
             allowed, gather = FOLD_NOISE * np.ptp(edges), len(moves) + 1
         elif move is proposal.moves[-1]:
-            inner = SHORTFALL / 8
+            inner = min(inner, np.float64(SHORTFALL / 8))
         if len(folds) == 2:
             inner *= folds[1].divisor / (1.5 * folds[1].centre)  # about the second fold's slope
             folds[0] = replace(folds[0], noise=float(inner))
@@ -168,10 +171,9 @@ def prove(proposal: Proposal, rivals: int) -> Schedule | None:
                 idle = (anything | idle).real_mean(anything | idle, rivals)
                 spare = spare.real_mean(spare, rivals)
             noise = 0.0 if fold is moves[-1][-1] else fold.noise
-            idle, spare = (
-                idle.with_noise(noise * (0 < gather <= len(folds))),
-                spare.with_noise(noise),
-            )
+            spare = spare.with_noise(noise)
+            if 0 < gather <= len(folds):  # until then idle slots are 0, and so are their centres
+                idle = idle.with_noise(noise)
         if not all(part.size < 4 for part in (lose, close, win, idle, spare)):
             return None
         lose, close, win = (part.with_noise(noise).recut() for part in (lose, close, win))

@@ -191,7 +191,7 @@ class Gaussian(Noise):
         # The image of a Gaussian is Gaussian, so it takes no more draws than there are outputs.
         factor = self._shaped(weights).T
         if len(factor) > len(weights):
-            factor = np.linalg.qr(factor, mode="r")
+            factor = np.asarray(np.linalg.qr(factor, mode="r"))
         return lambda coins, count: coins.normal((count, len(factor))) @ factor
 
     def __repr__(self) -> str:

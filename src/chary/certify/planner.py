@@ -113,11 +113,11 @@ def _layouts(program: Program, samples: int, degree: int) -> Iterator[Layout]:
 
 def _sketch(program: Program, layout: Layout) -> float:
     """The time of a layout under a stand-in chain, with a prime for each multiplication."""
-    meter = measure(Plan(program, layout, _stand_in(2 * layout.slots, program.depth)))
-    return meter.seconds()
+    return measure(Plan(program, layout, _stand_in(2 * layout.slots, program.depth))).seconds()
 
 
 def _stand_in(degree: int, depth: int) -> Chain:
+    """Only the number of its factors matters to the counter, so they need not be prime."""
     primes = tuple(2 * degree * multiple + 1 for multiple in range(1, depth + 3))
     return Chain(Parameters(degree, primes), 1.0, (Step(1.0, 1.0, 1, 1.0),) * depth)
 
