@@ -11,9 +11,10 @@ from tests.monitor.helpers import honest, label, tree
 METHODS = ["default", "prada", "extraction", "vardetect"]
 
 
-def seeded_audit(model, rows, methods, trials, queries, design_queries=5000):
+def seeded_audit(model, rows, methods, trials, queries, design_queries=5000, only=None):
     target = Target(model, rows, None, np.random.default_rng(0))
     cast, notes = _cast(target, queries, design_queries, 8, 4)
+    cast = {name: cast[name] for name in only or cast}
     return _audit(target, [Recipe(method=m) for m in methods], cast, trials, None, notes)
 
 
@@ -63,7 +64,9 @@ def test_traffic_that_is_not_uniform_is_recognised(rng):
 
 def test_a_design_that_cannot_be_drawn_is_reported(rng, tmp_path):
     rows = rng.random((600, 40)) < 0.3
-    found = seeded_audit(lambda x: x[:, :2] @ [1, 2], rows, ["default"], 1, 100, design_queries=10)
+    only = ["honest client", "plain Goldreich-Levin", "masked design"]
+    found = seeded_audit(lambda x: x[:, :2] @ [1, 2], rows, ["default"], 1, 100, 10, only)
+    assert found.players["plain Goldreich-Levin"].fidelity == 1  # on all four classes
     assert "masked design" not in found.players
     found.report(tmp_path / "audit.html")
     page = (tmp_path / "audit.html").read_text()

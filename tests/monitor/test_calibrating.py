@@ -34,6 +34,19 @@ def test_too_little_or_constant_traffic_is_refused(rng):
         monitor.calibrate(np.ones((300, 4)), np.zeros(300))
 
 
+def test_a_monitor_that_could_not_alarm_is_refused(rng):
+    rows = honest(rng, 300)
+    with pytest.raises(UnsafeParameters, match="hardly ever alarm"):
+        fit(rows, label(rows), tolerance=0.4)
+
+
+@pytest.mark.parametrize("false_alarm", [0.01, 1e-9])
+def test_few_rows_in_many_classes_still_catch_noise(false_alarm, rng):
+    rows = honest(rng, 600)
+    watch = fit(rows, rng.integers(10, size=600), false_alarm=false_alarm)
+    assert watch.observe("thief", noise(rng, 80), rng.integers(10, size=80)).alarm
+
+
 def test_wild_values_gaps_and_mixed_units_in_the_calibration_do_not_blind(rng):
     units = 10.0 ** rng.integers(-4, 6, 48)
     rows = honest(rng, 4000)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 SHOWN = 50
+AMPLE_ROWS = 500  # a class
 
 
 class Method(StrEnum):
@@ -105,6 +106,8 @@ def calibrate(
         f"Predictions: {outcomes.predicts} in {listing(mapping.roles.prediction)}; "
         f"{len(outcomes.classes)} classes.",
     ]
+    if made.rows < AMPLE_ROWS * len(outcomes.classes):
+        lines.append("With about 2,000 queries a class, alarms would come sooner.")
     if mapping.ignored:
         lines.append(f"Left out: {listing(mapping.ignored)}. Choose others with --features.")
     if outcomes.pooled:

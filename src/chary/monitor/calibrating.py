@@ -15,7 +15,7 @@ from chary.core.randomness import Coins
 from chary.monitor.calibration import Calibration, HeldOut
 from chary.monitor.checks import require
 from chary.monitor.detectors import DETECTORS, Method
-from chary.monitor.detectors.conformal import MAX_TOLERANCE, Conformal
+from chary.monitor.detectors.conformal import MAX_TOLERANCE, Conformal, least_group
 from chary.monitor.detectors.interface import Honest, Settings
 from chary.monitor.logs import read_head
 from chary.monitor.mapping import Mapping, Roles, client_name
@@ -28,6 +28,7 @@ LEAST_ROWS = 200
 MAX_HALF = 100_000  # rows to fit on, and as many to rank against
 LEAST_CUSTOMERS = 10
 HELD_OUT_SHARE = 0.2  # of customers to fit the tolerance, and as many again to measure
+LEAST_LEVERAGE = 1.3  # below it, even the plainest attack would take very long to show
 TOLERANCES = (0.05, 0.1, 0.15, 0.2, 0.25)
 
 Rows = NDArray[np.intp]
@@ -175,7 +176,9 @@ def _fit(
     recipe: Recipe,
 ) -> Calibration:
     scaler = Scaler.fit(rows[split.fitting], coins)
-    outcomes = Outcomes.fit(answers[split.fitting], recipe.predicts)
+    outcomes = Outcomes.fit(
+        answers[split.fitting], recipe.predicts, least_group(float(recipe.false_alarm))
+    )
     fitting, ranked = (
         Queries(*scaler.apply(rows[part]), *outcomes.read(answers[part])) for part in split[:2]
     )
@@ -185,6 +188,12 @@ def _fit(
         Settings(float(recipe.false_alarm), float(tolerance), recipe.threshold),
         np.random.default_rng(coins.words(4)),
     )
+    if isinstance(detector, Conformal) and detector.leverage < LEAST_LEVERAGE:
+        raise UnsafeParameters(
+            f"With {len(rows):,} honest queries, false_alarm={recipe.false_alarm:g} and "
+            f"tolerance={tolerance:g}, the monitor could hardly ever alarm. Give it more queries, "
+            "a higher false_alarm or a lower tolerance."
+        )
     calibration = Calibration(coins.token(8).hex(), mapping, scaler, outcomes, detector, len(rows))
     if not len(split.measuring):
         return calibration
@@ -199,7 +208,10 @@ def _fit(
         # So a thief among the customers, whom no tolerance lets pass, does not widen it.
         fewest = np.inf
         for tolerance in track(TOLERANCES, "Fitting the tolerance", len(TOLERANCES)):
-            candidate = replace(calibration, detector=replace(detector, tolerance=tolerance))
+            wider = replace(detector, tolerance=tolerance)
+            if wider.leverage < LEAST_LEVERAGE:
+                break
+            candidate = replace(calibration, detector=wider)
             if (rate := trial(candidate, split.tuning).rate) < fewest:
                 calibration, fewest = candidate, rate
             if rate <= recipe.false_alarm:

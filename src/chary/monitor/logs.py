@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from chary.core.errors import InputError
@@ -48,7 +49,7 @@ def _is_json(path: StrPath) -> bool:
         start = file.read(4096).translate(None, b"\xef\xbb\xbf\xff\xfe\0 \t\r\n")
     if start.startswith(b"[{"):
         raise InputError(f"{path} is one JSON array. Write one object a line (JSON Lines).")
-    return start.startswith(b"{")
+    return start.startswith(b"{") or bool(start and Path(path).suffix in (".jsonl", ".ndjson"))
 
 
 def _json_pieces(path: StrPath) -> Iterator[tuple[list[dict[str, Any]], int]]:

@@ -16,7 +16,6 @@ from chary.monitor.values import as_category, as_number
 Predicts = Literal["labels", "probabilities", "values"]
 
 MAX_GROUPS = 1024
-LEAST_GROUP = 25  # fitting rows; a rarer class has too few to rank against
 MAX_BINS = 8
 BIN_ROWS = 250
 NO_CONFIDENCE = 1e30
@@ -37,7 +36,8 @@ class Outcomes(Struct, frozen=True, dict=True):
         require(np.all(np.diff(self.edges) > 0), "the edges do not rise")
 
     @classmethod
-    def fit(cls, predictions: NDArray[Any], predicts: Predicts | None) -> Self:
+    def fit(cls, predictions: NDArray[Any], predicts: Predicts | None, least: int = 25) -> Self:
+        """Classes of fewer than `least` rows are pooled."""
         if predicts not in (None, *get_args(Predicts)):
             raise InputError(f"predicts must be one of {get_args(Predicts)}, not {predicts!r}.")
         predicts = predicts or _guess(predictions)
@@ -52,9 +52,9 @@ class Outcomes(Struct, frozen=True, dict=True):
         names, places, _ = cls(predicts, width, edges, ("",), ())._classify(predictions)
         sizes = Counter(np.array(names, object)[places].tolist())
         ranked = [name for name, _ in sizes.most_common()]
-        own = min(MAX_GROUPS - 1, sum(size >= LEAST_GROUP for size in sizes.values()))
+        own = min(MAX_GROUPS - 1, sum(size >= least for size in sizes.values()))
         # The rare classes make a group of their own if they are enough, or else join the smallest.
-        groups = max(1, own + (sum(sizes[name] for name in ranked[own:]) >= LEAST_GROUP))
+        groups = max(1, own + (sum(sizes[name] for name in ranked[own:]) >= least))
         pooled = ranked[groups - 1 :] if groups < len(ranked) else []
         return cls(predicts, width, edges, tuple(ranked[:groups]), tuple(pooled))
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import unicodedata
 from typing import Any
 
 import msgspec
@@ -34,7 +35,7 @@ def as_number(value: Any) -> float:
 
 def as_category(value: object) -> str:
     """One spelling for 1, 1.0, True and "1", and for "Cat" and " cat". Missing is ""."""
-    text = clean(str(value)[:MAX_TEXT]).casefold()
+    text = unicodedata.normalize("NFKC", clean(str(value)[:MAX_TEXT])).casefold()
     if is_missing(text):
         return ""
     if is_plain_number(text) and not text.isdigit():

@@ -51,7 +51,7 @@ def _write_logs(rng: np.random.Generator) -> None:
     past, ann, bob, seeds = np.split(rng.permutation(digits), [1500, 1640, 1790])
     edits = rng.choice(seeds, 150) + rng.integers(-1, 2, (150, 64))
     logs = {
-        "honest.jsonl": {f"customer-{i}": part for i, part in enumerate(np.split(past, 30))},
+        "honest.jsonl": {"past customers": past},
         "today.jsonl": {
             "ann": ann,
             "bob": bob,

@@ -76,16 +76,12 @@ def write_report(audit: Audit, path: StrPath) -> None:
             f"(95% interval {1 - high:.0%} to {1 - low:.0%})."
             + (f" The median alarm came at {n:,}." if (n := honest.queries_to_alarm) else "")
         )
+        page.paragraph(
+            "Soundness: the runs of each thief that it flagged (95% interval), the median query "
+            "of the alarm, and the fidelity of the copy then and if nothing stops the thief."
+        )
         page.table(
-            [
-                "Thief",
-                "Queries",
-                "Soundness: flagged",
-                "95% interval",
-                "Median queries to alarm",
-                "Fidelity then",
-                "Fidelity at the end",
-            ],
+            ["Thief", "Queries", "Flagged", "Alarm at", "Copy then", "At the end"],
             [
                 [name, *_cells(player, player.against[method])]
                 for name, player in audit.players.items()
@@ -98,7 +94,8 @@ def write_report(audit: Audit, path: StrPath) -> None:
             TRAFFIC[audit.traffic],
             "The budget is an estimate against these thieves and learners. A better learner, a "
             "pretrained model or the use of probabilities needs fewer queries.",
-            "A thief with several accounts gets several budgets.",
+            "The budget assumes that flagged clients are blocked. A thief with several accounts "
+            "gets several budgets.",
             "Fidelities come from one trial each. For a regression, the answer to match is the "
             "range in which the value falls.",
             *audit.notes,
@@ -138,8 +135,7 @@ def _cells(player: Player, encounter: Encounter) -> list[object]:
     low, high = encounter.interval
     return [
         player.queries,
-        f"{encounter.flagged} of {encounter.trials}",
-        f"{low:.0%} to {high:.0%}",
+        f"{encounter.flagged} of {encounter.trials} ({100 * low:.0f}–{high:.0%})",
         encounter.queries_to_alarm,
         None if encounter.fidelity_at_alarm is None else f"{encounter.fidelity_at_alarm:.1%}",
         f"{player.fidelity:.1%}",

@@ -91,6 +91,12 @@ def share(query: int) -> float:
 
 
 @njit(cache=True)
+def surprise_at(query: int, false_alarm: float) -> float:
+    """Minus the logarithm of the chance with which each of a query's bounds may fail."""
+    return math.log(BOUNDS_PER_QUERY / ((1 - BETTING_SHARE) * false_alarm * share(query)))
+
+
+@njit(cache=True)
 def rate_bound(count: int, draws: int, surprise: float) -> float:
     """Chernoff's upper bound on a rate seen `count` times; it fails with chance exp(-surprise)."""
     if count >= draws:
@@ -219,7 +225,7 @@ def _settle(
 ) -> float:
     """Add the query's capital, settle every bet on its ranks, and return the total wealth."""
     capital = share(query)
-    surprise = math.log(BOUNDS_PER_QUERY / ((1 - BETTING_SHARE) * false_alarm * capital))
+    surprise = surprise_at(query, false_alarm)
     new = 1 - rate_bound(twins, draws, surprise) - tolerance
     capital /= len(LEVELS) * len(STAKES)
     total = 0.0

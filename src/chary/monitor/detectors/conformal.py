@@ -152,9 +152,21 @@ class Conformal(Struct, frozen=True, eq=False, dict=True, tag="default"):
             partner = context.others.owner(int((apart - 1).argmin()))  # a twin's zero wraps round
         return Reading(None, max(evidence, 1.0), Alarm(row, REASONS[test], partner), sketches)
 
+    @property
+    def leverage(self) -> float:
+        """The best payout of a first bet in a typical group. At 1 or less it can never alarm."""
+        draws = int(np.median(np.diff(self.ranking.starts)))
+        hits = betting.rate_bound(0, draws, betting.surprise_at(0, self.false_alarm))
+        return 1 / (hits + self.tolerance) - 1
+
     @cached_property
     def _writable_ranking(self) -> Ranking:
         return Ranking._make(writable(self.ranking))
+
+
+def least_group(false_alarm: float) -> int:
+    """The rows that a class needs for a group of its own: with fewer, no bet could double."""
+    return round(3 * betting.surprise_at(0, false_alarm))
 
 
 def _first_of(queries: Queries, group: int, most: int) -> Queries:
