@@ -83,6 +83,7 @@ def trees(rng, runs):
         )
         ours.append(0.9 * np.mean(np.sign(finding.predict(test)) != truth(test)))
         cart.append(0.9 * (1 - peer.best_score_))
+        print(f"excess error: ours {ours[-1]:.4f}, CART {cart[-1]:.4f}", flush=True)
     for name, excess in (("ours", np.array(ours)), ("CART", np.array(cart))):
         print(
             f"depth-6 trees, {name}: within 0.03 of the best in {(excess <= 0.03).sum()} of "
