@@ -138,6 +138,28 @@ def test_a_group_too_small_to_estimate_spoils_no_other(chary):
     assert "b: An interval needs more than 1" in chary(line).out
 
 
+def test_the_mean_of_numbered_categories_keeps_to_them(chary):
+    write("r.csv", {"stars": [5] * 62 + [1, 2, 3, 4, 5] * 7})
+    line = "inject estimate r.csv --mean --genuine 0.6 --column stars=1,2,3,4"
+    assert chary(f"{line},5 --json").json["high"] == [5]
+    assert chary(f"{line},5 --decoys 5=0.5,4=0.5 --json").json["value"] == pytest.approx(
+        [(415 / 97 - 0.4 * 4.5) / 0.6]
+    )
+    assert "unknown category" in chary(line, code=2).err
+
+
+@pytest.mark.parametrize("question", ["smoker=yes,no,maybe", "pay=0..90", "pay=0..90 --on hours"])
+def test_uniform_decoys_that_the_table_refutes_give_no_estimate(chary, question):
+    found = chary(f"inject estimate survey.csv --genuine 0.8 --json --column {question}").json
+    assert found["value"] is None and found["notes"] and not found["assumptions"]
+
+
+def test_an_interval_is_printed_with_the_digits_that_it_needs(chary):
+    write("r.csv", {"year": [2019, 2020] * 200})
+    out = chary("inject estimate r.csv --column year --mean --genuine 1").out
+    assert "2,019.500  2,019.451  2,019.549" in out
+
+
 def test_names_stay_text_in_tables_and_pages(chary):
     hostile = ["=1+1", "<script>, $x$"]
     write("h.csv", {"answer": hostile * 50})

@@ -79,6 +79,50 @@ def test_near_one_half_the_interval_spans_both_members():
     assert found.low < 0 and found.high > 3 and "which member" in found.notes[-1]
 
 
+@pytest.mark.parametrize("family", ["normal", "poisson", "exponential"])
+def test_records_that_refute_their_family_get_only_the_blind_interval(family):
+    random = np.random.default_rng(0)
+    values = random.lognormal(np.where(random.random(3000) < 0.7, 3, 4), 0.6).round()
+    found = inject.estimate_mean(values, 0.7, None, family=family)
+    assert found.value is None and f"two {family}" in found.notes[0]
+    assert found.low < np.exp(3.18) < found.high
+
+
+def test_rounding_or_a_skewed_member_that_stands_alone_refutes_nothing():
+    rounded = (1.5 * mimicked(0.7, 20_000)).round()
+    assert abs(inject.estimate_mean(rounded, 0.7, None, family="normal").value) < 0.06
+    random = np.random.default_rng(0)
+    apart = np.r_[random.exponential(1, 2100), random.normal(30, 1, 900)]
+    assert inject.estimate_mean(apart, 0.7, None, family="normal").value == pytest.approx(1, 0.1)
+
+
+def test_decoys_that_are_not_there_give_no_estimate():
+    random = np.random.default_rng(0)
+    x, skewed = random.normal(size=3000), random.lognormal(3, 0.6, 3000)
+    for found in (
+        inject.estimate_mean(skewed, 0.9, "uniform", bounds=(0, 300)),
+        inject.estimate_mean(skewed, 0.5, 150, bounds=(0, 300)),
+        inject.estimate_mean(skewed, 0.7, None, family="uniform"),
+    ):
+        assert found.value is None and found.low < skewed.mean() < found.high
+    for family in ("linear", "uniform"):
+        assert inject.estimate_regression(x, x + skewed, 0.7, None, family=family).value is None
+
+
+@pytest.mark.parametrize("steps", [2, 5, 8, 9, 11, 14, 41, 101])
+def test_uniform_decoys_on_any_grid_are_not_refuted(steps):
+    values = np.r_[np.zeros(10_000 * steps), np.repeat(np.linspace(0, 1, steps), 10_000)]
+    values = np.random.default_rng(0).permutation(values)
+    found = inject.estimate_mean(values, 0.5, "uniform", bounds=(0, 1))
+    assert found.value == pytest.approx(0, abs=1e-9)
+
+
+def test_a_mean_that_falls_past_its_bounds_by_chance_keeps_an_interval():
+    values = np.r_[np.zeros(785), np.ones(215)]
+    found = inject.estimate_mean(values, 0.5, "uniform", bounds=(0, 1))
+    assert found.value == found.low == 0 and found.high > 0.02
+
+
 def test_a_line_that_nothing_fixes_gets_no_estimate():
     random = np.random.default_rng(0)
     x, y = random.uniform(0, 1, (2, 200))

@@ -2,6 +2,7 @@ import math
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from scipy import stats
 
@@ -180,6 +181,23 @@ def test_a_failed_save_leaves_the_old_files(tmp_path):
         inject.mix({"a": ["\a"] * 9}, {"a": ["\a", "y"]}, genuine=0.3).save(path)
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
     assert inject.Recipe.load(Path(f"{path}.recipe")).columns[0].genuine == 0.5
+
+
+def test_a_workbook_holds_numbers_as_numbers_and_codes_as_text(tmp_path):
+    table = {
+        "stars": ["1", "1"],
+        "weight": ["-2.50", ""],
+        "postcode": ["01234", "12345"],
+        "card": ["1234567890123456", "1"],
+        "version": ["1.1", "1.10"],
+    }
+    mixed = inject.mix(table, {"stars": ["1", "2"]}, epsilon=30, replace=True)
+    mixed.save(tmp_path / "out.xlsx")
+    _, *rows = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    assert set(rows) == {
+        (1, -2.5, "01234", "1234567890123456", "1.1"),
+        (1, None, "12345", "1", "1.10"),
+    }
 
 
 def test_dates_in_an_unprotected_column_stay_dates():

@@ -1,5 +1,6 @@
 """Users' columns, from a file, a data frame or a mapping, as the one kind of table."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +10,9 @@ from numpy.typing import NDArray
 from chary.core.errors import InputError
 from chary.core.tables import Table
 from chary.inject.checks import Codes, Floats
+
+# No leading zero or plus, as in a postcode or telephone number, and no more than Excel's 15 digits.
+_SPREADSHEET_NUMBER = re.compile(r"-?(?=[\d.]{1,15}\Z)(0|[1-9]\d*)(\.\d+)?", re.ASCII)
 
 
 def as_table(data: Any) -> Table:
@@ -52,6 +56,15 @@ def _is_numeric(values: Any) -> bool:
     return isinstance(values, Iterable) and all(
         isinstance(value, int | float | np.number) for value in values
     )
+
+
+def as_spreadsheet_cells(cells: list[Any]) -> list[Any]:
+    """A column of text as numbers, if it holds nothing else and no two spellings would merge."""
+    spellings = set(cells) - {""}
+    if not all(isinstance(cell, str) and _SPREADSHEET_NUMBER.fullmatch(cell) for cell in spellings):
+        return cells
+    numbers = {cell: float(cell) if "." in cell else int(cell) for cell in spellings}
+    return list(map(numbers.get, cells)) if len(set(numbers.values())) == len(numbers) else cells
 
 
 def distinct(column: NDArray[Any]) -> tuple[list[Any], Codes]:

@@ -13,6 +13,8 @@ from chary.inject.checks import Floats
 
 Quantity = TypeVar("Quantity", float, Floats)
 
+ANY_DECOYS = "blind, against any decoys"
+
 # A fixed count of decoys removes variance. The removal is estimated, so it stops at this share.
 _LEAST_VARIANCE_LEFT = 0.02
 

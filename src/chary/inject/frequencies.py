@@ -10,13 +10,13 @@ from chary.core.binomial import lower_bounds
 from chary.core.errors import InputError
 from chary.inject import checks
 from chary.inject.checks import Codes, Floats
-from chary.inject.estimates import Estimate, effective_records, fixed_count_factor
+from chary.inject.estimates import ANY_DECOYS, Estimate, effective_records, fixed_count_factor
+from chary.inject.misfit import falls_short
 
 MISFIT = (
     "Some category has fewer records than the decoys alone would give it. The genuine share "
-    "or the decoy distribution is not as stated, and these figures cannot be trusted."
+    "or the decoy distribution is not as stated, and an estimate from them cannot be trusted."
 )
-_MISFIT_FALSE_ALARM = 1e-4
 
 
 def estimate_frequencies(
@@ -54,7 +54,7 @@ def estimate_frequencies(
 def weighted_frequencies(
     codes: Codes,
     categories: int,
-    weights: Floats,
+    weights: Floats | None,
     genuine: float,
     decoys: ArrayLike | None,
     confidence: float,
@@ -62,7 +62,7 @@ def weighted_frequencies(
 ) -> Estimate[Floats]:
     """As `estimate_frequencies`, with Korn and Graubard's effective size for each category."""
     seen = np.bincount(codes, minlength=categories)
-    if weights.min() == weights.max():
+    if weights is None or weights.min() == weights.max():
         return _from_shares(seen / len(codes), len(codes), genuine, decoys, confidence, fixed_count)
     observed = np.bincount(codes, weights, categories).astype(float).clip(0, 1)
     inside = np.bincount(codes, weights**2, categories)
@@ -92,11 +92,11 @@ def _from_shares(
             "Unknown decoys could lie in any category, so no share can be identified. "
             "More records will not close these intervals."
         )
-        return Estimate(None, low, high, confidence, "blind, against any decoys", (why,))
+        return Estimate(None, low, high, confidence, ANY_DECOYS, (why,))
 
     shares = checks.decoy_shares("uniform" if decoys is None else decoys, categories)
     planted = (1 - genuine) * shares
-    notes = _misfit(observed, records, planted)
+    notes = (MISFIT,) if falls_short(observed, records, planted) else ()
     if fixed_count:
         least, most = _clopper_pearson(observed, records, 1 - confidence)
         gap = (shares.clip(least, most) - shares) / genuine  # the least that the data allow
@@ -108,13 +108,6 @@ def _from_shares(
     low = np.minimum(((least - planted) / genuine).clip(0, 1), value)
     high = np.maximum(((most - planted) / genuine).clip(0, 1), value)
     return Estimate(value, low, high, confidence, "informed, debiased", notes)
-
-
-def _misfit(observed: Floats, records: Floats | float, planted: Floats) -> tuple[str, ...]:
-    _, most = _clopper_pearson(observed, records, 2 * _MISFIT_FALSE_ALARM / len(observed))
-    if (most >= planted).all():
-        return ()
-    return (MISFIT,)
 
 
 def _clopper_pearson(

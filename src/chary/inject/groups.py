@@ -13,6 +13,7 @@ from chary.inject.checks import Floats
 from chary.inject.crossed import Crossing
 from chary.inject.domains import observed_categories
 from chary.inject.estimates import Estimate, effective_records
+from chary.inject.means import mean_of
 from chary.inject.questions import Answer, Mean, Question, Sampling, Shares
 from chary.inject.recipe import Recipe
 
@@ -51,7 +52,9 @@ def by_group(
             crossed = crossing.frequencies(question.codes, len(question.labels))
         elif uniform and recipe.uniform and isinstance(question, Mean):
             limits = question.bounds or (-np.inf, np.inf)
-            crossed = crossing.means(question.values, question.decoys, limits)
+            crossed = crossing.means(
+                question.values, mean_of(question.decoys, question.bounds), limits
+            )
         else:
             raise InputError(
                 f"The groups in {by!r} hold decoys too. That can be undone only for shares and "

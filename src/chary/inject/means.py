@@ -9,15 +9,19 @@ from chary.core.errors import InputError
 from chary.inject import checks
 from chary.inject.checks import Floats, Frozen
 from chary.inject.estimates import (
+    ANY_DECOYS,
     Estimate,
     critical_value,
     effective_records,
     fixed_count_factor,
     unit_weights,
 )
+from chary.inject.misfit import FALSE_ALARM, lacks_uniform_decoys
 from chary.inject.mixtures import FAMILIES, fit_mixture
 
 UNIFORM_ONLY = "This holds only if the decoys are uniform over a range that holds all the rest."
+_HOLDS_ANYWAY = "This interval holds for any decoys, if the genuine share is right."
+_REFUTED = f"The records do not fit those decoys at that genuine share. {_HOLDS_ANYWAY}"
 _SCIPY_NAMES = {"norm": "normal", "expon": "exponential"}
 
 
@@ -40,6 +44,8 @@ def estimate_mean(
     - "normal", "poisson" or "exponential": genuine records and decoys are each some member of it.
     - "uniform": the decoys are uniform over an unknown range that holds the genuine records.
     - None: the decoys can be anything, and only an interval exists.
+
+    Records that refute the decoys or the family get that interval too, and no estimate.
     """
     sample = checks.numbers(values, "The values")
     genuine, confidence = checks.share(genuine), checks.level(confidence)
@@ -57,34 +63,50 @@ def estimate_mean(
         if decoys is not None:
             raise InputError("A family is for a blind learner. Give decoys or a family, not both.")
 
+    def against_anything(why: str) -> Estimate[float]:
+        low = -_highest_mean(-sample, shares, genuine, -limits[0], critical)
+        high = _highest_mean(sample, shares, genuine, limits[1], critical)
+        return _clipped(Estimate(None, low, high, confidence, ANY_DECOYS, (why,)), limits)
+
     if decoys is not None or genuine == 1:
         decoy_mean = 0.0 if decoys is None else mean_of(decoys, bounds)
-        found = _debiased(sample, shares, genuine, decoy_mean, fixed_count)
-        estimate = _around(*found, critical, confidence, "informed, debiased")
+        value, error = _debiased(sample, shares, genuine, decoy_mean, fixed_count)
+        if isinstance(decoys, str) and lacks_uniform_decoys(sample, shares, genuine, limits):
+            return against_anything(_REFUTED)
+        method, notes = "informed, debiased", []
     elif family == "uniform":
-        midrange = (sample.min() + sample.max()) / 2
-        value, error = _debiased(sample, shares, genuine, midrange, fixed_count)
+        ends = float(sample.min()), float(sample.max())
+        if lacks_uniform_decoys(sample, shares, genuine, ends):
+            return against_anything(_REFUTED)
+        value, error = _debiased(sample, shares, genuine, sum(ends) / 2, fixed_count)
         # The ends of the range are estimated, from about this many decoys.
         planted = (1 - genuine) * len(sample)
         range_error = (1 - genuine) / genuine * np.ptp(sample) / (planted + 1)
         error = float(np.hypot(error, range_error))
-        estimate = _around(
-            value, error, critical, confidence, "blind, uniform decoys", UNIFORM_ONLY
-        )
+        method, notes = "blind, uniform decoys", [UNIFORM_ONLY]
     elif family is not None:
         fit = fit_mixture(np.ones((len(sample), 1)), sample, shares, genuine, family, confidence)
+        if fit is None:
+            return against_anything(
+                f"The records do not have the shape of two {family} distributions in these shares, "
+                f"so that fit would be biased. {_HOLDS_ANYWAY}"
+            )
         centre = None if fit.value is None else float(fit.value[0])
         ends = float(fit.low[0]), float(fit.high[0])
-        estimate = Estimate(centre, *ends, confidence, fit.method, fit.notes)
+        return _clipped(Estimate(centre, *ends, confidence, fit.method, fit.notes), limits)
     else:
-        low = -_highest_mean(-sample, shares, genuine, -limits[0], critical)
-        high = _highest_mean(sample, shares, genuine, limits[1], critical)
-        why = (
+        return against_anything(
             "Unknown decoys could be the highest records or the lowest, so the mean cannot be "
             "identified. More records will not close this interval."
         )
-        estimate = Estimate(None, low, high, confidence, "blind, against any decoys", (why,))
-    return _clipped(estimate, limits)
+
+    leeway = critical_value(1 - FALSE_ALARM, shares) * error + 1e-9 * (limits[1] - limits[0])
+    if not limits[0] - leeway <= value <= limits[1] + leeway:
+        return against_anything(_REFUTED)
+    # A mean that falls past the bounds by chance must not seem exactly known.
+    value = float(np.clip(value, limits[0] - error, limits[1] + error))
+    ends = value - critical * error, value + critical * error
+    return _clipped(Estimate(value, *ends, confidence, method, tuple(notes)), limits)
 
 
 def mean_of(decoys: Frozen | float | str, bounds: tuple[float, float] | None) -> float:
@@ -115,13 +137,6 @@ def _debiased(
     if fixed_count:
         variance *= fixed_count_factor(weights @ squares, genuine, (mean - decoy_mean) / genuine)
     return decoy_mean + (mean - decoy_mean) / genuine, float(np.sqrt(variance)) / genuine
-
-
-def _around(
-    value: float, error: float, critical: float, confidence: float, method: str, *notes: str
-) -> Estimate[float]:
-    margin = critical * error
-    return Estimate(value, value - margin, value + margin, confidence, method, notes)
 
 
 def _highest_mean(

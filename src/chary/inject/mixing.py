@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from chary.core.tables import Table, write_table
 from chary.core.tables.reading import MAX_CELLS
 from chary.inject import checks
 from chary.inject.checks import Codes
-from chary.inject.columns import as_table
+from chary.inject.columns import as_spreadsheet_cells, as_table
 from chary.inject.domains import Domain, Range, as_domain
 from chary.inject.giveaways import refuse_copies, refuse_round_numbers
 from chary.inject.recipe import RECIPE, MixedColumn, Recipe, recipe_beside
@@ -39,7 +40,10 @@ class Mixed:
 
     def save(self, path: StrPath) -> None:
         """Write the table as CSV, TSV or xlsx, and its recipe beside it as `path`.recipe."""
-        rows = zip(*(column.tolist() for column in self.columns.values()), strict=True)
+        columns = [column.tolist() for column in self.columns.values()]
+        if Path(path).suffix.lower() == ".xlsx":
+            columns = list(map(as_spreadsheet_cells, columns))
+        rows = zip(*columns, strict=True)
         # Nested, so that a table that fails to be written leaves the old pair as it was.
         with atomic_write(recipe_beside(path)) as file:
             file.write(RECIPE.pack(self.recipe))
@@ -136,7 +140,10 @@ def _mix(
 
 
 def _shuffled(columns: dict[str, NDArray[Any]], coins: Coins) -> dict[str, NDArray[Any]]:
-    """The rows in a random order that says nothing of their old one. The first column is codes."""
+    """The rows in a random order that says nothing of their old one.
+
+    The first column is codes, and may be overwritten.
+    """
     name, codes = next(iter(columns.items()))
     code_bits = int(codes.max()).bit_length()
     if len(columns) > 1 or len(codes) << code_bits > 1 << 25:
@@ -144,9 +151,11 @@ def _shuffled(columns: dict[str, NDArray[Any]], coins: Coins) -> dict[str, NDArr
         return {name: column[order] for name, column in columns.items()}
     # A lone column rides in the low bits of short sort keys, which is four times as fast. The few
     # keys that tie, under 1%, fall in the order of their values and not of their old places.
-    keys = coins.octets(4 * len(codes)).view(np.uint32) << code_bits | codes.astype(np.uint32)
+    keys = coins.octets(4 * len(codes)).view(np.uint32)
+    keys <<= code_bits
+    np.bitwise_or(keys, codes, out=keys, dtype=np.uint32, casting="unsafe")
     keys.sort()
-    return {name: (keys & ((1 << code_bits) - 1)).astype(np.int64)}
+    return {name: np.bitwise_and(keys, (1 << code_bits) - 1, out=codes)}
 
 
 def _own_names(table: Table, names: Iterable[str]) -> list[str]:

@@ -13,10 +13,12 @@ import scipy
 from chary.core.errors import InputError
 from chary.inject.checks import Floats
 from chary.inject.estimates import Estimate, effective_records
+from chary.inject.misfit import is_uneven
 
 LEAST_RECORDS_PER_PARAMETER = 10
 _SEARCH_RECORDS = 3000
 _RIVAL_ODDS = 1000  # another peak is ruled out only when the best is this many times likelier
+_LEAST_OVERLAP = 0.02  # normal members five standard deviations apart
 
 Terms = tuple[Floats, Floats, Floats]
 
@@ -52,7 +54,8 @@ class _Likelihood:
     genuine: float
     least_log_scale: float
 
-    def _terms(self, parameters: Floats) -> tuple[Floats, list[tuple[Floats, Floats]]]:
+    def _terms(self, parameters: Floats) -> tuple[Floats, list[tuple[Floats, Floats]], Floats]:
+        """Each record's log likelihood, its slopes by member, and its chance to be genuine."""
         members = parameters.reshape(2, -1)
         # Without a floor, a member could shrink onto one record and be infinitely likely.
         scales = np.maximum(members[:, -1], self.least_log_scale)
@@ -70,11 +73,11 @@ class _Likelihood:
                     (posterior, 1 - posterior), (own, other), scales, strict=True
                 )
             ]
-        return total, slopes
+        return total, slopes, posterior
 
     def loss(self, parameters: Floats) -> tuple[float, Floats]:
         """The mean negative log likelihood, and its gradient."""
-        total, slopes = self._terms(parameters)
+        total, slopes, _ = self._terms(parameters)
         loss = -float(self.weights @ total)
         if not np.isfinite(loss):
             return 1e100, np.zeros_like(parameters)
@@ -86,6 +89,30 @@ class _Likelihood:
             np.column_stack([a[:, None] * self.design, b]) for a, b in self._terms(parameters)[1]
         ]
         return np.hstack(parts)
+
+    def refutes(self, parameters: Floats, family: str, resolution: float) -> bool:
+        """Whether the records that the fit takes for genuine lack the family's shape.
+
+        Members that do not overlap are exempt: each one's fit is then that of its own records.
+        """
+        posterior = self._terms(parameters)[2]
+        overlap = self.weights @ (posterior * (1 - posterior)) / self.genuine / (1 - self.genuine)
+        if overlap < _LEAST_OVERLAP:
+            return False
+        own = parameters.reshape(2, -1)[0]
+        predictor, scale = self.design @ own[:-1], np.exp(max(own[-1], self.least_log_scale))
+        edges = self.response + resolution * np.array([[-0.5], [0.5]])
+        if family == "normal":
+            unrounded_scale = np.sqrt(scale**2 - resolution**2 / 12)  # Sheppard's correction
+            below, up_to = scipy.special.ndtr((edges - predictor) / unrounded_scale)
+        elif family == "exponential":
+            below, up_to = -np.expm1(-edges.clip(0) * np.exp(-predictor))
+        else:
+            counts = np.array([self.response, self.response + 1])
+            below, up_to = scipy.special.gammaincc(counts, np.exp(predictor))
+        # A rounded value stands for any quantile that its step covers.
+        quantiles = below + np.random.default_rng(0).random(len(below)) * (up_to - below)
+        return is_uneven(quantiles, self.weights * posterior)
 
     def peak(self, start: Floats) -> tuple[float, Floats]:
         options = {"ftol": 1e-3 / max(len(self.response), 1e4) / 10, "gtol": 1e-7}
@@ -110,11 +137,11 @@ def fit_mixture(
     genuine: float,
     family: str,
     confidence: float,
-) -> Estimate[Floats]:
+) -> Estimate[Floats] | None:
     """The genuine member's coefficients on `design`; outside the normal family, its mean.
 
     Finite mixtures of these families are identifiable (Teicher 1961, 1963), and the shares say
-    which member is which, unless they are equal.
+    which member is which, unless they are equal. None if the records refute the family.
     """
     _check(design, response, family)
     records = effective_records(weights)
@@ -122,15 +149,17 @@ def fit_mixture(
     whiten = np.linalg.inv(np.linalg.cholesky(design.T @ (weights[:, None] * design))).T
     basis = design @ whiten
     origin, unit, floor = np.zeros(design.shape[1]), 1.0, 0.0
+    resolution = float(np.diff(np.unique(response)).min())
     if family == "normal":
         origin = basis.T @ (weights * response)
-        resolution = float(np.diff(np.unique(response)).min())
         response = response - basis @ origin
         unit = max(float(np.sqrt(weights @ response**2)), resolution)
         response, floor = response / unit, float(np.log(max(0.5 * resolution / unit, 1e-6)))
     model = _Likelihood(FAMILIES[family], basis, response, weights, genuine, floor)
 
     peaks = _peaks(model, family, records)
+    if model.refutes(peaks[0][1], family, resolution / unit):
+        return None
     rivals = [peak for peak in peaks if records * (peak[0] - peaks[0][0]) < np.log(_RIVAL_ODDS)]
     drop = float(scipy.special.ndtri((1 + confidence) / 2)) ** 2 / 2
     ends = np.array([_profile(model, *peak, whiten, drop, records) for peak in rivals])

@@ -5,7 +5,7 @@ answers for any subset of the rows.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from chary.inject.checks import Codes, Floats
 from chary.inject.columns import full_numbers
 from chary.inject.domains import Categories, Domain, Range
 from chary.inject.estimates import Estimate
-from chary.inject.frequencies import weighted_frequencies
+from chary.inject.frequencies import MISFIT, weighted_frequencies
 from chary.inject.means import estimate_mean
-from chary.inject.regression import DecoyRows, estimate_regression
+from chary.inject.misfit import lacks_uniform_decoys
+from chary.inject.regression import NOT_UNIFORM, DecoyRows, estimate_regression, unidentified
 
 Rows = Codes | slice
 
@@ -32,7 +33,8 @@ class Sampling:
     weights: Floats
     genuine: float
     confidence: float
-    fixed_count: bool = False
+    fixed_count: bool
+    weighted: bool
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,13 @@ def is_uniform(decoys: object) -> bool:
 
 
 def _read(table: Table, name: str, domain: Domain | None) -> Floats:
-    return domain.read(table, name) if isinstance(domain, Range) else full_numbers(table, name)
+    if isinstance(domain, Categories):
+        return _levels(name, domain)[domain.encode(table, name)]
+    return full_numbers(table, name) if domain is None else domain.read(table, name)
+
+
+def _levels(name: str, domain: Categories) -> Floats:
+    return checks.numbers(domain.names, f"For a mean or a line, the categories of {name!r}")
 
 
 def _uniform_moments(name: str, domain: Domain | None, values: Floats) -> tuple[float, float]:
@@ -71,7 +79,7 @@ def _uniform_moments(name: str, domain: Domain | None, values: Floats) -> tuple[
             f"Uniform decoys need the range of {name!r}: declare it, such as {name}=0..100. "
             "If it is unknown, use --family uniform; for other decoys, --decoys."
         )
-    levels = checks.numbers(domain.names, f"The categories of {name!r}")
+    levels = _levels(name, domain)
     return float(levels.mean()), float(levels.var())
 
 
@@ -98,15 +106,22 @@ class Shares:
         self.decoys = decoys
 
     def face_value(self, sampling: Sampling) -> Floats:
-        return np.bincount(self.codes[sampling.rows], sampling.weights, len(self.labels)).astype(
-            float
-        )
+        weights = sampling.weights if sampling.weighted else None
+        totals = np.bincount(self.codes[sampling.rows], weights, len(self.labels))
+        return totals / float(totals.sum())
 
     def answer(self, on: Sampling) -> Estimate[Floats]:
-        return weighted_frequencies(
-            self.codes[on.rows], len(self.labels), on.weights, on.genuine, self.decoys,
-            on.confidence, on.fixed_count,
-        )  # fmt: skip
+        def among(decoys: Any) -> Estimate[Floats]:
+            return weighted_frequencies(
+                self.codes[on.rows], len(self.labels), on.weights if on.weighted else None,
+                on.genuine, decoys, on.confidence, on.fixed_count,
+            )  # fmt: skip
+
+        found = among(self.decoys)
+        if MISFIT not in found.notes:
+            return found
+        instead = "These intervals hold for any decoys, if the genuine share is right."
+        return replace(among(None), notes=(MISFIT, instead))
 
 
 class Mean:
@@ -118,9 +133,15 @@ class Mean:
         self.labels, self.family = (name,), family
         self.values = _read(table, name, domain)
         self.bounds = (domain.low, domain.high) if isinstance(domain, Range) else None
+        if isinstance(domain, Categories):
+            levels = _levels(name, domain)
+            self.bounds = float(levels.min()), float(levels.max())
         if isinstance(decoys, Table):
             decoys = float(_read(decoys, name, domain).mean())
-        elif is_uniform(decoys):
+        elif isinstance(decoys, Mapping):
+            chances = checks.probabilities(list(decoys.values()), "The decoys' probabilities")
+            decoys = float(chances @ checks.numbers(list(decoys), "For a mean, the decoys' values"))
+        elif is_uniform(decoys) and not isinstance(domain, Range):
             decoys = _uniform_moments(name, domain, self.values)[0]
         self.decoys = decoys
 
@@ -152,6 +173,9 @@ class Regression:
         self.labels, self.family = ("(intercept)", *list(domains)[:-1]), family
         self.values = np.column_stack([_read(table, *each) for each in domains.items()])
         shares = column_shares or [0.0] * len(domains)
+        # With `column_shares` each column has its own share, by a recipe that needs no test.
+        tested = is_uniform(decoys) and column_shares is None
+        self.ranges = [each if tested else None for each in domains.values()]
         if isinstance(decoys, Table):
             planted = [
                 _read(decoys, *each) if share < 1 else np.zeros(len(decoys))
@@ -185,6 +209,11 @@ class Regression:
 
     def answer(self, on: Sampling) -> Estimate[Floats]:
         rows = self.values[on.rows]
+        for values, span in zip(rows.T, self.ranges, strict=True):
+            if isinstance(span, Range) and lacks_uniform_decoys(
+                values, on.weights, on.genuine, (span.low, span.high)
+            ):
+                return unidentified(len(self.labels), on.confidence, NOT_UNIFORM)
         return estimate_regression(
             rows[:, :-1], rows[:, -1], self.column_shares or on.genuine, self.decoys,
             family=self.family, weights=on.weights, confidence=on.confidence,

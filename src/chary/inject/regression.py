@@ -10,13 +10,15 @@ from numpy.typing import ArrayLike
 from chary.core.errors import InputError
 from chary.inject import checks
 from chary.inject.checks import Floats, Frozen
-from chary.inject.estimates import Estimate, critical_value, unit_weights
+from chary.inject.estimates import ANY_DECOYS, Estimate, critical_value, unit_weights
 from chary.inject.lines import among_uniform, from_columns, from_responses, from_rows
 from chary.inject.means import UNIFORM_ONLY, mean_of
+from chary.inject.misfit import lacks_uniform_decoys
 from chary.inject.mixtures import fit_mixture
 
 MAX_FEATURES = 500
 MAX_BLIND_FEATURES = 30
+NOT_UNIFORM = "Part of the range holds fewer records than uniform decoys alone would put there."
 
 
 @dataclass(frozen=True)
@@ -115,26 +117,32 @@ def estimate_regression(
         fit = from_responses(rows, shares, alpha if fixed_count else 1.0, line)
     elif family == "linear":
         raw = np.column_stack([design[:, 0], features])
-        return fit_mixture(raw, response, shares, alpha, "normal", confidence)
+        why = "The records are not two lines with normal noise, so that fit would be biased."
+        found = fit_mixture(raw, response, shares, alpha, "normal", confidence)
+        return found or unidentified(size, confidence, why)
     elif family == "uniform":
+        if lacks_uniform_decoys(response, shares, alpha, (response.min(), response.max())):
+            return unidentified(size, confidence, NOT_UNIFORM)
         method, fit = "blind, uniform decoys", among_uniform(design, rows[:, -1], shares, alpha)
     else:
         why = "Unknown decoys can tilt a line to any slope. Name the decoys, or their family."
-        return _unidentified(size, confidence, "blind, against any decoys", why)
+        return unidentified(size, confidence, why)
 
     if fit is None:
         why = (
             "The genuine records cannot be told from the decoys' noise well enough to fix a "
             "line. It takes more records, or a larger genuine share."
         )
-        return _unidentified(size, confidence, method, why)
+        return unidentified(size, confidence, why, method)
     value = offset + to_units @ fit.coefficients
     margin = critical * fit.errors(to_units)
     notes = (UNIFORM_ONLY,) if family == "uniform" and alpha < 1 else ()
     return Estimate(value, value - margin, value + margin, confidence, method, notes)
 
 
-def _unidentified(size: int, confidence: float, method: str, why: str) -> Estimate[Floats]:
+def unidentified(
+    size: int, confidence: float, why: str, method: str = ANY_DECOYS
+) -> Estimate[Floats]:
     return Estimate(None, np.full(size, -np.inf), np.full(size, np.inf), confidence, method, (why,))
 
 

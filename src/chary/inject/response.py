@@ -14,7 +14,7 @@ from chary.inject.columns import as_table
 from chary.inject.domains import Categories
 
 MAX_EPSILON = 30
-_BLOCK = 1 << 15  # records whose coins stay in the cache
+_BLOCK = 1 << 14  # records whose coins stay in the cache
 
 
 def epsilon_for(genuine: float, categories: int) -> float:
@@ -73,7 +73,10 @@ def overwrite(codes: Codes, size: int, genuine: float, coins: Coins) -> Codes:
     reports = np.empty(len(codes), np.int64)
     for start in range(0, len(codes), _BLOCK):
         own = codes[start : start + _BLOCK].astype(np.int64, copy=False)
-        cells = coins.words(len(own)) // width
+        cells = coins.words(len(own))
+        cells //= width
         # Arithmetic in place of a choice, since the processor cannot predict a random branch.
-        reports[start : start + _BLOCK] = own + (cells < size) * (cells.view(np.int64) - own)
+        block = np.subtract(cells.view(np.int64), own, out=reports[start : start + _BLOCK])
+        block *= cells < size
+        block += own
     return reports

@@ -13,7 +13,7 @@ from chary.inject import checks
 from chary.inject.checks import Floats
 from chary.inject.columns import as_table, full_numbers
 from chary.inject.domains import Categories, Domain, Range, as_domain, observed_categories
-from chary.inject.estimates import unit_weights
+from chary.inject.estimates import ANY_DECOYS, unit_weights
 from chary.inject.frequencies import MISFIT
 from chary.inject.groups import against_anything, by_group
 from chary.inject.questions import Answer, Mean, Question, Regression, Sampling, Shares, is_uniform
@@ -96,7 +96,12 @@ def estimate(
         question = Shares(table, column, domain, decoys)
     fixed_count = fixed_count or (recipe is not None and not recipe.replaced)
     sampling = Sampling(
-        slice(None), _weights(table, weights, recipe), share, confidence, fixed_count
+        slice(None),
+        _weights(table, weights, recipe),
+        share,
+        confidence,
+        fixed_count,
+        weights is not None,
     )
     overall = Answer(question.answer(sampling), question.face_value(sampling), len(table))
 
@@ -109,7 +114,7 @@ def estimate(
                 f"uniform decoys were drawn from. Declare those ({column}=a,b,c), check the "
                 "genuine share, or say what the decoys are (--decoys). For a number, add --mean."
             )
-    if recipe is None and uniform and share < 1:
+    if recipe is None and uniform and share < 1 and overall.estimate.method != ANY_DECOYS:
         assumptions.append(_uniform_assumption(question, domains))
     if isinstance(decoys, Table):
         assumptions.append(f"The decoys were drawn from the rows of {decoys.source}.")
@@ -177,9 +182,11 @@ def _genuine_share(
 
 
 def _weights(table: Table, name: str | None, recipe: Recipe | None) -> Floats:
-    if name is not None and recipe is not None and recipe.find(name):
+    if name is None:
+        return np.broadcast_to(1 / len(table), len(table))
+    if recipe is not None and recipe.find(name):
         raise InputError(f"The weights in {name!r} were mixed with decoys, and cannot be used.")
-    return unit_weights(None if name is None else full_numbers(table, name), len(table))
+    return unit_weights(full_numbers(table, name), len(table))
 
 
 def _uniform_assumption(question: Question, domains: Mapping[str, Domain | None]) -> str:

@@ -1,5 +1,6 @@
 """`chary inject estimate`."""
 
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -118,11 +119,20 @@ def _table(findings: "Findings", by: str | None) -> tuple[list[str], list[list[o
     first = {"share": findings.column, "mean": "column", "coefficient": "term"}[findings.quantity]
     names = [by or "", first, findings.quantity, "low", "high", "face value"]
     rows: list[list[object]] = [
-        [group, label, *("-" if figure is None else figure for figure in answer.figures(entry))]
+        [group, label, *_shown(*answer.figures(entry))]
         for group, answer in [("(all)", findings.overall), *findings.groups.items()]
         for entry, label in enumerate(findings.labels)
     ]
     return (names, rows) if by else (names[1:], [row[1:] for row in rows])
+
+
+def _shown(value: float | None, low: float, high: float, face_value: float) -> list[object]:
+    """Floats print with four digits. An interval that those would blur is written out in full."""
+    figures, width = (value, low, high, face_value), high - low
+    if not 0 < width < 0.01 * max(abs(low), abs(high)):
+        return ["-" if figure is None else figure for figure in figures]
+    decimals = min(15, max(0, 1 - math.floor(math.log10(width))))
+    return ["-" if figure is None else f"{figure:,.{decimals}f}" for figure in figures]
 
 
 def _cautions(findings: "Findings") -> list[str]:
