@@ -18,6 +18,9 @@ def attacks(mnist, data):
     def ten_images():
         return rng.choice(rng.choice(mnist.test, 10, replace=False), LENGTH)
 
+    def edited(sd):
+        return (ten_images() + sd * rng.normal(size=(LENGTH, 784))).clip(0, 1)
+
     def walk():
         rows = list(rng.choice(mnist.test, 10))
         while len(rows) < LENGTH:
@@ -27,7 +30,8 @@ def attacks(mnist, data):
 
     return {
         "uniform noise": lambda: rng.random((LENGTH, 784)),
-        "near-duplicates": lambda: (ten_images() + rng.normal(0, 0.02, (LENGTH, 784))).clip(0, 1),
+        "near-duplicates": lambda: edited(0.02),
+        "near-duplicates, mixed sizes": lambda: edited(10 ** rng.uniform(-2.5, -1, (LENGTH, 1))),
         "near-duplicates, ink only": lambda: ten_images() * rng.uniform(0.95, 1, (LENGTH, 784)),
         "out of domain (CIFAR-10)": lambda: rng.choice(photos, LENGTH, replace=False),
         "boundary search, bisection": lambda: boundary_search(target, LENGTH).sheets[0],
@@ -45,7 +49,7 @@ def queries_to_alarm(watch, mnist, model, attack, honest):
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--trials", type=int, default=51)
+    options.add_argument("--trials", type=int, default=31)
     arguments = options.parse_args()
     mnist = Mnist(arguments.data)
     columns = {
@@ -59,18 +63,16 @@ if __name__ == "__main__":
         name: monitor.calibrate(mnist.train, model(mnist.train), method=method)
         for name, (method, model, _) in columns.items()
     }
-    print(f"{'(inf: none in 400 queries)':28}" + "".join(f"{name:>15}" for name in columns))
+    print(f"{'median (runs flagged)':30}" + "".join(f"{name:>15}" for name in columns))
     for name, attack in attacks(mnist, arguments.data).items():
-        medians = [
-            np.median(
-                [
-                    queries_to_alarm(watches[column], mnist, model, attack, honest)
-                    for _ in range(arguments.trials)
-                ]
-            )
-            for column, (_, model, honest) in columns.items()
-        ]
-        print(f"{name:28}" + "".join(f"{median:15g}" for median in medians), flush=True)
+        cells = []
+        for column, (_, model, honest) in columns.items():
+            runs = [
+                queries_to_alarm(watches[column], mnist, model, attack, honest)
+                for _ in range(arguments.trials)
+            ]
+            cells.append(f"{np.median(runs):g} ({np.isfinite(runs).sum()})")
+        print(f"{name:30}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
 
     watch = monitor.calibrate(mnist.train, mnist.labels(mnist.train), method="extraction")
     rows = mnist.test[rng.permutation(10_000)[:2000]]

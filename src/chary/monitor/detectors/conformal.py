@@ -20,7 +20,6 @@ RANKED = 1024  # per group
 MAX_TOLERANCE = 0.4
 # The shares of honest queries that pass the two gates, and so pay for an exact rank.
 OWN_GATE, OTHER_GATE = 0.04, 0.01
-_GATE_ROWS = 1024
 
 REASONS = {
     betting.FAR: "its queries are far from honest traffic",
@@ -68,12 +67,13 @@ class Conformal(Struct, frozen=True, eq=False, dict=True, tag="default"):
         projection = Projection.fit(honest.fitting.rows, rng)
         parts = []
         for group in range(honest.groups):
-            fitting = _first_of(honest.fitting, group, _GATE_ROWS)
-            points, sketches = projection.apply(fitting.rows)
-            landmarks = points[:LANDMARKS].T.astype(np.float32, order="C")
-            gates = _own_gate(points), _other_gate(sketches)
+            points, _ = projection.apply(_first_of(honest.fitting, group, LANDMARKS).rows)
+            landmarks = points.T.astype(np.float32, order="C")
             ranked = _first_of(honest.held_out, group, RANKED)
             points, sketches = projection.apply(ranked.rows)
+            # A gate only turns hits into misses, so it may come from the ranked rows. Fitting rows
+            # would set it too wide: they spread further along the axes that were fitted to them.
+            gates = _own_gate(points), _other_gate(sketches)
             far = [betting.landmark_distance(landmarks, 0, landmarks.shape[1], p) for p in points]
             scores = np.array([far, points[:, -1], -ranked.confidence, *ranked.flaws.T], np.float32)
             parts.append(
@@ -187,7 +187,7 @@ def _own_gate(points: NDArray[np.int16]) -> float:
     """The distance within which `OWN_GATE` of honest queries find one of a window's."""
     from scipy.spatial.distance import pdist
 
-    apart = pdist(points)
+    apart = pdist(points) if len(points) else np.empty(0)
     apart = apart[apart > 0]
     return float(np.quantile(apart, OWN_GATE / WINDOW)) if len(apart) else 0.0
 

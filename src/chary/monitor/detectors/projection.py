@@ -1,5 +1,6 @@
 """The two short forms of a query: a point for distances, and a sketch to share across accounts."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -72,10 +73,10 @@ def _reduce(
         for axis in range(DIMENSION):
             kept += place[axis] * place[axis]
         # The 0.1% that is given up is far above the rounding error of this difference.
-        place[DIMENSION - 1] = np.sqrt(max(0.999 * whole - kept, 0.0))
+        place[DIMENSION - 1] = math.sqrt(max(float(0.999 * whole - kept), 0.0))
         for axis in range(DIMENSION):
             steps: float = place[axis] * (1 / step)
-            points[row, axis] = np.rint(min(max(steps, -32767.0), 32767.0))
+            points[row, axis] = round(min(max(steps, -32767.0), 32767.0))
         for start in range(0, width, SKETCH_BITS):
             part, flips = values[start : start + SKETCH_BITS], signs[start : start + SKETCH_BITS]
             for column in range(len(part)):
