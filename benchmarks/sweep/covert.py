@@ -58,7 +58,8 @@ def design(scale):
 def design_with_reference(scale):
     def work():
         rows = np.random.default_rng().integers(0, 2, (300 * scale, FACTORS), np.uint8)
-        return covert.design(FACTORS, 1500 * scale, reference=(rows, rows[:, 0]), **SHAPE)
+        own = rows, rows[:, 0]
+        return covert.design(FACTORS, 1500 * scale, reference=own, ledger="ledger", **SHAPE)
 
     return work
 

@@ -36,9 +36,9 @@ def analyze(study: Study, results: Results, reference: ArrayLike | None) -> Find
         trusted = _reference_results(study, reference)
         first = estimates[0]
         levelled = _without_plates(study, reported, first)
-        checks = check_labs(study, levelled, trusted, first.model, list(first.fit.terms))
+        checks = check_labs(study, reported, levelled, trusted, first.model, list(first.fit.terms))
         models = [candidate.model for candidate in estimates]
-        best, verdict = choose_and_verify(study, reported.values, trusted, models)
+        best, verdict = choose_and_verify(study, reported, trusted, models)
         verdict = replace(verdict, checks=checks)
     failed = int(np.isnan(results.values).sum())
     impossible = int(np.isnan(usable.values).sum()) - failed
@@ -82,10 +82,10 @@ def _reference_results(study: Study, given: ArrayLike | None) -> Floats:
     return results
 
 
-def _without_plates(study: Study, results: Results, found: Estimate) -> Results:
+def _without_plates(study: Study, results: Results, found: Estimate) -> Floats:
     """Plates differ honestly, so their offsets come off before results are compared."""
     if results.plates is None or study.request.exact or len(found.fit.offsets) < 2:
-        return results
+        return results.values
     offsets = {found.plates[plate]: size for plate, size in found.fit.offsets[1].items()}
     shifts = [offsets.get(name, 0.0) for name in plate_names(study, results.plates).tolist()]
-    return replace(results, values=results.values - np.where(results.censored, 0.0, shifts))
+    return results.values - np.where(results.censored, 0.0, shifts)

@@ -1,6 +1,7 @@
 """Drawing a study."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Unpack
 
 import numpy as np
@@ -13,10 +14,11 @@ from chary.covert import bits
 from chary.covert.covers import draw_round
 from chary.covert.factors import Factors, FactorSpec
 from chary.covert.planning import Plan, make_plan
-from chary.covert.request import MAX_ROWS, Options, Request, whole
+from chary.covert.request import MAX_CELLS, MAX_ROWS, Options, Request, whole
 from chary.covert.results import as_numbers
-from chary.covert.study import CODE_LENGTH, CODE_LETTERS, MAX_CELLS, Study, check_columns
+from chary.covert.study import CODE_LENGTH, CODE_LETTERS, Study, check_columns
 from chary.covert.verification import reference as references
+from chary.covert.verification.ledger import Ledger
 from chary.covert.verification.reference import Reference, Stock
 
 ReferenceSpec = int | tuple[ArrayLike, ArrayLike] | None
@@ -31,15 +33,16 @@ def design(
     suspects: Iterable[int | str] | None = None,
     responses: Sequence[str] = ("result",),
     reference: ReferenceSpec = None,
-    ledger: StrPath | None = None,
+    ledger: StrPath | Ledger | None = None,
     **options: Unpack[Options],
 ) -> Study:
     """Design experiments that tell the labs nothing of what you look for.
 
     `budget` counts the rows over all labs, and is the one that `plan` suggests if left out.
     `suspects` are the secret subset of factors among which terms are sought. `reference` is a
-    number of rows to draw for you to measure, or (rows, results) that you have measured; the
-    `ledger` file records which of those have been sent. `Request` explains the options.
+    number of rows to draw for you to measure, or (rows, results) that you have measured. The
+    `ledger` file, by default in your data folder, records which of those have been sent, so that
+    none is sent twice. `Request` explains the options.
     """
     return _design(
         Coins(),
@@ -61,7 +64,7 @@ def _design(
     suspects: Iterable[int | str] | None = None,
     responses: Sequence[str] = ("result",),
     reference: ReferenceSpec = None,
-    ledger: StrPath | None = None,
+    ledger: StrPath | Ledger | None = None,
     **options: Unpack[Options],
 ) -> Study:
     request, named = Request.of(options), Factors.of(factors)
@@ -69,14 +72,14 @@ def _design(
     responses = (responses,) if isinstance(responses, str) else tuple(responses)
     check_columns(named, responses)
     secret = np.array(range(width) if suspects is None else named.indices(suspects), np.intp)
-    source = _reference_source(reference, named, request, ledger)
-
     budget = None if budget is None else whole(budget, "budget")
-    plan, canaries = _fit_budget(request, width, len(secret), budget, source)
-    _check_size(request.rounds * plan.rows + 4 * plan.twins + canaries, width)
-    tests = _test_rounds(coins, request.rounds)
-    rounds = [draw_round(coins, plan, width, secret) for _ in range(request.rounds - tests)]
-    private = _take_reference(coins, source, plan, width, canaries + tests * plan.rows)
+
+    with _reference_source(reference, named, request, ledger) as source:
+        plan, canaries = _fit_budget(request, width, len(secret), budget, source)
+        _check_size(request.rounds * plan.rows + 4 * plan.twins + canaries, width)
+        tests = _test_rounds(coins, request.rounds)
+        rounds = [draw_round(coins, plan, width, secret) for _ in range(request.rounds - tests)]
+        private = _take_reference(coins, source, plan, width, canaries + tests * plan.rows)
 
     twins = np.repeat(bits.uniform(coins, plan.twins, width), 2, axis=0)
     held_out = bits.uniform(coins, 2 * plan.twins, width)
@@ -98,16 +101,18 @@ def _design(
     )
 
 
+@contextmanager
 def _reference_source(
-    reference: ReferenceSpec, factors: Factors, request: Request, ledger: StrPath | None
-) -> Stock | int:
-    """Rows that the user has measured, or how many to draw."""
+    reference: ReferenceSpec, factors: Factors, request: Request, ledger: StrPath | Ledger | None
+) -> Iterator[Stock | int]:
+    """How many rows to draw, or the user's own, of which those spent in the block are recorded."""
     if not isinstance(reference, tuple | list):
         count = 0 if reference is None else whole(reference, "reference")
         if not 0 <= count <= MAX_ROWS:
             raise InputError(f"reference must be from 0 to {MAX_ROWS:,} rows, not {count:,}.")
         _check_size(count, len(factors))
-        return count
+        yield count
+        return
     if len(reference) != 2:
         raise InputError("reference must be a number of rows to draw, or (rows, results).")
     rows = factors.pack(reference[0], "reference rows")
@@ -116,7 +121,8 @@ def _reference_source(
         raise InputError(f"Each of the {len(rows):,} reference rows needs one result.")
     references.check_results(results, request.response_range)
     measured = ~np.isnan(results)
-    return Stock(rows[measured], results[measured], len(factors), ledger)
+    with (ledger if isinstance(ledger, Ledger) else Ledger(ledger)).editing() as spent:
+        yield Stock(rows[measured], results[measured], factors, spent)
 
 
 def _fit_budget(

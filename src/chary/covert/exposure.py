@@ -111,5 +111,5 @@ def disclosure(study: Study) -> list[str]:
     if not study.reference.uniform:
         notes.append("The reference rows are not uniformly random, so none is sent as a canary.")
     elif len(study.reference.rows) and not study.reference.canaries and study.request.rounds == 1:
-        notes.append("No reference row is sent as a canary: none is left that was never sent.")
+        notes.append("No reference row is sent as a canary: none is left that may be sent.")
     return notes

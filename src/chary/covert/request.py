@@ -11,6 +11,7 @@ COVERS = ("uniform", "split", "masked")
 PROBES = ("sparse", "goldreich-levin")
 MAX_LABS = 26
 MAX_ROWS = 20_000_000
+MAX_CELLS = 1 << 33  # rows times factors
 MAX_JUNTA = 10
 
 

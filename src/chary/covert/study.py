@@ -28,7 +28,6 @@ ID_COLUMN = "id"
 CHANGES_COLUMN = "changes"
 CODE_LETTERS = "BCDFGHJKLMNPQRSTVWXZ"  # no digit or vowel, so a code is no number, date or word
 CODE_LENGTH = 6
-MAX_CELLS = 1 << 33
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +96,13 @@ class Study:
     def security(self) -> float | None:
         """The masked cover's estimated strength in bits. The other covers hide perfectly."""
         return self.plan.security
+
+    @property
+    def notes(self) -> list[str]:
+        """What to know before the sheets go out: what they show, and what the study lacks."""
+        from chary.covert.exposure import disclosure
+
+        return disclosure(self)
 
     @cached_property
     def sheets(self) -> list[NDArray[np.uint8]]:

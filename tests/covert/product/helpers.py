@@ -32,6 +32,12 @@ def random_rows(count, factors=FACTORS, seed=0):
     return np.random.default_rng(seed).integers(0, 2, (count, factors), np.uint8)
 
 
+def sent(study, rows):
+    """The places of those `rows` that are on a sheet."""
+    sheets = {row.tobytes() for sheet in study.sheets for row in sheet}
+    return {index for index, row in enumerate(rows) if row.tobytes() in sheets}
+
+
 def xor_majority(rows):
     return (1 - 2.0 * (rows[:, :5].sum(1) % 2)) * np.where(rows[:, 5:8].sum(1) >= 2, -1, 1)
 

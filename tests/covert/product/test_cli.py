@@ -84,12 +84,23 @@ def test_a_cheating_lab_ends_with_exit_code_1_and_no_model(chary):
     header = [*(f"x{index}" for index in range(64)), "result"]
     write("mine.csv", [header, *([*row, y] for row, y in zip(rows, truth(rows), strict=True))])
     chary(f"covert design --factors 64 --budget 200 {SHAPE} --noise 0 --reference mine.csv")
-    assert Path("mine.csv.spent").exists()
     fill("sheets/lab-1.csv", -truth(covert.Study.load("study.chary").sheets[0]))
     assert "Lab 1" in chary("covert analyze study.chary sheets/lab-1.csv", code=1).err
     assert not Path("study-finding").exists()
     line = "covert analyze study.chary sheets/lab-1.csv --reference mine.csv"
     assert "Leave out --reference" in chary(line, code=2).err
+
+
+def test_a_copied_reference_is_not_sent_again_and_a_dry_run_spends_nothing(chary):
+    rows = random_rows(40)
+    table = [[*(f"x{index}" for index in range(64)), "result"], *([*row, 1] for row in rows)]
+    write("mine.csv", table)
+    write("copy.csv", table)
+    line = f"covert design --factors 64 --budget 200 {SHAPE} --reference"
+    assert "none is left" not in chary(f"{line} mine.csv --dry-run").out
+    assert "none is left" not in chary(f"{line} mine.csv").out
+    assert "none is left" in chary(f"{line} copy.csv --dry-run").out
+    assert "none is left" not in chary(f"{line} copy.csv --dry-run --ledger other").out
 
 
 def test_design_loses_nothing_and_keeps_the_secret_apart(chary):

@@ -6,9 +6,8 @@ from chary import covert
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.covert.designing import _test_rounds
-from chary.covert.exposure import disclosure
-from chary.covert.verification import agreement, holdout, reference
-from tests.covert.product.helpers import SMALL, design, oracle, random_rows, run
+from chary.covert.verification import agreement, holdout
+from tests.covert.product.helpers import SMALL, design, oracle, random_rows, run, sent
 
 RANGE = {"response_range": (-3, 7)}
 FORMS = {
@@ -21,11 +20,6 @@ FORMS = {
     "twins, real": ({"noise": 0.3}, {"cross_checks": 150, **RANGE}),
     "rounds": ({"flip_rate": 0}, {"reference": 100, "rounds": 4, "flip_rate": 0}),
 }
-
-
-@pytest.fixture(autouse=True)
-def nothing_spent(monkeypatch):
-    monkeypatch.setattr(reference, "_spent_in_this_process", set())
 
 
 def form(name, cheat=None):
@@ -42,6 +36,9 @@ def test_honest_labs_give_a_verified_model_within_its_bound(name):
     loss = np.mean(errors != 0 if finding.model.labels else errors**2)
     assert finding.verified
     assert loss <= finding.verification.bound
+    if margin := finding.verification.margin:
+        assert np.mean(np.abs(errors) <= margin) >= 0.95
+    assert (margin is None) == (finding.model.labels is not None) or "twins" in name
     assert all(check.share_bound < 0.25 for check in finding.verification.checks)
 
 
@@ -89,6 +86,32 @@ def test_offsets_rounding_and_limits_are_not_cheating():
     results = covert.Results.from_labs("result", study.sheet_rows, [np.clip(values, 1, 4)])
     results.censored[:] = (results.values == 4) * 1 - (results.values == 1)
     assert study.analyze(results, reference=truth(study.reference_rows)).enough_data
+
+
+def test_a_few_high_limits_do_not_blind_the_canaries():
+    study, truth = design(reference=200, canaries=100, noise=0, **SMALL), oracle()
+    results = covert.Results.from_labs("result", study.sheet_rows, [-truth(study.sheets[0])])
+    results.values[::10], results.censored[::10] = 1000, -1  # "<1000", which is true
+    with pytest.raises(covert.Tampering):
+        study.analyze(results, reference=truth(study.reference_rows))
+
+
+def test_two_honest_labs_with_an_assay_floor_are_not_accused():
+    study, truth = design(budget=6000, labs=2, cross_checks=1400, **SMALL), oracle(0.5)
+    values = [np.maximum(truth(sheet), 1.5) for sheet in study.sheets]
+    results = covert.Results.from_labs("result", study.sheet_rows, values)
+    results.censored[results.values == 1.5] = -1
+    assert study.analyze(results).verification.checks[0].rows > 900
+
+
+def test_the_margin_covers_its_share_of_rows():
+    """Errors are uniform on 0..1, so a margin under 0.95 is wrong."""
+    generator, runs, delta = np.random.default_rng(0), 1000, 0.05
+    margins = np.array(
+        [holdout._margin(generator.random(300), delta) for _ in range(runs)],
+    )
+    assert 0 < np.sum(margins < 0.95) <= stats.binom.isf(1e-6, runs, delta)
+    assert holdout._margin(generator.random(58), delta) is None
 
 
 @pytest.mark.parametrize("declared", [False, True])
@@ -173,37 +196,6 @@ def test_too_large_a_junta_is_never_called_exact():
     assert not run(junta, factors=200, budget=None, junta=2).finding.verification.exact
 
 
-def sent(study, rows):
-    sheets = {row.tobytes() for sheet in study.sheets for row in sheet}
-    return {index for index, row in enumerate(rows) if row.tobytes() in sheets}
-
-
-def test_a_reference_row_is_sent_once_ever(tmp_path):
-    rows, studies = random_rows(200), []
-    results, order = oracle()(rows), np.random.default_rng(1).permutation(200)
-    for seed, given in enumerate([slice(None), order, order[:150]]):
-        reference._spent_in_this_process.clear()  # as in a new process
-        pair = rows[given], results[given]
-        studies.append(design(seed=seed, reference=pair, ledger=tmp_path / "spent", **SMALL))
-    first, second, third = (sent(study, rows) for study in studies)
-    assert len(first) == len(second) == 40
-    assert third
-    assert not first & second
-    assert not third & (first | second)
-    # Nor does a row that a lab has seen serve as a hold-out.
-    assert not {row.tobytes() for row in studies[2].reference_rows} & {
-        rows[index].tobytes() for index in first | second
-    }
-
-
-@pytest.mark.parametrize("factors", [12, 64])
-def test_without_a_ledger_the_process_remembers(factors):
-    rows = random_rows(60, factors)
-    studies = [design(factors, reference=(rows, rows[:, 0]), **SMALL) for _ in range(2)]
-    assert [study.reference.canaries for study in studies] == [30, 0]
-    assert "none is left" in disclosure(studies[1])[-1]
-
-
 @pytest.mark.parametrize(
     "rows",
     [
@@ -217,7 +209,7 @@ def test_rows_that_would_stand_out_are_never_sent(rows):
     truth = oracle(flip_rate=0)
     study = design(reference=(rows, truth(rows)), **SMALL)
     assert not sent(study, rows)
-    assert "not uniformly random" in disclosure(study)[-1]
+    assert "not uniformly random" in study.notes[-1]
     finding = study.analyze([truth(study.sheets[0])])
     assert "for rows drawn as they were" in finding.verification.statement
 

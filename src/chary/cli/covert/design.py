@@ -61,6 +61,10 @@ def design(
             help="How many reference rows to draw for you to measure, or a table of measured ones.",
         ),
     ] = None,
+    ledger: Annotated[
+        Path | None,
+        typer.Option(help="The record of measured rows that were sent.  [default: your own]"),
+    ] = None,
     study_path: Annotated[Path, typer.Option("--study", help="The secret study file.")] = Path(
         "study.chary"
     ),
@@ -77,9 +81,9 @@ def design(
     from chary import covert
     from chary.core.files import refuse_existing
     from chary.covert import bits
-    from chary.covert.exposure import disclosure
     from chary.covert.sheets.reading import read_rows
     from chary.covert.sheets.writing import check_sheets, sheet_paths
+    from chary.covert.verification.ledger import Ledger
 
     named, columns = read_factors(factors, levels), comma_list(responses) or ["result"]
     _keep_apart(study_path, folder)
@@ -93,11 +97,12 @@ def design(
         _keep_apart(Path(reference), folder)
         rows, results = read_rows(reference, named, columns[0])
         options["reference"] = bits.unpack(rows, len(named)), results
-        options["ledger"] = None if dry_run else f"{reference}.spent"
+        options["ledger"] = Ledger(ledger, dry_run=dry_run)
+        _keep_apart(options["ledger"].path, folder)
     chosen = read_suspects(suspects, named)
     study = covert.design(named, budget, suspects=chosen, responses=columns, **options)
     check_sheets(study, file_type, layout)
-    notes = disclosure(study)
+    notes = study.notes
     facts = {**_facts(study.plan), "rows": len(study.rows), "notes": notes}
     if dry_run:
         emit(facts, notes, as_json)

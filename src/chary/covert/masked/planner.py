@@ -14,13 +14,11 @@ from chary.core.errors import InputError, UnsafeParameters
 from chary.covert import decoders
 from chary.covert.decoders import Goal, Probing, goldreich_levin
 from chary.covert.masked.security import estimate, security_bits
-from chary.covert.request import MAX_ROWS
+from chary.covert.request import MAX_CELLS, MAX_ROWS
 from chary.covert.rounding import coarsely
 
 FEWEST_PIVOTS_PER_ROW = 3  # with fewer, masked rows fall near each other for anyone to see
 MOST_PIVOTS_PER_ROW = 128
-MOST_CELLS = 1 << 33
-"""Rows times factors. Larger plans are out of reach, since no study can hold them."""
 
 _ROWS_PER_PIVOT = 4  # masked rows at most, or the pivots' own noise starts to count
 _THINNEST_BUDGET = 0.25  # of the forecast, which is cautious when terms share factors
@@ -73,7 +71,7 @@ class _Request:
 
     @property
     def most_rows(self) -> int:
-        return min(MAX_ROWS, MOST_CELLS // self.factors)
+        return min(MAX_ROWS, MAX_CELLS // self.factors)
 
     def sizes(self) -> Iterator[tuple[int, int]]:
         """Each number of pivots a row that is worth a look, with the masked rows that it needs."""

@@ -15,6 +15,7 @@ from chary.covert.results import Floats, Results
 from chary.covert.study import Study
 from chary.covert.verification import agreement
 from chary.covert.verification.agreement import Comparison
+from chary.covert.verification.limits import Readings, within_limits
 
 _WATCHED_TERMS = 20
 
@@ -40,31 +41,38 @@ class Check:
 
 
 def check_labs(
-    study: Study, results: Results, reference: Floats, model: Model, terms: Sequence[Term]
+    study: Study,
+    results: Results,
+    levelled: Floats,
+    reference: Floats,
+    model: Model,
+    terms: Sequence[Term],
 ) -> tuple[Check, ...]:
     """Compare canaries and twins. Honest labs fail with probability at most `false_alarm`.
 
-    `model` and its `terms` say where to look, and must owe nothing to those rows.
+    `levelled` holds the results less their plates' offsets. `model` and its `terms` say where to
+    look, and must owe nothing to those rows.
     """
     numbers = np.arange(len(study.rows))
     canaries, twins = numbers[study.canary_rows], numbers[study.twin_rows]
-    trials: list[tuple[str, tuple[int, ...], NDArray[np.intp], Floats]] = []
+
+    def reported(rows: NDArray[np.intp]) -> Readings:
+        return Readings.of(levelled[rows], results.values[rows], results.censored[rows])
+
+    trials: list[tuple[str, tuple[int, ...], NDArray[np.intp], Readings]] = []
     for lab in range(study.labs):
         own = canaries % study.labs == lab
-        trusted = reference[: len(canaries)][own]
+        mine = reference[: len(canaries)][own]
+        trusted = Readings(mine, np.zeros(len(mine), np.int8))
         trials.append((f"Lab {lab + 1} and your reference", (lab + 1,), canaries[own], trusted))
-    first, second = twins[::2], twins[1::2]
-    shared = (results.censored[first] == 0) | (results.censored[second] == 0)
-    # Of a twin pair, the result that may be a mere limit is the one under test.
-    tested = np.where(results.censored[second] != 0, second, first)
-    other = results.values[first + second - tested]
-    trials.append(("The two labs", (1, 2), tested[shared], other[shared]))
+    trials.append(("The two labs", (1, 2), twins[::2], reported(twins[1::2])))
 
-    found = [
-        (what, labs, comparison)
-        for what, labs, rows, trusted in trials
-        if (comparison := _compare(study, results, rows, trusted, model, terms))
-    ]
+    plated, found = results.plates is not None, []
+    for what, labs, rows, other in trials:
+        theirs, ours = within_limits(reported(rows), other)
+        if (both := ~np.isnan(theirs + ours)).any():
+            seen = _compare(study, rows[both], theirs[both], ours[both], model, terms, plated)
+            found.append((what, labs, seen))
     for what, labs, comparison in found:
         if comparison.p_value <= study.request.false_alarm / len(found):
             raise Tampering(_accusation(study, what, comparison), labs)
@@ -83,17 +91,13 @@ def check_labs(
 
 def _compare(
     study: Study,
-    results: Results,
     rows: NDArray[np.intp],
+    reported: Floats,
     trusted: Floats,
     model: Model,
     terms: Sequence[Term],
-) -> Comparison | None:
-    both = ~np.isnan(results.values[rows] + trusted)
-    rows, trusted = rows[both], trusted[both]
-    if len(rows) == 0:
-        return None
-    reported, trusted = _within_limits(results.values[rows], results.censored[rows], trusted)
+    plated: bool,
+) -> Comparison:
     packed, request = study.rows[rows], study.request
     watched = [(), *[term for term in terms if term][:_WATCHED_TERMS]]
     signs = bits.signs(bits.transpose(packed, len(study.factors)), watched, len(rows))
@@ -102,21 +106,8 @@ def _compare(
         flip_rate = 0.0 if request.exact else request.flip_rate
         return agreement.compare_labels(reported, trusted, directions, flip_rate)
     # Fitted plate offsets leave errors of their own, so the declared noise then caps nothing.
-    noise = 0.0 if request.exact else request.noise if results.plates is None else None
+    noise = 0.0 if request.exact else None if plated else request.noise
     return agreement.compare_values(reported, trusted, directions, noise, model.polynomial.noise)
-
-
-def _within_limits(
-    reported: Floats, sides: NDArray[np.int8], trusted: Floats
-) -> tuple[Floats, Floats]:
-    """Hold both measurements to the assay's limits, past which neither says more."""
-    floor = reported[sides < 0].min() if (sides < 0).any() else -np.inf
-    ceiling = reported[sides > 0].max() if (sides > 0).any() else np.inf
-    consistent = sides * (trusted - reported) > 0
-    reported = np.where(consistent, trusted, reported)
-    if floor >= ceiling:
-        return reported, trusted
-    return np.clip(reported, floor, ceiling), np.clip(trusted, floor, ceiling)
 
 
 def _accusation(study: Study, what: str, comparison: Comparison) -> str:

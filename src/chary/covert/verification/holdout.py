@@ -4,12 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import rel_entr
+from scipy.special import bdtr, rel_entr
 
 from chary.core import binomial
 from chary.covert.verification.agreement import exact_tolerance
 
 Floats = NDArray[np.float64]
+
+COVERED = 0.95
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Loss:
     bound: float
     useful: bool
     """Whether the rows show the model to be better than a constant."""
+    margin: float | None = None
+    """For a real response, a bound on the absolute error of the share COVERED of all rows."""
 
 
 def error_rate(predicted: Floats, actual: Floats, delta: float) -> Loss:
@@ -41,6 +45,7 @@ def squared_error(
     """
     from scipy.optimize import brentq  # slow to import
 
+    errors = np.abs(predicted - actual)
     actual = np.clip(actual, *span)
     worst = (span[1] - span[0]) ** 2
     squares = (np.clip(predicted, *span) - actual) ** 2
@@ -53,7 +58,16 @@ def squared_error(
     top = 1 - 1e-12
     bound = brentq(excess, share, top) if share < top and excess(top) > 0 else 1.0
     useful = _beats(squares, (actual - actual.mean()) ** 2)
-    return Loss(len(actual), measured, float(bound) * worst, useful)
+    return Loss(len(actual), measured, float(bound) * worst, useful, _margin(errors, delta))
+
+
+def _margin(errors: Floats, delta: float) -> float | None:
+    """An order statistic that lies under the true quantile with probability at most `delta`.
+
+    The mean squared error must allow for rare errors as wide as the range, and this need not.
+    """
+    spare = np.count_nonzero(bdtr(np.arange(len(errors)), len(errors), 1 - COVERED) <= delta)
+    return float(np.sort(errors)[-spare]) if spare else None
 
 
 def _beats(losses: Floats, of_a_constant: Floats) -> bool:

@@ -2,24 +2,20 @@
 
 import hashlib
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import pdtrc
 
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
-from chary.core.files import StrPath
 from chary.core.randomness import Coins
 from chary.covert import bits
 from chary.covert.bits import Packed
+from chary.covert.factors import Factors
+from chary.covert.verification.ledger import as_held_out, digests
 from chary.covert.verification.uniformity import uniformity
 
 MAX_UNSENT = 1000
-_DIGEST_BYTES = 16
-# With fewer factors fresh rows often equal spent ones, and leaving those out would bias the rest.
-_NAMED_BY_ITS_BITS = 20
 _SUSPICIOUS = 1e-3
 
 
@@ -46,63 +42,42 @@ class Reference:
         return bool(np.isnan(self.results).any())
 
 
-@dataclass(frozen=True, eq=False)
-class Spent:
-    """The digests of the reference rows that have been sent."""
-
-    digests: NDArray[np.uint8] = field(repr=False)
-
-    def __post_init__(self) -> None:
-        if self.digests.shape[1:] != (_DIGEST_BYTES,):
-            raise InputError(f"Each digest must have {_DIGEST_BYTES} bytes.")
-
-
-LEDGER = Kind("covert-ledger", 1, Spent, max_bytes=1 << 30, secret=True)
-_spent_in_this_process: set[bytes] = set()
-
-
 class Stock:
-    """Reference rows measured before the study, of which some may have been sent already.
+    """Reference rows measured before the study, less those whose digests are in `spent`.
 
-    A row is sent once, ever: a lab that saw it twice would know it for a canary. The `ledger`
-    file remembers beyond this process. The rows kept back as the hold-out depend on the set of
-    rows alone, so a bound on the loss stands even if the ledger is lost.
+    The rows kept back as the hold-out depend on the set of rows alone, so for an unchanged table a
+    bound on the loss stands even if the ledger is lost. They are recorded too, since a changed
+    table must not send what an earlier study counts on no lab seeing.
     """
 
     def __init__(
-        self, rows: Packed, results: NDArray[np.float64], factors: int, ledger: StrPath | None
+        self, rows: Packed, results: NDArray[np.float64], factors: Factors, spent: set[bytes]
     ) -> None:
-        canonical = np.lexsort((results, *rows.T))
+        self._rows, self._results, self._spent = rows, results, spent
+        self._digests = digests(rows, factors)
+        seen = np.array([not spent.isdisjoint(own) for own in self._digests])
+        self._seen = np.flatnonzero(seen)
+        width = len(factors)
+        self.uniform = uniformity(rows, width) > _SUSPICIOUS and _spread(rows, width)
+        kept = min(MAX_UNSENT, -(-len(rows) // 2)) if self.uniform else len(rows)
+        canonical = np.lexsort(rows.T)
         key = hashlib.sha256(rows[canonical].tobytes()).digest()
         order = canonical[Coins.from_key(key).permutation(len(rows))]
-        self._rows, self._results, self._ledger = rows[order], results[order], ledger
-        names = [
-            row.tobytes() if factors >= _NAMED_BY_ITS_BITS else key + place.to_bytes(8)
-            for place, row in enumerate(self._rows)
-        ]
-        self._digests = [hashlib.sha256(name).digest()[:_DIGEST_BYTES] for name in names]
-        self._recorded: set[bytes] = set()
-        if ledger is not None and Path(ledger).exists():
-            self._recorded = set(map(bytes, LEDGER.load(ledger).digests))
-        spent = self._recorded | _spent_in_this_process
-        fresh = np.flatnonzero([digest not in spent for digest in self._digests])
-        self.uniform = uniformity(rows, factors) > _SUSPICIOUS and _spread(rows, factors)
-        kept = min(MAX_UNSENT, -(-len(rows) // 2)) if self.uniform else len(rows)
-        self._unsent, self._sendable = fresh[fresh < kept], fresh[fresh >= kept]
+        held = np.array([not spent.isdisjoint(as_held_out(own)) for own in self._digests])
+        order, kept = order[np.argsort(~held[order], kind="stable")], max(kept, int(held.sum()))
+        self._unsent, self._sendable = (part[~seen[part]] for part in np.split(order, [kept]))
 
     @property
     def sendable(self) -> int:
         return len(self._sendable)
 
     def spend(self, canaries: int) -> Reference:
-        """Record that many rows as sent, before anything is."""
+        """Add that many rows to `spent`, and the names that the earlier ones have now."""
         sent = self._sendable[:canaries]
-        digests = {self._digests[place] for place in sent}
-        if self._ledger is not None and digests:
-            joined = b"".join(sorted(self._recorded | digests))
-            record = Spent(np.frombuffer(joined, np.uint8).reshape(-1, _DIGEST_BYTES))
-            LEDGER.save(self._ledger, record, replace=True)
-        _spent_in_this_process.update(digests)
+        for row in [*sent, *self._seen]:
+            self._spent.update(self._digests[row])
+        for row in self._unsent if self.uniform else ():
+            self._spent.update(as_held_out(self._digests[row]))
         chosen = np.concatenate([sent, self._unsent])
         return Reference(self._rows[chosen], self._results[chosen], len(sent), self.uniform)
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from chary.covert.bits import Packed
 from chary.covert.model import Model
-from chary.covert.results import Floats
+from chary.covert.results import Floats, Results
 from chary.covert.study import Study
 from chary.covert.verification import holdout
 from chary.covert.verification.checks import Check
@@ -24,6 +24,8 @@ class Verification:
     loss: str | None = None
     measured: float | None = None
     bound: float | None = None
+    margin: float | None = None
+    """Also with probability 1 - delta, 95% of all real results are this close to the prediction."""
     exact: bool = False
     """A junta whose truth table is right with probability 1 - delta."""
     regret: float | None = None
@@ -32,10 +34,10 @@ class Verification:
 
 
 def choose_and_verify(
-    study: Study, values: Floats, reference: Floats, models: Sequence[Model]
+    study: Study, results: Results, reference: Floats, models: Sequence[Model]
 ) -> tuple[int, Verification]:
     """Pick the best of the rounds' `models` on rows that no cheat has seen, and bound its loss."""
-    request = study.request
+    request, values = study.request, results.values
     unsent = slice(study.reference.canaries, None)
     if not np.isnan(reference[unsent]).all():
         samples = [(study.reference.rows[unsent], reference[unsent])]
@@ -72,10 +74,11 @@ def choose_and_verify(
         f"{_rounded_up(loss.bound)}. It is {loss.measured:.3g} on {loss.rows:,} {basis}."
     )
     verdict = Verification(True, statement, request.delta, name, loss.measured, loss.bound)
+    verdict = _with_margin(verdict, [seen.margin for seen in losses[best]])
     if request.junta:
         verdict = _with_exactness(verdict, request.junta, models[best], loss)
     elif request.rounds > 1:
-        verdict = _with_regret(verdict, study, values, reference, loss.rows, span)
+        verdict = _with_regret(verdict, study, results, reference, loss.rows, span)
     return best, verdict
 
 
@@ -103,6 +106,17 @@ def _loss(
     return holdout.squared_error(predicted, actual[known], span, delta)
 
 
+def _with_margin(verdict: Verification, margins: Sequence[float | None]) -> Verification:
+    if None in margins:
+        return verdict
+    margin = max(filter(None, margins), default=0.0)
+    claim = (
+        f" With the same probability, {holdout.COVERED:.0%} of all results lie within "
+        f"{_rounded_up(margin)} of the prediction."
+    )
+    return replace(verdict, margin=margin, statement=verdict.statement + claim)
+
+
 def _with_exactness(verdict: Verification, size: int, model: Model, loss: Loss) -> Verification:
     """Two different juntas of this size differ on at least 2**-size of all rows."""
     if loss.bound >= 2.0**-size or len(np.unique(model.polynomial.members)) > size:
@@ -114,14 +128,14 @@ def _with_exactness(verdict: Verification, size: int, model: Model, loss: Loss) 
 def _with_regret(
     verdict: Verification,
     study: Study,
-    values: Floats,
+    results: Results,
     reference: Floats,
     rows: int,
     span: tuple[float, float] | None,
 ) -> Verification:
     """Unless the coins went the lab's way, a learning round is clean, and the pick is near it."""
-    if np.isnan(values).any() or np.isnan(reference).any():
-        note = " Some results are missing, so the rounds promise nothing beyond this bound."
+    if np.isnan(results.values).any() or results.censored.any() or np.isnan(reference).any():
+        note = " Some results are missing or mere limits, so the rounds promise nothing more."
         return replace(verdict, statement=verdict.statement + note)
     worst = 1.0 if span is None else (span[1] - span[0]) ** 2
     # Hoeffding's inequality for each round's model against the clean one's.
@@ -134,5 +148,5 @@ def _with_regret(
 
 
 def _rounded_up(value: float) -> str:
-    unit = 10.0 ** (np.floor(np.log10(value)) - 2)
+    unit = 10.0 ** (np.floor(np.log10(max(value, 1e-300))) - 2)
     return f"{np.ceil(value / unit) * unit:.3g}"
