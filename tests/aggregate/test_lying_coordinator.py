@@ -11,7 +11,18 @@ import pytest
 from msgspec.structs import replace
 
 from chary import aggregate
-from chary.aggregate import Aborted, Client, FileLedger, Identity, Refused, Stage, Task, messages
+from chary.aggregate import (
+    Aborted,
+    Client,
+    Contribution,
+    FileLedger,
+    Identity,
+    Refused,
+    Stage,
+    Task,
+    messages,
+)
+from chary.aggregate.budget import Budget
 from chary.aggregate.messages import Parcels, Survivors
 from tests.aggregate.helpers import Federation
 from tests.aggregate.liar import Liar
@@ -168,6 +179,32 @@ def test_repeating_a_round_without_one_client_leaves_nothing_to_subtract(kind, r
     assert play(1, TEN, helping=set(range(6))) == [TEN - {9}]
     assert (play(2, TEN - {8}) == [TEN - {8, 9}]) == recovers
     assert play(3, TEN, helping=set(range(6))) == [TEN - {9}]
+
+
+def test_a_changed_metric_does_not_disguise_a_repeated_update():
+    federation = Federation(5)
+
+    def timed(seconds):
+        return lambda c: Contribution(
+            federation.plan, federation.task, federation.updates[c], 1, {"seconds": seconds}
+        )
+
+    federation.play(contribute=timed(3.1))
+    with pytest.raises(Aborted):
+        federation.play(lambda stage, client, answer: answer if client else None, timed(3.2))
+    assert "same update" in federation.refusals[1]
+
+
+@pytest.mark.parametrize("precision", [2.0**-10, 2.0**-18, 2.0**-26, 2.0**-42])
+def test_the_unmasked_words_depend_on_the_sum_alone(precision):
+    plan, task = aggregate.plan(5, bound=4, max_weight=1, precision=precision), Task(np.zeros(1))
+
+    def words(values):
+        parts = [Contribution(plan, task, [float(v)], 1, {"m": v}).take() for v in values]
+        packed = Budget(plan, task.slots).pack(sum(part.values for part in parts))
+        return packed.tobytes(), sum(part.tally for part in parts).tobytes()
+
+    assert words([3, -1, -1, -1, 0]) == words([-4, 1, 1, 1, 1]) == words([0] * 5)
 
 
 def test_the_same_update_is_masked_differently_in_every_round():

@@ -6,7 +6,8 @@ An upload has two lanes:
     tally   64 bits each   | balance | checksum | weight | metrics ... | integer tensors ... |
 
 `checksum` is the sum of the values, and `balance` brings the tally's own sum to zero. Both
-still hold for a sum of uploads, and fail if a single mask does not cancel.
+still hold for a sum of uploads, and fail if a single mask does not cancel. Every word is linear
+in the update, so an unmasked sum says nothing about its parts.
 """
 
 import math
@@ -81,6 +82,13 @@ class Budget:
 
     def zeros(self) -> Lanes:
         return Lanes(np.zeros(self.value_count, self.word), np.zeros(self.tally_count, "<u8"))
+
+    def checksum(self, values: NDArray[Any]) -> int:
+        """The sum modulo 2ᵇ, in a word's top bits.
+
+        Lower down, its carries would tell the coordinator how many clients' sums are negative.
+        """
+        return (int(values.sum(dtype=self.word)) << TALLY_BITS - self.bits) % 2**TALLY_BITS
 
     def pack(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """The low b bits of each word: a plane of 32 bits, then 16, then 8, as far as needed."""

@@ -81,8 +81,7 @@ class Result:
 def decode(tally: Tally) -> Result:
     """Raise `Aborted` unless every mask cancelled and the plan's precision is met."""
     plan, values, words = tally.plan, tally.lanes.values, tally.lanes.tally
-    drift = int(values.sum(dtype=values.dtype)) - int(words[CHECKSUM])
-    if words.sum() or drift % 2**plan.bits:
+    if words.sum() or int(words[CHECKSUM]) != tally.budget.checksum(values):
         raise Aborted(
             "The masks did not cancel. Either the clients worked from different models or "
             "settings, or one of them sent a damaged upload."

@@ -66,14 +66,16 @@ class Contribution:
             self._write_private(lanes, arrays, task.model, Coins())
         else:
             self._write(lanes, arrays, task.model, weight)
-        lanes.tally[CHECKSUM] = int(lanes.values.sum(dtype=lanes.values.dtype)) % 2**plan.bits
+        lanes.tally[CHECKSUM] = self.budget.checksum(lanes.values)
         lanes.tally[BALANCE] = -int(lanes.tally.sum()) % 2**64
         self._lanes = lanes
         # Tells a repeated update. A curious coordinator plays no tricks, and noise is never reused.
         self.digest = b""
         if plan.tolerance.coordinator == "lying" and not plan.privacy:
             given = [arrays[slot.name] for slot in task.slots]
-            self.digest = tensors.digest(tally[WEIGHT : METRICS + MAX_METRICS].tobytes(), given)
+            # A metric such as the training time must not make the same arrays look new.
+            numbers = b"" if given else tally[WEIGHT : METRICS + MAX_METRICS].tobytes()
+            self.digest = tensors.digest(numbers, given)
 
     def take(self) -> Lanes:
         lanes, self._lanes = self._lanes, None
