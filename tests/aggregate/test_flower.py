@@ -218,6 +218,23 @@ def test_a_config_for_one_node_alone_aborts_the_round(federation, tmp_path, capl
     assert "different models or settings" in caplog.text
 
 
+def test_the_nodes_choose_their_weight_and_not_the_server(federation, tmp_path, caplog):
+    nodes = Nodes(client_app([masking_mod]), tmp_path)
+    strategy = strategies.FedAvg(weighted_by_key="recall[000]")
+    assert not secure_run(federation, nodes, strategy).arrays
+    assert "weights by 'num-examples'" in caplog.text
+    for node, proto in nodes.contexts.items():
+        context = serde.context_from_proto(proto)
+        context.node_config["chary-weight-key"] = "loss"
+        nodes.contexts[node] = serde.context_to_proto(context)
+    plan = aggregate.plan(5, min_weight=0.1, max_weight=1)
+    plan.save(tmp_path / "plan.chary")
+    wrapper = SecureAggregation(strategies.FedAvg(weighted_by_key="loss"), federation.roster, plan)
+    assert wrapper.start(nodes, first_model(), 1).arrays["w"].numpy()[0] == pytest.approx(
+        np.average(np.arange(10, 15) / 8, 0, np.arange(5))
+    )
+
+
 def test_nodes_without_their_files_or_with_another_plan_refuse(federation, tmp_path, caplog):
     nodes = Nodes(client_app([masking_mod]), tmp_path, pinned=False)
     nodes.contexts[10] = serde.context_to_proto(Context(1, 10, {}, RecordDict(), {}))

@@ -25,7 +25,8 @@ def masking_mod(message: Message, context: Context, call_next: ClientAppCallable
     """Mask every train and evaluate reply, and let no other reply carry arrays.
 
     Put it first among the mods. The node's config names its files: `chary-identity`,
-    `chary-roster`, and optionally `chary-plan` and `chary-ledger`.
+    `chary-roster`, and optionally `chary-plan` and `chary-ledger`. `chary-weight-key` names the
+    metric that is its weight, if not "num-examples".
     """
     try:
         if records.category(message.metadata.message_type) in records.MASKED_CATEGORIES:
@@ -49,13 +50,19 @@ def _answer(message: Message, context: Context, call_next: ClientAppCallable) ->
     if order is None or order.get(records.STAGE) not in list(Stage):
         raise Refused("This node answers only under masks. Wrap the strategy in SecureAggregation.")
     stage, request = Stage(str(order[records.STAGE])), records.payload_of(message.content)
+    # A server that chose the weight could pick a metric that is zero on all nodes but one.
+    weight_key = str(context.node_config.get("chary-weight-key", records.DEFAULT_WEIGHT_KEY))
+    if order.get(records.WEIGHT_KEY) != weight_key:
+        raise Refused(
+            f"This node weights by {weight_key!r}, and the strategy by another metric. "
+            "The node's chary-weight-key and the strategy's weighted_by_key must agree."
+        )
     client, plan = _client(context)
     # A SuperNode starts a process per message. The ledger stops a copy of this being used twice.
     client.resume(records.payload_of(context.state))
     context.state.pop(records.RECORD, None)
     contribution = None
     if stage is Stage.UPLOAD:
-        weight_key = str(order.get(records.WEIGHT_KEY))
         contribution = _contribute(message, context, call_next, plan, weight_key)
     answer = client.answer(stage, request, contribution)
     context.state[records.RECORD] = ConfigRecord({records.PAYLOAD: client.suspend()})

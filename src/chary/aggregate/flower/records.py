@@ -13,6 +13,7 @@ from chary.core.errors import InputError
 
 RECORD = "chary"
 STAGE, PAYLOAD, WEIGHT_KEY = "stage", "payload", "weight-key"
+DEFAULT_WEIGHT_KEY = "num-examples"
 MASKED_CATEGORIES = (MessageType.TRAIN, MessageType.EVALUATE)
 _LIST_ITEM = re.compile(r"(.*)\[(\d{3})\]")
 

@@ -11,6 +11,7 @@ from flwr.serverapp.strategy import Result, Strategy
 
 from chary.aggregate import derivation, planning
 from chary.aggregate.flower.grid import SecureGrid
+from chary.aggregate.flower.records import DEFAULT_WEIGHT_KEY
 from chary.aggregate.planning import Plan
 from chary.aggregate.roster import Roster
 from chary.core.errors import InputError
@@ -58,7 +59,7 @@ class SecureAggregation(Strategy):
         plan = planning.plan(len(self.roster)) if plan is None else plan
         self.plan = plan if isinstance(plan, Plan) else Plan.load(plan)
         derivation.federation(self.roster, self.plan)
-        self._weight_key = "num-examples"
+        self._weight_key = DEFAULT_WEIGHT_KEY
         layer: object = strategy
         while layer is not None:
             if isinstance(layer, _NEED_SINGLE_UPDATES):
