@@ -97,13 +97,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--stress", action="store_true")
+    parser.add_argument("--reveal", default="counts")
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--memory", type=float, default=8, help="the cap under --stress, in GB")
+    parser.add_argument("--memory", type=float, default=9, help="the cap under --stress, in GB")
     arguments = parser.parse_args()
     images = np.load(arguments.data / "mnist_test.npz")["x"]
-    service = certify.compile(
-        arguments.data / "models/mnist_mlp2_gaussian.onnx", images[:2000], 0.5
-    )
+    model = arguments.data / "models/mnist_mlp2_gaussian.onnx"
+    service = certify.compile(model, images[:2000], 0.5, reveal=arguments.reveal)
     if arguments.stress:
         stress(service, images[:20], int(arguments.memory * 1e9))
     else:

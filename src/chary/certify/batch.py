@@ -67,11 +67,10 @@ def _on_executor(
         inbox.fill(parcel())
         for request, reply in _in_order(submit, requests, window):
             # The worker may have been sent the parcel since, so ask once more without it.
-            yield (
-                reply
-                or submit(request).result()
-                or executor.submit(_evaluate_with, batch, request, list(parcel())).result()
-            )
+            reply = reply or submit(request).result()
+            if reply is None:
+                reply = executor.submit(_evaluate_with, batch, request, list(parcel())).result()
+            yield reply
     finally:
         inbox.directory.cleanup()
         _release(batch)

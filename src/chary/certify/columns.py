@@ -61,12 +61,12 @@ class Column:
 
 
 def category_key(cell: str) -> str:
-    """One form for "Male" and "male", for "2" and "2.0", and for every kind of missing cell."""
+    """One form for "Male" and "male.", for "2" and "2.0", and for every kind of missing cell."""
     # A reader of numbers takes "None" as missing, but it is also a fair name for a category.
     if is_missing(cell) and normal_name(cell) != "none":
         return MISSING
     number = readings(cell).get(".")
-    return normal_name(cell) if number is None else repr(number)
+    return normal_name(cell.rstrip(".") or cell) if number is None else repr(number)
 
 
 def spellings(cells: list[str]) -> dict[str, str]:

@@ -112,7 +112,7 @@ class Dataset:
         known = {MISSING: UNLABELLED} | {category_key(name): i for i, name in enumerate(names)}
         cells, places = self.columns.text(self.label), {}
         for cell in dict.fromkeys(cells):
-            places[cell] = known.get(category_key(cell), known.get(category_key(cell.rstrip("."))))
+            places[cell] = known.get(category_key(cell))
             if places[cell] is None:
                 raise InputError(
                     f"{self.columns.where(cells.index(cell))}: the class {cell[:40]!r} is none of "
