@@ -2,13 +2,25 @@
 
 import random
 import zlib
+from contextlib import nullcontext
+from itertools import product
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from msgspec.structs import replace
 
 from chary import aggregate
-from chary.aggregate import Aborted, Contribution, Coordinator, Refused, Stage, Task, messages
+from chary.aggregate import (
+    Aborted,
+    Contribution,
+    Coordinator,
+    Refused,
+    Stage,
+    Task,
+    derivation,
+    messages,
+)
 from chary.aggregate.derivation import Derivation
 from chary.aggregate.messages import KEYS, PARCELS, UPLOAD, Parcels
 from chary.core.errors import InputError
@@ -132,6 +144,15 @@ def test_keys_of_low_order_of_a_stranger_or_of_another_client_are_refused():
         _ = coordinator.result
     with pytest.raises(InputError, match="round is over"):
         coordinator.request(0)
+
+
+def test_the_list_of_weak_keys_agrees_with_the_library():
+    secret, field = X25519PrivateKey.generate(), 2**255 - 19
+    points = {*derivation._LOW_ORDER, 2, 9, field - 2, field, field + 1, field + 2}
+    for point, top_bit in product(points, (0, 2**255)):
+        key = (point + top_bit).to_bytes(32, "little")
+        with pytest.raises(Refused) if derivation.has_low_order(key) else nullcontext():
+            derivation.agree(secret, key)
 
 
 @pytest.mark.parametrize("kind", ["lying", "curious"])

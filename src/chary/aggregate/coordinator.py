@@ -24,8 +24,6 @@ _PARCELS = {
     Stage.CONFIRM: (messages.TAG_BYTES, Stage.UPLOAD),
     Stage.UNMASK: (messages.SHARE_BYTES, Stage.SHARES),
 }
-# Any secret key tells a public key of low order.
-_PROBE = X25519PrivateKey.from_private_bytes(bytes(32))
 
 
 def next_serial(after: int = 0) -> int:
@@ -168,9 +166,8 @@ class Coordinator:
         keys = self._verified(answer)
         if keys.client != client:
             raise Refused("The keys are another client's.")
-        # A key of low order would make all its neighbours leave.
-        derivation.agree(_PROBE, keys.seal_key)
-        derivation.agree(_PROBE, keys.mask_key)
+        if derivation.has_low_order(keys.seal_key) or derivation.has_low_order(keys.mask_key):
+            raise Refused("A key has low order, so all its neighbours would leave.")
         self._keys[client] = keys
         return {}
 

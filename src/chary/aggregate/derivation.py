@@ -14,6 +14,15 @@ from chary.aggregate.roster import KEY_BYTES, Roster
 from chary.core.errors import InputError
 
 _VERSION = b"chary aggregate 1 "
+_FIELD = 2**255 - 19
+# The u-coordinates of every point of order 2, 4 or 8 on Curve25519 and its twist.
+_LOW_ORDER = {
+    0,
+    1,
+    _FIELD - 1,
+    325606250916557431795983626356110631294008115727848805560023387167927233504,
+    39382357235489614581723060781553021112529911719440698176882885853963445705823,
+}
 
 
 def federation(roster: Roster, plan: Plan) -> str:
@@ -39,6 +48,11 @@ def agree(secret: X25519PrivateKey, public: bytes) -> bytes:
         return secret.exchange(X25519PublicKey.from_public_bytes(public))
     except ValueError:
         raise Refused("A key has low order, so it would hide nothing.") from None
+
+
+def has_low_order(public: bytes) -> bool:
+    """Whether `agree` would refuse this key, without the cost of an exchange."""
+    return int.from_bytes(public, "little") % 2**255 % _FIELD in _LOW_ORDER
 
 
 class Derivation:

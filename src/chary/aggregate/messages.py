@@ -81,7 +81,8 @@ class Keys(Struct, frozen=True):
     signature: bytes
 
     def __post_init__(self) -> None:
-        _check_clients([self.client])
+        if not 0 <= self.client < MAX_CLIENTS:
+            raise InputError("its client is out of range")
         lengths = {len(self.seal_key), len(self.mask_key), len(self.seed_digest)}
         if lengths != {KEY_BYTES} or len(self.signature) != SIGNATURE_BYTES:
             raise InputError("a key or the signature has the wrong length")
