@@ -1,5 +1,6 @@
 import io
 import re
+import time
 import zipfile
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from chary import aggregate
 from chary.aggregate.network.file_trainer import FileTrainer
 from chary.core.errors import InputError
-from tests.aggregate.network import WAIT, Network, stepper
+from tests.aggregate.network import WAIT, Network, background, stepper
 
 FIVE = " ".join(f"u{site}.npz" for site in range(5))
 
@@ -136,7 +137,13 @@ def test_files_that_hold_no_numbers_are_refused(tmp_path, content):
 def test_join_from_files_or_a_function(chary, tmp_path):
     network = Network(tmp_path, 3)
     server = network.serve(rounds=1)
-    np.savez("new-1.npz", w=np.full(3, 6.0), steps=0)
+
+    def other_program():
+        while not (tmp_path / "old-1.npz").exists():
+            time.sleep(0.02)
+        aggregate.save_arrays(tmp_path / "new-1.npz", {"w": np.full(3, 6.0), "steps": 0})
+
+    background(other_program)
     for site in (1, 2):
         network.join(site, stepper(site, metrics=False))
     line = f"aggregate join {network.url} --identity 0.key --plan plan.chary --out final.npz --json"
@@ -151,6 +158,16 @@ def test_join_from_files_or_a_function(chary, tmp_path):
         network.join(site)
     chary(f"aggregate join {network.url} --identity 0.key --plan plan.chary --train own.py:train")
     assert server.result(WAIT).model["w"][0] == 1
+
+
+def test_an_update_left_by_another_run_is_refused_but_a_rejoin_keeps_its_own(tmp_path):
+    trainer = FileTrainer(f"{tmp_path}/new-{{round}}.npz", inbox=f"{tmp_path}/old-{{round}}.npz")
+    aggregate.save_arrays(tmp_path / "old-2.npz", {"w": np.zeros(2)})
+    aggregate.save_arrays(tmp_path / "new-2.npz", {"w": np.ones(2)})
+    for _ in range(2):
+        with pytest.raises(InputError, match=r"new-2\.npz .* trained from another model"):
+            trainer({"w": np.full(2, 0.5)}, 2)
+    assert trainer({"w": np.zeros(2)}, 2)[0]["w"].all()
 
 
 def test_serve_averages_plain_values(chary, tmp_path, updates, monkeypatch):

@@ -13,6 +13,7 @@ from scipy.stats import chisquare
 
 from chary.aggregate import messages
 from chary.core.envelope import kind_of
+from tests.aggregate.network import WAIT
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -26,7 +27,14 @@ def test_digits_reach_the_accuracy_of_unprotected_averaging(capsys):
 def test_five_sites_train_over_tls(tmp_path):
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = ["bash", EXAMPLES / "aggregate_tls/run.sh", tmp_path / "study"]
-    output = subprocess.check_output(command, env=os.environ | {"PATH": path}, text=True)
+    with subprocess.Popen(
+        command, env=os.environ | {"PATH": path}, stdout=subprocess.PIPE, text=True
+    ) as script:
+        try:
+            output = script.communicate(timeout=WAIT)[0]
+        finally:
+            script.terminate()  # Unlike a kill, this lets the script stop its six processes.
+    assert script.returncode == 0
     assert "https://127.0.0.1" in output
     assert (
         float(re.search(r"Round 5: 5 clients, total weight 569, accuracy (\S+)", output)[1]) > 0.97

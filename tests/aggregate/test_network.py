@@ -257,6 +257,15 @@ def test_a_server_that_is_no_coordinator_is_a_clear_error(tmp_path, reply, compl
         network.join(0, wait=0.1).result(WAIT)
 
 
+def test_one_failed_request_is_repeated_even_without_patience(tmp_path):
+    network, app = Network(tmp_path, 3), FastAPI()
+    replies = [Response(b"second"), Response(b"", 503)]
+    app.get("/status")(lambda: replies.pop())
+    with serving(app, Listener()) as url:
+        connection = Connection(url, network.federation.identities[0], "", None, 0)
+        assert connection.call("GET", "/status") == b"second"
+
+
 def test_unsafe_or_senseless_serving_is_refused(tmp_path):
     parties = Network(tmp_path, 3).parties
     with pytest.raises(UnsafeParameters, match="needs TLS"):

@@ -91,10 +91,11 @@ class Connection:
                         f"The certificate of {self._url} is not trusted: {error}. "
                         "For a private authority, give its certificate as the CA."
                     ) from None
+                # The first failure may be an idle connection that the server is just closing.
                 if first_failure is None:
                     first_failure = time.monotonic()
                     log.info("Waiting for the coordinator at %s.", self._url)
-                if time.monotonic() - first_failure >= self._patience:
+                elif time.monotonic() - first_failure >= self._patience:
                     raise PeerError(
                         f"Cannot reach the coordinator at {self._url}: {error}"
                     ) from None

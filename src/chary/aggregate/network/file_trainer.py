@@ -6,9 +6,12 @@ import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from chary.aggregate.model_files import load_arrays, save_arrays
 from chary.aggregate.network.site import Trained
-from chary.aggregate.tensors import Arrays
+from chary.aggregate.tensors import Arrays, portable
+from chary.core.errors import InputError
 
 log = logging.getLogger("chary.aggregate")
 
@@ -32,12 +35,26 @@ class FileTrainer:
             load_arrays(self.update)  # A bad file fails now, not when the others are waiting.
 
     def __call__(self, model: Arrays, number: int) -> Trained:
-        if self.inbox:
-            save_arrays(self.inbox.replace(ROUND, str(number)), model)
         path = Path(self.update.replace(ROUND, str(number)))
+        inbox = self.inbox and Path(self.inbox.replace(ROUND, str(number)))
+        if inbox and not _holds(inbox, model):
+            if ROUND in self.update and path.exists():
+                raise InputError(
+                    f"{path} exists before round {number}'s model has reached {inbox}, "
+                    "so it was trained from another model. Move it away, and join again."
+                )
+            save_arrays(inbox, model)
         if ROUND in self.update:
             _wait_for(path)
         return load_arrays(path), self.weight, {}
+
+
+def _holds(inbox: Path, model: Arrays) -> bool:
+    """Whether the model was handed over already, before this client was restarted."""
+    held = load_arrays(inbox) if zipfile.is_zipfile(inbox) else {}
+    return held.keys() == model.keys() and all(
+        np.array_equal(held[name], portable(model[name]), equal_nan=True) for name in model
+    )
 
 
 def _wait_for(path: Path) -> None:
