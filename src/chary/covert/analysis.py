@@ -26,14 +26,15 @@ def analyze(study: Study, results: Results, reference: ArrayLike | None) -> Find
     if np.isnan(results.values).all():
         raise InputError(f"There are no results for {results.response!r}: every row is empty.")
     primary = results.response == study.responses[0]
+    trusted = _reference_results(study, reference) if primary else np.empty(0)
+    _check_coding(study, results.values, trusted)
     reported = replace(results, values=np.clip(results.values, -LARGEST_VALUE, LARGEST_VALUE))
     labels = _labels(reported, declared=primary and study.request.flip_rate is not None)
     usable = _possible(reported, labels, study.request.response_range if primary else None)
     rounds = track(range(len(study.members)), "Learning", len(study.members))
     estimates = [estimate(study, number, usable, labels) for number in rounds]
-    best, verdict = 0, unverified(study, f"only {study.responses[0]!r} has a reference or checks")
+    best, verdict = 0, unverified(study, f"the labs are checked only on {study.responses[0]!r}")
     if primary:
-        trusted = _reference_results(study, reference)
         first = estimates[0]
         levelled = _without_plates(study, reported, first)
         checks = check_labs(study, reported, levelled, trusted, first.model, list(first.fit.terms))
@@ -43,6 +44,21 @@ def analyze(study: Study, results: Results, reference: ArrayLike | None) -> Find
     failed = int(np.isnan(results.values).sum())
     impossible = int(np.isnan(usable.values).sum()) - failed
     return Finding(study, usable, estimates[best], verdict, failed, impossible)
+
+
+def _check_coding(study: Study, values: Floats, reference: Floats) -> None:
+    """Results of 1 and 0 beside results of +1 and -1 would pass for real ones, or for a cheat."""
+    parties = {f"lab {lab}": values[rows] for lab, rows in enumerate(study.sheet_rows, 1)}
+    users = {
+        tuple(np.unique(own[~np.isnan(own)])[:3].tolist()): party
+        for party, own in (parties | {"your reference": reference}).items()
+    }
+    signs, digits = map(users.get, _LABELS)
+    if signs and digits:
+        raise InputError(
+            f"The results of {signs} are +1 and -1, but those of {digits} are 1 and 0. "
+            "Write them all in the same way."
+        )
 
 
 def _labels(results: Results, declared: bool) -> Labels:
@@ -70,9 +86,7 @@ def _possible(results: Results, labels: Labels, span: tuple[float, float] | None
 
 def _reference_results(study: Study, given: ArrayLike | None) -> Floats:
     stored = study.reference.results
-    if given is None:
-        return stored
-    results = as_numbers(given, "reference results")
+    results = stored if given is None else as_numbers(given, "reference results")
     if results.shape != stored.shape:
         raise InputError(
             f"The study has {len(stored):,} reference rows, but their results have the shape "

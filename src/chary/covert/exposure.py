@@ -24,7 +24,7 @@ _SAME_MODEL = 0.8  # of the user's held-out R²
 
 @dataclass(frozen=True)
 class Exposure:
-    """The result of running Chary's learner on lab 1's sheet, without the secret.
+    """The result of running Chary's learner on the fullest sheet, without the secret.
 
     It shows what is easy. A lab that works harder can learn more.
     """
@@ -39,7 +39,9 @@ class Exposure:
 
 
 def expose(study: Study, results: Results, ours: Fit, by_tree: bool) -> Exposure:
-    rows, width = study.sheet_rows[0][:_MOST_ROWS], len(study.factors)
+    measured = [rows[~np.isnan(results.values[rows])] for rows in study.sheet_rows]
+    lab = int(np.argmax([len(rows) for rows in measured]))
+    rows, width = measured[lab][:_MOST_ROWS], len(study.factors)
     values = results.values[rows]
     seen = Observations(study.rows[rows], width, values, censored=results.censored[rows])
     terms = [term for term in ours.terms if term]
@@ -48,8 +50,8 @@ def expose(study: Study, results: Results, ours: Fit, by_tree: bool) -> Exposure
     shared = tuple(term for term in terms if term in found)
     cost = search_bits(width, degree)
     statement = (
-        f"From {len(rows):,} rows of lab 1's sheet, without your secret, the same learner finds "
-        f"{len(shared):,} of your {len(terms):,} terms, with a held-out R² of "
+        f"From {len(rows):,} rows of lab {lab + 1}'s sheet, without your secret, the same learner "
+        f"finds {len(shared):,} of your {len(terms):,} terms, with a held-out R² of "
         f"{max(r2, 0):.2f} against your {max(ours.held_out_r2, 0):.2f}. Trying every term up to "
         f"degree {degree} means about 2^{cost:.0f} candidates, and cleverer searches need fewer."
     )
@@ -60,7 +62,24 @@ def expose(study: Study, results: Results, ours: Fit, by_tree: bool) -> Exposure
             " A determined lab can afford that, so assume that it finds every term that its rows "
             "suffice for, and that only your hypothesis stays hidden."
         )
+    elif terms and (tries := _elimination_bits(seen, terms[0])) < cost:
+        statement += (
+            " One of them solves for the largest term from rows that happen to obey it, in about "
+            f"2^{tries:.0f} tries."
+        )
+        if tries <= _AFFORDABLE_BITS:
+            statement += " Assume that a determined lab finds that term."
     return Exposure(len(rows), shared, r2, cost, statement)
+
+
+def _elimination_bits(seen: Observations, term: Term) -> float:
+    """log2 of the tries to draw a row for each factor, all on the side that `term` predicts."""
+    if len(seen.values) <= seen.factors:
+        return math.inf
+    middle = np.mean(np.quantile(seen.values, [0.1, 0.9], method="nearest"))
+    (signs,) = bits.signs(seen.columns, [term], len(seen.values))
+    obeying = float(np.mean((signs > 0) == (seen.values > middle)))
+    return seen.factors * math.log2(1 / max(obeying, 1 - obeying))
 
 
 def _without_the_secret(
@@ -96,7 +115,7 @@ def disclosure(study: Study) -> list[str]:
         degree = next(d for d in range(width) if search_bits(width, d + 1) > _AFFORDABLE_BITS)
         reach = (
             f"Assume that it can find any large term of up to {degree} factors, and a response "
-            "that is one noiseless parity."
+            "that is one parity with little noise."
         )
     notes = [
         f"Each row switches on about half of the {width:,} factors: {on.mean():,.0f} on average, "
@@ -108,8 +127,15 @@ def disclosure(study: Study) -> list[str]:
         notes.append(f"This budget may be too small: the plan suggests {study.plan.budget:,} rows.")
     if not study.plan.within_reach:
         notes.append(OUT_OF_REACH)
+    request = study.request
+    unbounded = request.response_range is None and request.flip_rate is None and not request.junta
+    if unbounded and (len(study.reference.rows) or study.plan.twins):
+        notes.append("Unless the results are two-valued, verifying needs a response range.")
+    undeclared = request.noise is None and request.flip_rate is None and not request.junta
+    if undeclared and (study.reference.canaries or study.plan.twins):
+        notes.append("The checks catch far more cheating if you declare the noise or flip rate.")
     if not study.reference.uniform:
         notes.append("The reference rows are not uniformly random, so none is sent as a canary.")
-    elif len(study.reference.rows) and not study.reference.canaries and study.request.rounds == 1:
+    elif len(study.reference.rows) and not study.reference.canaries and request.rounds == 1:
         notes.append("No reference row is sent as a canary: none is left that may be sent.")
     return notes

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -142,17 +142,24 @@ class Study:
         *,
         reference: ArrayLike | None = None,
         plates: Sequence[ArrayLike] | None = None,
+        response_range: tuple[float, float] | None = None,
     ) -> "Finding":
         """Learn from one array of results per lab, in which NaN is a failed experiment.
 
         `reference` holds the user's own results for `reference_rows`, and `plates` each row's
-        plate or batch. Raises `Tampering` if a lab is caught cheating.
+        plate or batch. `response_range` takes the place of the design's, and must be what is
+        possible, not what was seen. Raises `Tampering` if a lab is caught cheating.
         """
         from chary.covert.analysis import analyze
 
         if not isinstance(results, Results):
             results = Results.from_labs(self.responses[0], self.sheet_rows, results, plates)
-        return analyze(self, results, reference)
+        study = self
+        if response_range is not None:
+            span = Request.of({"response_range": response_range}).response_range
+            request = replace(self.request, response_range=span)
+            study = replace(self, plan=replace(self.plan, request=request))
+        return analyze(study, results, reference)
 
     def write_sheets(
         self, folder: StrPath, *, file_type: str = "csv", layout: str = "columns"

@@ -188,3 +188,19 @@ def test_a_rehearsal_scores_against_the_truth():
         covert.simulate(xor_majority)
     with pytest.raises(InputError, match="one result for each"):
         covert.simulate(lambda rows: 1.0, factors=8)
+
+
+def test_an_empty_sheet_does_not_hide_what_the_other_lab_could_learn():
+    study = design(labs=2, **SMALL)
+    exposure = study.analyze([np.full(200, np.nan), oracle(0.1)(study.sheets[1])]).exposure
+    assert len(exposure.shared_terms) == 3
+    assert "lab 2's sheet" in exposure.statement
+
+
+@pytest.mark.parametrize(("flip_rate", "easy"), [(0.01, True), (0.15, False)])
+def test_the_lab_is_credited_with_solving_a_nearly_clean_parity(flip_rate, easy):
+    study = design(256, None, labs=2, max_degree=16, max_terms=1, flip_rate=flip_rate)
+    parity = oracle(flip_rate=flip_rate, terms={tuple(range(0, 160, 10)): 1.0}, factors=256)
+    statement = study.analyze([parity(sheet) for sheet in study.sheets]).exposure.statement
+    assert "finds 0 of your 1 terms" in statement
+    assert ("a determined lab finds that term" in statement) == easy

@@ -86,6 +86,9 @@ def test_a_cheating_lab_ends_with_exit_code_1_and_no_model(chary):
     chary(f"covert design --factors 64 --budget 200 {SHAPE} --noise 0 --reference mine.csv")
     fill("sheets/lab-1.csv", -truth(covert.Study.load("study.chary").sheets[0]))
     assert "Lab 1" in chary("covert analyze study.chary sheets/lab-1.csv", code=1).err
+    chary("covert analyze study.chary sheets/lab-1.csv --responses RESULT", code=1)
+    line = "covert analyze study.chary sheets/lab-1.csv --responses x0 --response-range 0 1"
+    assert "leaves out" in chary(line, code=2).err
     assert not Path("study-finding").exists()
     line = "covert analyze study.chary sheets/lab-1.csv --reference mine.csv"
     assert "Leave out --reference" in chary(line, code=2).err

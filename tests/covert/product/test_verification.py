@@ -222,3 +222,23 @@ def test_the_reference_results_are_checked():
         study.analyze(results, reference=np.zeros(3))
     with pytest.raises(InputError, match="outside the response range"):
         study.analyze(results, reference=np.full(20, 99))
+
+
+def test_the_range_can_be_declared_after_the_experiments():
+    study, truth = design(reference=200, **SMALL), oracle(0.1)
+    assert "needs a response range" in " ".join(study.notes)
+    assert "declare the noise" in " ".join(study.notes)
+    results, own = [truth(study.sheets[0])], truth(study.reference_rows)
+    assert not study.analyze(results, reference=own).verified
+    assert study.analyze(results, reference=own, **RANGE).verified
+    with pytest.raises(InputError, match="outside the response range"):
+        study.analyze(results, reference=own, response_range=(0, 1))
+
+
+def test_two_ways_of_writing_two_values_are_neither_mixed_nor_accused():
+    study, truth = design(labs=2, reference=100, **SMALL), oracle(flip_rate=0)
+    first, second = map(truth, study.sheets)
+    with pytest.raises(InputError, match="those of lab 2 are 1 and 0"):
+        study.analyze([first, second > 0])
+    with pytest.raises(InputError, match="those of your reference are 1 and 0"):
+        study.analyze([first, second], reference=truth(study.reference_rows) > 0)

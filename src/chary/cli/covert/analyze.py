@@ -26,6 +26,10 @@ def analyze(
     reference: Annotated[
         Path | None, typer.Option(help="The reference sheet, with your own results filled in.")
     ] = None,
+    response_range: Annotated[
+        tuple[float, float] | None,
+        typer.Option(help="The lowest and highest possible result, if not those of the design."),
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(help="The folder for the report, terms and model.  [default: STUDY-finding]"),
@@ -45,8 +49,16 @@ def analyze(
         raise InputError("This study drew no reference rows to measure. Leave out --reference.")
     columns = None if responses is None else comma_list(responses)
     results = study.read_sheets(sheets, responses=columns, plate=plate)
+    if (reference or response_range) and study.responses[0] not in results:
+        raise InputError(
+            f"--reference and --response-range are for {study.responses[0]!r}, which --responses "
+            "leaves out. If the labs renamed that column, name it back."
+        )
     own = None if reference is None else read_reference(study, reference)
-    findings = [study.analyze(each, reference=own) for each in results.values()]
+    findings = [
+        study.analyze(each, reference=own, response_range=response_range)
+        for each in results.values()
+    ]
 
     summaries, lines = [], []
     for number, finding in enumerate(findings, 1):

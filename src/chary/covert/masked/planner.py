@@ -192,6 +192,6 @@ def _refusal(
     cost = f"about {needed:,}" if needed else f"more than {request.most_rows:,}"
     allowed = f", and the budget is {budget:,}" if budget else ""
     return (
-        f"one lab at {request.security:g} bits of security would need {cost} rows{allowed}. "
+        f"One lab at {request.security:g} bits of security would need {cost} rows{allowed}. "
         "What would work:" + "".join(f"\n  - {option}" for option in options)
     )

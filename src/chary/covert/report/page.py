@@ -62,9 +62,11 @@ def _effects(page: Report, finding: Finding, prefix: str) -> None:
             draw_tree(figure.subplots(), tree, factors.names, levels)
     page.heading(f"{prefix}Effects")
     shown = finding.effects[: _MOST_EFFECTS + 1]
+    dense = len(finding.model.polynomial.sizes) > len(finding.effects)
     page.paragraph(
-        f"The response, {finding.model.response}, is the sum of these terms. Each adds its size "
-        "when an even number of its factors are on, and subtracts it otherwise."
+        f"These are the terms of {finding.model.response}. Each adds its size when an even number "
+        "of its factors are on, and subtracts it otherwise."
+        + (" The predictions also use terms too small to be sure of singly." if dense else "")
         + (f" The largest {_MOST_EFFECTS} are shown." if len(shown) < len(finding.effects) else "")
     )
     height = 1.0 + 0.24 * min(len(shown) - 1, plots.MOST_BARS)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.progress import track
-from chary.core.tables import Table, is_missing, stream_table
+from chary.core.tables import Table, is_missing, normal_name, stream_table
 from chary.core.tables.cells import clean
 from chary.covert import bits
 from chary.covert.bits import Packed
@@ -33,6 +33,9 @@ def read_sheets(
     study: Study, paths: Sequence[StrPath], responses: Sequence[str], plate: str | None
 ) -> dict[str, Results]:
     sheets = dict(zip(study.codes, study.sheet_rows, strict=True))
+    # The checks go by the first response's name, which another letter case must not hide.
+    designed = {normal_name(name): name for name in study.responses}
+    responses = [designed.get(normal_name(name), name) for name in responses]
     wanted = [*responses, *([plate] if plate else [])]
     files = [_read(path, study.factors, study.rows, sheets, wanted) for path in paths]
     rows = np.concatenate([np.empty(0, np.intp), *(numbers for numbers, _ in files)])

@@ -54,7 +54,7 @@ def choose_and_verify(
     by_errors = models[0].labels is not None or bool(request.junta)
     span = None if by_errors else request.response_range
     if not by_errors and span is None:
-        reason = "a bound on the loss needs the response's range, declared in the design"
+        reason = "a bound on the loss needs the response's range. Give it, and analyze again"
         return _least_squares(models, *samples[0]), unverified(study, reason)
     if any(np.isnan(actual).all() for _, actual in samples):
         return 0, unverified(study, "a lab returned none of its held-out rows")
