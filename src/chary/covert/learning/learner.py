@@ -91,13 +91,16 @@ class _Pursuit:
         seen = self._tried.union(fit.terms)
         for work in _WORK[: self._levels(fit)]:
             found: list[tuple[float, Term]] = []
-            for degree in range(1, self._degree + 1):
+            dear = work > _WORK[1]
+            degrees = range(1, self._degree + 1)
+            # With the factors ranked, cheap searches leave mostly terms of high degree.
+            for degree in reversed(degrees) if dear and self._screen.sees_likeness else degrees:
                 terms = search.candidates(degree, work * self._effort, share)
                 fresh = [term for term in dict.fromkeys(terms) if term not in seen]
                 seen.update(fresh)
                 found += self._promising(fit, fresh)
-                if found and work > _WORK[1]:
-                    break  # the search is dear by now, and easier with these terms gone
+                if found and dear:
+                    break  # the search is easier with these terms gone
             if found:
                 return [term for _, term in sorted(found, reverse=True)]
         return []
@@ -108,7 +111,8 @@ class _Pursuit:
 
     def _levels(self, fit: Regression) -> int:
         """How far to go in `_WORK`: not far, once there is no sign of anything left."""
-        complete = len(fit.terms) >= self._terms
+        sure = fit.z_scores >= thresholds(fit.terms, len(self._suspects))
+        complete = sure.sum() >= self._terms
         if not self._screen.sees_likeness:
             return 2 if complete else len(_WORK)
         likeness_z = fit.sample.likeness(fit.tamed) * math.sqrt(fit.sample.pairs)

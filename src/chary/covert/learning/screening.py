@@ -20,6 +20,7 @@ _EDGES = np.append(np.linspace(0, 4**0.7, 17) ** (1 / 0.7), np.inf)  # of a diff
 _SWEEPS = 6
 _PRIOR_RELATIONS = 60.0  # the weight of the assumed likelihood against the one learned
 _HEREDITY = 0.1  # the least prior chance that a factor of a known term is in another
+_PAIRED_HEREDITY = 0.01  # more would let the many known factors take the blame for a weak term
 
 
 class Screen:
@@ -64,7 +65,7 @@ class Screen:
         bins = np.searchsorted(_EDGES, np.nan_to_num(gaps) / scale, side="right") - 1
         flips = len(self._flipped) / len(gaps)
         load, assumed = _best_likelihood(bins[usable], share * flips)
-        prior = _prior(min(load / flips, 0.5), known)
+        prior = _prior(min(load / flips, 0.5), known, _PAIRED_HEREDITY)
 
         odds = prior / (1 - prior)
         messages = np.ones(len(self._flipped))
@@ -92,8 +93,8 @@ class Screen:
         return np.asarray(special.expit(special.logit(_prior(share, known)) + log_ratio))
 
 
-def _prior(share: float, known: NDArray[np.bool_]) -> Floats:
-    return np.where(known, max(share, _HEREDITY), share)
+def _prior(share: float, known: NDArray[np.bool_], heredity: float = _HEREDITY) -> Floats:
+    return np.where(known, max(share, heredity), share)
 
 
 def _best_likelihood(bins: Indices, expected_load: float) -> tuple[float, Floats]:
