@@ -74,7 +74,7 @@ def stress(service, images, cap):
                 time.sleep(0.1)
             os.kill(server.worker_pids[0], signal.SIGKILL)
             junk, route = os.urandom(1 << 20), f"{server.url}/v1/keys/{'0' * 32}"
-            for megabytes in (50, (service.card.key_bytes >> 20) + 50):
+            for megabytes in (service.card.key_bytes >> 21, (service.card.key_bytes >> 20) + 50):
                 refusal = caller.http.put(route, content=iter([junk] * megabytes))
                 print(f"{megabytes} MiB of garbage: {refusal.status_code} {refusal.text}")
             responses = crowd.result()
