@@ -209,6 +209,11 @@ def test_the_change_from_the_model_is_what_is_bounded():
         simulate(updates, 1.5, model=model)
 
 
+def test_a_mean_too_large_for_its_type_is_an_error_and_not_infinite():
+    with pytest.raises(Aborted, match="too large for float16"):
+        simulate([np.ones(2, np.float16), np.full(2, 1e6), np.full(2, 1e6)], bound=1e6)
+
+
 def test_sums_of_small_integers_do_not_wrap():
     total = simulate([np.array([127, -128], np.int8)] * 3, 1).sum
     assert (total.dtype, list(total)) == (np.int64, [381, -384])

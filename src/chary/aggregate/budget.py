@@ -88,7 +88,7 @@ class Budget:
 
         Lower down, its carries would tell the coordinator how many clients' sums are negative.
         """
-        return (int(values.sum(dtype=self.word)) << TALLY_BITS - self.bits) % 2**TALLY_BITS
+        return int(values.sum(dtype=self.word)) % (1 << self.bits) << (TALLY_BITS - self.bits)
 
     def pack(self, values: NDArray[Any]) -> NDArray[np.uint8]:
         """The low b bits of each word: a plane of 32 bits, then 16, then 8, as far as needed."""

@@ -67,7 +67,11 @@ class Result:
                 block = np.rint(block).astype(np.int64)
             if start is not None:
                 block += start[span].astype(block.dtype)
-            mean[span] = block
+            try:
+                with np.errstate(over="raise"):
+                    mean[span] = block
+            except FloatingPointError:
+                raise Aborted(f"The mean of {slot.name!r} is too large for {slot.dtype}.") from None
         return mean.reshape(slot.shape)
 
     def _sum(self, field: Field) -> NDArray[Any]:

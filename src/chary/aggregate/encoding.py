@@ -89,10 +89,11 @@ class Contribution:
             for span, change, reach in _changes(field, arrays, model):
                 if reach > field.bound:
                     if field.slot.whole or not self.plan.clip:
+                        remedy = "lower max_weight" if field.slot.whole else "ask it to clip"
                         raise InputError(
                             f"Tensor {field.slot.name!r} {'changes by' if model else 'reaches'} "
                             f"more than its bound of {field.bound:g}. "
-                            "Raise the bound in the plan, or ask it to clip."
+                            f"Raise the bound in the plan, or {remedy}."
                         )
                     np.clip(change, -field.bound, field.bound, out=change)
                 change *= weight * field.scale

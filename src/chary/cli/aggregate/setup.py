@@ -45,7 +45,9 @@ def plan(
     neighbours: options.Neighbours = None,
     threshold: options.Threshold = None,
     epsilon: Annotated[float | None, Option(help="Add noise for differential privacy.")] = None,
-    delta: Annotated[float, Option(help="With --epsilon: its delta.")] = 1e-6,
+    delta: Annotated[
+        float | None, Option(help="With --epsilon: its delta. By default 1e-6.")
+    ] = None,
     clip_norm: Annotated[float | None, Option(help="With --epsilon: an update's L2 norm.")] = None,
     rounds: Annotated[int | None, Option(help="With --epsilon: the rounds that it covers.")] = None,
     out: Annotated[Path | None, Option(help="Write the plan here, for every party to pin.")] = None,
@@ -56,6 +58,7 @@ def plan(
     from chary import aggregate
     from chary.aggregate import planning
 
+    options.refuse_replacing("--out", out, like)
     model = aggregate.load_arrays(like) if like else None
     if show:
         if clients is not None or out:
@@ -69,8 +72,9 @@ def plan(
         return
     privacy = None
     if epsilon is not None and clip_norm is not None and rounds is not None:
+        delta = aggregate.Privacy.delta if delta is None else delta
         privacy = aggregate.Privacy(epsilon, clip_norm, rounds, delta)
-    elif (epsilon, clip_norm, rounds) != (None, None, None):
+    elif {epsilon, clip_norm, rounds, delta} != {None}:
         raise InputError("Differential privacy needs all of --epsilon, --clip-norm and --rounds.")
     bounds = options.parse_bounds(bound)
     if model and (unknown := bounds.keys() - {*model, planning.EVERY_TENSOR}):

@@ -42,6 +42,7 @@ def simulate(
     from chary import aggregate
     from chary.aggregate.lazy import LazyUpdates, random_updates
 
+    options.refuse_replacing("--out", out, *updates or [], model, plan)
     bounds = options.parse_bounds(bound)
     source: LazyUpdates
     if updates and clients is None:
