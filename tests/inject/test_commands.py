@@ -229,7 +229,7 @@ def test_the_demo_runs(chary):
         ("mix survey.csv --column smoker=yes,maybe --genuine 0.5 --out m.csv", "unknown category"),
         (f"mix survey.csv {SMOKER} {SMOKER} --genuine 0.5 --out m.csv", "twice"),
         (f"mix survey.csv {SMOKER} --genuine 0 --out m.csv", "must lie in (0, 1]"),
-        (f"mix survey.csv {SMOKER} --genuine 0.5 --out ./survey.csv", "would be lost"),
+        (f"mix survey.csv {SMOKER} --genuine 0.5 --out ./survey.csv", "would be overwritten"),
         ("mix survey.csv --column pay=0..x --genuine 0.5 --out m.csv", "not a range"),
         ("mix survey.csv --column pay=0..30:7 --genuine 0.5 --out m.csv", "whole number of steps"),
         ("mix blank.csv --column b=x,y --genuine 0.5 --out m.csv", "'b' is empty"),

@@ -10,6 +10,8 @@ from typing import Annotated
 
 import typer
 
+from chary.core.rounding import rounded
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 # Names from a file must not steer the terminal.
@@ -41,7 +43,7 @@ def printable(text: str) -> str:
 def aligned(names: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:
     """The lines of a small table. Floats show four significant digits."""
     cells = [list(names)]
-    cells += [[f"{c:.4g}" if isinstance(c, float) else str(c) for c in row] for row in rows]
+    cells += [[rounded(c) if isinstance(c, float) else str(c) for c in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 

@@ -2,7 +2,7 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -27,6 +27,24 @@ def refuse_existing(path: StrPath) -> None:
             f"{path} already exists, and what it holds could not be made again. "
             "Choose another name, or move it away."
         )
+
+
+def refuse_overwriting(inputs: Iterable[StrPath | None], outputs: Iterable[StrPath | None]) -> None:
+    """Fail if an output names the same file as an input, or as another output."""
+
+    def identity(path: StrPath) -> object:
+        # Links and file systems that ignore case give one file several names.
+        file = Path(path)
+        return (file.stat().st_dev, file.stat().st_ino) if file.exists() else file.resolve()
+
+    taken = {identity(path) for path in inputs if path}
+    for output in filter(None, outputs):
+        if identity(output) in taken:
+            raise InputError(
+                f"{output} is also an input or another output, and would be overwritten. "
+                "Choose another name."
+            )
+        taken.add(identity(output))
 
 
 @contextmanager

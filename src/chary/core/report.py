@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from chary.core.envelope import protect_secret
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write
+from chary.core.rounding import rounded
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -142,7 +143,7 @@ def _cell(tag: str, value: object, right: bool = False) -> str:
     elif isinstance(value, Integral):
         text = f"{value:,}"
     elif isinstance(value, Real):
-        text = f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.4g}"
+        text = rounded(float(value))
     else:
         text = "" if value is None else str(value)
     return f"<{tag}{' class=number' if right else ''}>{escape(text)}</{tag}>"

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from chary.cli.aggregate.options import refuse_replacing
 from chary.cli.common import JsonFlag, emit, note
 from chary.core.errors import InputError
+from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.aggregate import Plan, Roster, RoundRecord, Training
@@ -58,7 +58,7 @@ def serve(
     source = model or like
     if source is None or (model and like):
         raise InputError("Give either --model, or --like to average plain values.")
-    refuse_replacing("--out", out, source, checkpoint, roster, plan, tls_cert, tls_key)
+    refuse_overwriting([source, checkpoint, roster, plan, tls_cert, tls_key], [out])
     protect_secret(out)
     first = aggregate.load_arrays(source)
     if like:
@@ -122,8 +122,8 @@ def join(
     from chary.aggregate.network.file_trainer import FileTrainer
     from chary.core.envelope import protect_secret
 
-    for option, output in [("--out", out), ("--inbox", inbox)]:
-        refuse_replacing(option, output, update, roster, plan, ca, ledger)
+    for output in (out, inbox):
+        refuse_overwriting([update, roster, plan, ca, ledger], [output])
     trainer: Trainer
     if update and not train:
         trainer = FileTrainer(update, 1.0 if weight is None else weight, inbox)

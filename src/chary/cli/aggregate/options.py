@@ -1,7 +1,6 @@
 """Options that several aggregate commands share."""
 
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -49,11 +48,3 @@ def parse_bounds(items: list[str] | None) -> dict[str, float]:
         except ValueError:
             raise InputError(f"Write --bound as 8 or as TENSOR=8, not as {item!r}.") from None
     return bounds
-
-
-def refuse_replacing(option: str, output: Path | str | None, *needed: Path | str | None) -> None:
-    for path in filter(None, needed):
-        if output and Path(output).resolve() == Path(path).resolve():
-            raise InputError(
-                f"{option} would replace {path}, which this command needs. Choose another name."
-            )

@@ -10,6 +10,7 @@ from chary.cli.aggregate import options
 from chary.cli.aggregate.options import CoordinatorKind
 from chary.cli.common import JsonFlag, aligned, emit
 from chary.core.errors import InputError
+from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.aggregate import Plan
@@ -58,7 +59,7 @@ def plan(
     from chary import aggregate
     from chary.aggregate import planning
 
-    options.refuse_replacing("--out", out, like)
+    refuse_overwriting([like], [out])
     model = aggregate.load_arrays(like) if like else None
     if show:
         if clients is not None or out:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from chary.cli.aggregate import options
 from chary.cli.aggregate.options import CoordinatorKind
 from chary.cli.common import JsonFlag, comma_list, emit
+from chary.core.files import refuse_overwriting
 from chary.core.errors import InputError
 
 
@@ -42,7 +43,7 @@ def simulate(
     from chary import aggregate
     from chary.aggregate.lazy import LazyUpdates, random_updates
 
-    options.refuse_replacing("--out", out, *updates or [], model, plan)
+    refuse_overwriting([*updates or [], model, plan], [out])
     bounds = options.parse_bounds(bound)
     source: LazyUpdates
     if updates and clients is None:

@@ -9,6 +9,7 @@ from chary.cli.common import JsonFlag, emit
 from chary.cli.inject import options
 from chary.cli.inject.sizes import Sizes, find_sizes
 from chary.core.errors import InputError
+from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.inject.curves import Point, Problem
@@ -49,7 +50,7 @@ def bound(
 
     from chary.inject import error_curve, pictures
 
-    options.refuse_overwriting([table], [plot, report])
+    refuse_overwriting([table], [plot, report])
     sizes = find_sizes(table, column, header, categories, span)
     records = sizes.rows if records is None else records
     genuine = sizes.genuine if genuine is None else genuine

@@ -8,6 +8,7 @@ import typer
 
 from chary.cli.common import JsonFlag, aligned, emit
 from chary.cli.inject import options
+from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.inject import Findings
@@ -60,7 +61,7 @@ def estimate(
     from chary import inject
     from chary.inject import pictures
 
-    options.refuse_overwriting([table, decoys], [plot, report])
+    refuse_overwriting([table, decoys], [plot, report])
     *features, response = declared = [options.parse_column(each) for each in [*(on or []), column]]
     wanted = [name for name, _ in declared] + [name for name in (by, weights) if name]
     beside = None if no_recipe or recipe else options.find_recipe(table)

@@ -9,6 +9,7 @@ import typer
 from chary.cli.common import JsonFlag, aligned, comma_list, emit
 from chary.cli.inject import options
 from chary.core.errors import InputError
+from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.inject import Mixed
@@ -61,7 +62,7 @@ def mix(
     from chary import inject
     from chary.inject.recipe import recipe_beside
 
-    options.refuse_overwriting([table, like], [out])
+    refuse_overwriting([table, like], [out])
     if recipe_beside(table).exists():
         raise InputError(
             f"{table} was mixed already, and a second recipe would not tell of the first. Mix the "

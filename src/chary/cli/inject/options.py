@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -125,10 +125,3 @@ def find_recipe(table: Path) -> "Recipe | None":
     from chary.inject.recipe import Recipe, recipe_beside
 
     return Recipe.load(recipe_beside(table)) if recipe_beside(table).exists() else None
-
-
-def refuse_overwriting(inputs: Iterable[Path | str | None], outputs: Iterable[Path | None]) -> None:
-    sources = [Path(path) for path in inputs if path and Path(path).is_file()]
-    for output in outputs:
-        if output and output.exists() and any(map(output.samefile, sources)):
-            raise InputError(f"{output} is also an input, and would be lost. Choose another name.")
