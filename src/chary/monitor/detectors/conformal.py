@@ -20,6 +20,7 @@ RANKED = 1024  # per group
 MAX_TOLERANCE = 0.4
 # The shares of honest queries that pass the two gates, and so pay for an exact rank.
 OWN_GATE, OTHER_GATE = 0.04, 0.01
+_CHANCE_DISTANCE = 38  # unrelated sketches come this near to one of the crowd's
 
 REASONS = {
     betting.FAR: "its queries are far from honest traffic",
@@ -196,6 +197,8 @@ def _other_gate(sketches: NDArray[np.uint64]) -> int:
     """The Hamming distance within which `OTHER_GATE` of honest queries find one of the crowd's."""
     apart = sum(np.bitwise_count(word[:, None] ^ word) for word in sketches.T)
     counts = np.bincount(np.ravel(apart), minlength=SKETCH_BITS + 1)[1:]
-    rare = counts.cumsum() <= counts.sum() * OTHER_GATE / CROWD
-    # Few rows cannot show so rare an event, and unrelated sketches come this near by chance.
-    return min(int(rare.sum()), 38)
+    allowed = max(counts.sum(), 1) * OTHER_GATE / CROWD
+    gate = int((counts.cumsum() <= allowed).sum())
+    # Few rows cannot show so rare an event. Each bit less makes it about half as likely.
+    gate -= max(0, round(-np.log2(allowed)))
+    return min(gate, _CHANCE_DISTANCE)
