@@ -6,12 +6,13 @@ import pytest
 
 from chary.core.randomness import Coins
 from chary.covert import bits
-from chary.covert.learning.dense import assay_limits
+from chary.covert.learning.dense import assay_limits, fit_dense
 from chary.covert.learning.dense_prior import DensePrior
 from chary.covert.learning.fitting import fit_terms
 from chary.covert.learning.learner import learn
 from chary.covert.learning.model import Model
 from chary.covert.learning.observations import Observations
+from chary.covert.learning.sample import Sample
 from tests.covert.planted import observe
 
 WEIGHTS = np.array([1.5, -1.2, 1.0, 0.9, -0.7, 0.5, 0.3, 0.2, 0.1, 0.0])
@@ -91,3 +92,11 @@ def test_an_inconsistent_model_is_refused(change, words):
     model = Model.of(5, [(), (1, 4)], np.ones(2), np.eye(2), 0.1)
     with pytest.raises(ValueError, match=words):
         replace(model, **change)
+
+
+def test_flipped_results_are_noise_and_not_outliers():
+    seen = observe(0, {(1, 2): 1.0}, 4, 1500, noise=0)
+    seen.values[::33] *= -1
+    model = fit_dense(Sample(seen, np.ones(1500, bool)), np.arange(4), []).model
+    assert model.terms[1, 2] == pytest.approx(0.94, abs=0.01)
+    assert model.noise == pytest.approx(0.34, abs=0.02)

@@ -167,7 +167,7 @@ def test_pure_noise_yields_no_term(size):
 
 
 def test_that_test_catches_a_threshold_that_ignores_the_search(monkeypatch):
-    def one_test_each(terms, factors, rate):
+    def one_test_each(terms, factors, rate=None):
         return np.full(len(terms), 2.9)
 
     monkeypatch.setattr(regression, "thresholds", one_test_each)

@@ -70,7 +70,7 @@ def _relations_to_screen(suspects: int, degree: int, terms: int, size: int, nois
     nats = max(math.log(suspects / _SHORTLIST), 1.0)
     uncancelled = (1 - 2 * rate) ** (degree - 1)  # by flips of the term's other factors
     if size == 2:
-        drowned = min(noise, 1e9) * (4.8 + 14.4 * min(noise, 1e9)) * max(degree / 4.5, 1)
+        drowned = min(noise, 1e9) * (6.5 + 7.5 * min(noise, 1e9))
         return nats * (2.1 + drowned) / (rate * uncancelled)
     # The product of the results holds a term's size to the power `size`, against as high a power
     # of everything else. That is worst for the first term found, or for the last and smallest.

@@ -24,6 +24,7 @@ _MOST_ROWS = 10_000  # more would hardly improve so few terms
 _STEPS = 8  # stopping short of the best marginal likelihood predicts better
 _RECHOOSE_AT = (2, 5)
 _NOISE_FREEDOM = 8.0
+_FEW_VALUES = 3
 _LEAST_NOISE = 1e-6
 _DAMPING = 0.85
 _PILE = 0.05  # this share of the results at the very end of their range marks an assay's limit
@@ -55,7 +56,7 @@ def fit_dense(sample: Sample, factors: Indices, seeds: Sequence[Term]) -> Predic
     sizes = spread * mean[: terms.stop]
     sizes[0] += centre
     doubt = 1.96 * spread * posterior.root[: terms.stop]
-    noise = spread * math.sqrt(posterior.noise * _NOISE_FREEDOM / (_NOISE_FREEDOM - 2))
+    noise = spread * math.sqrt(posterior.noise * posterior.freedom / (posterior.freedom - 2))
     width = sample.observations.factors
     model = Model.of(width, [(), *prior.terms], sizes, doubt, noise, (floor, ceiling))
     return Predictor(model, sample.offsets(spread * mean[offsets]))
@@ -83,6 +84,8 @@ class _Posterior:
         self._values = values
         self._sides = sides
         self.noise = 0.1
+        # On a scale of a few values, the rarer ones are part of the mean and no outliers.
+        self.freedom = _NOISE_FREEDOM if len(np.unique(values)) > _FEW_VALUES else 1e9
         self._precision = np.full(len(values), 1 / self.noise)
         self._shift = self._precision * values
 
@@ -108,7 +111,7 @@ class _Posterior:
         self.noise = max(self.noise * float(ratio), _LEAST_NOISE)
 
         surprise = (self._values - fitted) ** 2 / self.noise
-        precision = (_NOISE_FREEDOM + slack) / (_NOISE_FREEDOM + surprise) / self.noise
+        precision = (self.freedom + slack) / (self.freedom + surprise) / self.noise
 
         unseen_variance = doubt / slack  # these two are the row's fit without the row itself
         unseen_fit = fitted - unseen_variance * pull
