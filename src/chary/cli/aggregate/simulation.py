@@ -8,8 +8,8 @@ from typer import Argument, Option
 from chary.cli.aggregate import options
 from chary.cli.aggregate.options import CoordinatorKind
 from chary.cli.common import JsonFlag, comma_list, emit
-from chary.core.files import refuse_overwriting
 from chary.core.errors import InputError
+from chary.core.files import refuse_overwriting
 
 
 def simulate(
@@ -43,7 +43,7 @@ def simulate(
     from chary import aggregate
     from chary.aggregate.lazy import LazyUpdates, random_updates
 
-    refuse_overwriting([*updates or [], model, plan], [out])
+    refuse_overwriting([*(updates or []), model, plan], [out])
     bounds = options.parse_bounds(bound)
     source: LazyUpdates
     if updates and clients is None:
