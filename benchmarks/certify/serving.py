@@ -99,7 +99,7 @@ def main():
     parser.add_argument("--stress", action="store_true")
     parser.add_argument("--reveal", default="counts")
     parser.add_argument("--rounds", type=int, default=4)
-    parser.add_argument("--memory", type=float, default=9, help="the cap under --stress, in GB")
+    parser.add_argument("--memory", type=float, default=10, help="the cap under --stress, in GB")
     arguments = parser.parse_args()
     images = np.load(arguments.data / "mnist_test.npz")["x"]
     model = arguments.data / "models/mnist_mlp2_gaussian.onnx"

@@ -20,6 +20,8 @@ DEFAULT_QUOTA = 20 * 10**9
 DEFAULT_QUEUE = 32
 # The interpreter and its libraries, in the server. A session's estimate includes its own.
 PROCESS_BYTES = 200 * 10**6
+# That estimate has no slack for the copies made while keys load.
+HEADROOM = 1.2
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ def _fit_workers(
         memory = psutil.virtual_memory().total * 3 // 4
     # A request is held twice while its pieces are joined, and once more on its way to a worker.
     shared = PROCESS_BYTES + 2 * queue * service.card.request_bytes
-    each = service.report.memory_bytes + 4 * service.card.request_bytes
+    each = int(HEADROOM * service.report.memory_bytes) + 4 * service.card.request_bytes
     fitting = (memory - shared) // each
     if fitting < (workers or 1):
         raise InputError(
