@@ -105,7 +105,7 @@ def parities(columns: Packed, terms: Sequence[Term]) -> Packed:
     degrees = np.fromiter(map(len, terms), np.intp, len(terms))
     for degree in np.unique(degrees[degrees > 0]):
         which = np.flatnonzero(degrees == degree)
-        total[which] = xor_rows(columns, np.array([terms[index] for index in which]))
+        total[which] = xor_rows(columns, np.array([terms[index] for index in which.tolist()]))
     return total
 
 

@@ -19,6 +19,7 @@ OUT_OF_REACH = (
     "Terms of the highest degrees may be missed at any budget, unless they share factors as a "
     "tree's do. Fewer suspects would help, and Goldreich-Levin probes find terms of any degree."
 )
+_FEWER_LABS = "If no two labs will pool their sheets, collusion=1 usually needs far fewer rows."
 _CAUTIOUS_DEGREE = 8
 _SMALLEST_TERM = 0.5  # the unit in which the learner's budget takes the noise
 
@@ -161,6 +162,7 @@ def assumptions(plan: Plan) -> list[str]:
         noise = "noise as large as the smallest term" if plan.masking is None else "little noise"
     return [
         f"It is an estimate for up to {terms:,} terms of up to {degree:,} factors, and {noise}.",
+        *([_FEWER_LABS] if plan.cover == "split" and plan.width > 2 else []),
         *([] if plan.within_reach else [OUT_OF_REACH]),
     ]
 

@@ -76,7 +76,12 @@ def test_a_whole_study(chary):
     assert float(read("predicted.csv")[1][1]) == pytest.approx(4.4, abs=0.1)
     line = "covert predict study-finding/model-1-yield.chary sheets/lab-1.csv"
     assert "180 more" in chary(line).out
-    assert "already exists" in chary(f"{line} --out sheets/lab-1.csv", code=2).err
+    assert "overwritten" in chary(f"{line} --out sheets/lab-1.csv", code=2).err
+    Path("sheets/lab-1.csv").rename("sheets/best.csv")
+    line = "covert analyze study.chary sheets/best.csv sheets/lab-2.csv --responses yield"
+    assert "overwritten" in chary(f"{line} --out sheets", code=2).err
+    line = "covert simulate --table sheets/best.csv --report sheets/best.csv"
+    assert "overwritten" in chary(line, code=2).err
 
 
 def test_a_cheating_lab_ends_with_exit_code_1_and_no_model(chary):

@@ -128,3 +128,10 @@ def test_a_saved_study_is_private_never_replaced_and_gives_the_same_finding(tmp_
         study.save(path)
     results = [oracle(0.2)(sheet) for sheet in study.sheets]
     assert covert.Study.load(path).analyze(results).terms == study.analyze(results).terms
+
+
+def test_three_labs_are_told_of_the_cheaper_way():
+    full, pairs = (covert.plan(1000, labs=3, max_degree=5, collusion=c) for c in (None, 1))
+    assert pairs.budget < full.budget / 2
+    assert "collusion=1" in " ".join(assumptions(full))
+    assert "collusion=1" not in " ".join(assumptions(pairs))

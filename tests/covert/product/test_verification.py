@@ -97,11 +97,11 @@ def test_a_few_high_limits_do_not_blind_the_canaries():
 
 
 def test_two_honest_labs_with_an_assay_floor_are_not_accused():
-    study, truth = design(budget=6000, labs=2, cross_checks=1400, **SMALL), oracle(0.5)
-    values = [np.maximum(truth(sheet), 1.5) for sheet in study.sheets]
+    study, truth = design(budget=6000, labs=2, cross_checks=1400, **SMALL), oracle(1.0)
+    values = [np.maximum(truth(sheet), 1.0) for sheet in study.sheets]
     results = covert.Results.from_labs("result", study.sheet_rows, values)
-    results.censored[results.values == 1.5] = -1
-    assert study.analyze(results).verification.checks[0].rows > 900
+    results.censored[results.values == 1.0] = -1
+    assert study.analyze(results).verification.checks[0].rows == 1400
 
 
 def test_the_margin_covers_its_share_of_rows():

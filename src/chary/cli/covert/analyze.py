@@ -10,6 +10,7 @@ from chary.cli.common import JsonFlag, aligned, comma_list, emit
 from chary.cli.covert.options import Lowest
 from chary.cli.covert.summary import describe, summarise
 from chary.core.errors import InputError
+from chary.core.files import refuse_overwriting
 
 _SHOWN = 20
 
@@ -54,6 +55,9 @@ def analyze(
             f"--reference and --response-range are for {study.responses[0]!r}, which --responses "
             "leaves out. If the labs renamed that column, name it back."
         )
+    files = [_files(out, name, number, len(results)) for number, name in enumerate(results, 1)]
+    outputs = [out / "report.html", *(path for own_files in files for path in own_files)]
+    refuse_overwriting([study_path, *sheets, reference], outputs)
     own = None if reference is None else read_reference(study, reference)
     findings = [
         study.analyze(each, reference=own, response_range=response_range)
@@ -61,18 +65,23 @@ def analyze(
     ]
 
     summaries, lines = [], []
-    for number, finding in enumerate(findings, 1):
-        name = re.sub(r"\W+", "-", finding.model.response)[:40]
-        suffix = f"-{number}-{name}" if len(findings) > 1 else ""
-        model, best = out / f"model{suffix}.chary", finding.best(lowest=lowest)
+    for finding, (model, terms_path, best_path) in zip(findings, files, strict=True):
+        best = finding.best(lowest=lowest)
         finding.model.save(model)
-        write_terms(finding, out / f"terms{suffix}.csv")
-        write_best(best, out / f"best{suffix}.csv")
+        write_terms(finding, terms_path)
+        write_best(best, best_path)
         summaries.append({**summarise(finding), "best": best, "model": model})
         lines += describe(finding, best)
     write_report(findings, out / "report.html", lowest=lowest)
     lines.append(f"The report, the terms and the model are in {out}.")
     emit({"findings": summaries, "report": out / "report.html"}, lines, as_json)
+
+
+def _files(out: Path, response: str, number: int, responses: int) -> tuple[Path, Path, Path]:
+    """Where one response's model, terms and best combinations go."""
+    name = re.sub(r"\W+", "-", response)[:40]
+    suffix = f"-{number}-{name}" if responses > 1 else ""
+    return out / f"model{suffix}.chary", out / f"terms{suffix}.csv", out / f"best{suffix}.csv"
 
 
 def predict(
@@ -82,14 +91,12 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Predict the response of new combinations."""
-    from chary.core.files import refuse_existing
     from chary.core.tables import write_table
     from chary.covert import Model
     from chary.covert.sheets.reading import read_rows
 
     model = Model.load(model_path)
-    if out is not None and out.exists() and out.samefile(table):
-        refuse_existing(out)
+    refuse_overwriting([model_path, table], [out])
     rows, _ = read_rows(table, model.factors)
     columns = [model.predict_packed(rows), *model.interval_packed(rows)]
     names = ["row", "predicted", "low", "high"]

@@ -79,7 +79,7 @@ def read_factors(text: str, levels: str | None = None) -> "Factors":
     from chary.covert.factors import Factors
     from chary.covert.sheets.factor_list import read_factor_list
 
-    if _is_file(text):
+    if is_file(text):
         factors = read_factor_list(text)
     else:
         factors = Factors.of(int(text) if text.strip().isdecimal() else comma_list(text))
@@ -97,10 +97,10 @@ def read_suspects(text: str | None, factors: "Factors") -> list[int | str] | Non
 
     if text is None:
         return None
-    names = read_factor_list(text).names if _is_file(text) else comma_list(text)
+    names = read_factor_list(text).names if is_file(text) else comma_list(text)
     return [int(n) if n.isdecimal() and factors.find(n) is None else n for n in names]
 
 
-def _is_file(text: str) -> bool:
+def is_file(text: str) -> bool:
     """A misspelt file name must not become the name of a factor."""
     return "," not in text and Path(text).suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx")

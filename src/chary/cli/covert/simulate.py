@@ -14,12 +14,14 @@ from chary.cli.covert.options import (
     Lowest,
     OptionalFactors,
     Suspects,
+    is_file,
     read_factors,
     read_suspects,
     with_request,
 )
 from chary.cli.covert.summary import describe, summarise
 from chary.core.errors import InputError
+from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.covert import Rehearsal
@@ -63,6 +65,8 @@ def simulate(
 
     if (table is None) == (factors is None) or (table and function):
         raise InputError("Give --table, or --factors with or without --function.")
+    script = function and function.rpartition(":")[0]
+    refuse_overwriting([table, script, *filter(is_file, [factors or "", suspects or ""])], [report])
     landscape = None if table is None else covert.Landscape.read(table, response)
     named = landscape.factors if landscape else read_factors(factors or "", levels)
     chosen = read_suspects(suspects, named)
