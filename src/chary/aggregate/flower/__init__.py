@@ -7,7 +7,7 @@ strategy = SecureAggregation(FedAvg(), "roster.chary")     # in the ServerApp
 from importlib.util import find_spec
 
 if not find_spec("flwr"):
-    raise ImportError("chary.aggregate.flower needs Flower: pip install 'chary[flower]'")
+    raise ImportError("chary.aggregate.flower needs Flower: pip install flwr")
 
 from chary.aggregate.flower.mod import masking_mod
 from chary.aggregate.flower.strategy import SecureAggregation
