@@ -43,8 +43,8 @@ def digits():
 
 
 @cache
-def network(seed=0):
-    random = np.random.default_rng(seed)
+def network():
+    random = np.random.default_rng(0)
     layers = [
         Affine(random.normal(size=(m, n)), random.normal(size=m)) for n, m in ((4, 4), (4, 3))
     ]
@@ -55,9 +55,11 @@ ROWS = np.random.default_rng(1).normal(size=(40, 4))
 
 
 @cache
-def plain_service(seed=0):
+def plain_service(edition=0):
     """Real encryption at its cheapest: logits without noise, so every answer can be checked."""
-    return certify.compile(network(seed), calibration=ROWS, noise=None, reveal="scores")
+    # Editions differ in a class's name alone, so their cards differ and their sizes do not.
+    model = certify.Model(network(), certify.Schema((4,), ("a", "b", f"c{edition}")))
+    return certify.compile(model, calibration=ROWS, noise=None, reveal="scores")
 
 
 def assert_right(verdicts, rows):
