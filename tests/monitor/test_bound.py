@@ -142,3 +142,31 @@ def test_distances_match_numpy(rng, monkeypatch):
         expected = ((columns.T - point) ** 2).sum(axis=1)[2:7]
         assert distances(columns, 2, 7, point) == pytest.approx(expected, rel=1e-5)
     assert betting.sketch_distance(crowd, crowd[:, 0].copy()) == apart[1:].min()
+
+
+def apart(rng, count):
+    """Rows and their classes, which lie far from one another."""
+    classes = rng.integers(3, size=count)
+    return honest(rng, count) + 30 * np.eye(3, 48)[classes], classes
+
+
+@pytest.mark.filterwarnings("ignore:A prediction is missing")
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (lambda c: c, lambda c: np.array(["cat", "dog", "eel"])[c]),
+        (lambda c: np.array(["cat", "dog", "eel"])[c], lambda c: c),
+        (lambda c: c, lambda c: c * np.nan),
+        (lambda c: 0.1 + 0.7 * np.eye(3)[c], lambda c: c + 1),
+        (lambda c: 0.1 + 0.7 * np.eye(3)[c], lambda c: np.nan * np.eye(3)[c]),
+    ],
+)
+def test_predictions_in_another_spelling_flag_thieves_and_nobody_else(before, after, rng):
+    rows, classes = apart(rng, 4000)
+    watch = fit(rows, before(classes))
+    rows, classes = apart(rng, 2000)
+    assert not watch.observe("all", rows, after(classes)).alarm
+    assert not watch.observe("one", rows[classes == 1], after(classes[classes == 1])).alarm
+    assert watch.observe("noise", noise(rng, 40), after(classes[:40])).alarm
+    edits = rows[np.arange(90) % 5] + 0.01 * rng.normal(size=(90, 48))
+    assert watch.observe("edits", edits, after(classes[np.arange(90) % 5])).alarm

@@ -100,11 +100,11 @@ def test_rare_and_unknown_classes_share_a_group():
     assert many.read(np.array(["b", "c", "d"]))[0].tolist() == [1, 2, 2]
 
 
-def test_true_is_the_class_1_and_a_new_class_is_warned_of():
+def test_true_is_the_class_1_and_a_new_class_is_warned_of(watch, rng):
     outcomes = Outcomes.fit(np.arange(300) % 2, None)
     assert outcomes.read(np.array([False, True]))[0].tolist() == [0, 1]
     with pytest.warns(UserWarning, match="not fitted on"):
-        outcomes.read(np.array(["yes"]))
+        watch.observe("ann", honest(rng, 1), "yes")
 
 
 def test_predictions_in_another_form_match_or_are_refused():
@@ -112,6 +112,8 @@ def test_predictions_in_another_form_match_or_are_refused():
     assert (
         labels.read(np.eye(3))[0].tolist() == labels.read(np.array(["0", "1.0", "2"]))[0].tolist()
     )
+    with pytest.raises(InputError, match="same form"):
+        Outcomes.fit(np.arange(300) % 3 + 1, None).read(np.eye(3))
     scores = Outcomes.fit(np.eye(3)[np.arange(300) % 3], None)
     with pytest.raises(InputError, match="same form"):
         scores.read(np.eye(4))

@@ -1,4 +1,7 @@
 import json
+import sqlite3
+import tracemalloc
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -102,8 +105,41 @@ def test_an_unreadable_answer_is_logged_and_the_query_still_counts(lender, rng, 
     assert watch.status("thief").alarm
 
 
-def test_a_large_body_is_refused(lender):
-    assert serve(lender, max_body=99).post("/v1/m", content=b" " * 100).status_code == 413
+def test_a_large_body_is_refused_only_when_enforcing(lender):
+    body = [b'{"age": 50', b" " * 100, b" " * 100, b"}"]
+    logging, blocking = (serve(lender, max_body=99, mode=mode) for mode in ("log", "block"))
+    assert logging.post("/v1/m", content=iter(body)).json() == {"prediction": "yes"}
+    assert blocking.post("/v1/m", content=iter(body)).status_code == 413
+
+
+def test_a_long_outer_name_does_not_multiply_a_body(lender):
+    body = json.dumps({"age": 50, "x" * 100_000: dict.fromkeys(range(2000))}).encode()
+    tracemalloc.start()
+    read_request(lender.calibration.mapping, body, {}, None)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 50 * len(body)
+
+
+def test_one_damaged_entry_stops_neither_the_api_nor_the_watch(lender, rng, tmp_path):
+    watch = lender.using(state=tmp_path / "state")
+    api = serve(watch)
+    codes(api, loans(rng, 1, "ann"))
+    with closing(sqlite3.connect(tmp_path / "state")) as database, database:
+        database.execute("UPDATE account SET data = x'00'")
+    assert codes(api, loans(rng, 1, "ann") + loans(rng, 1, "bob")) == [200, 200]
+    assert watch.status("bob").queries == 1
+    assert codes(serve(watch, mode="block"), loans(rng, 1, "ann")) == [503]
+
+
+def test_a_lost_store_is_left_alone_for_a_while(lender, rng, tmp_path, monkeypatch, caplog):
+    watch = lender.using(state=tmp_path / "state")
+    (tmp_path / "state").write_bytes(b"damaged" * 100)
+    api = serve(watch)
+    for now in (100, 101, 106):
+        monkeypatch.setattr("chary.monitor.middleware.monotonic", lambda now=now: now)
+        assert codes(api, loans(rng, 1)) == [200]
+    assert caplog.text.count("Cannot use") == 2
 
 
 def test_lost_state_fails_open_when_logging_and_closed_when_enforcing(lender, rng, tmp_path):

@@ -1,5 +1,6 @@
 """Everything that a monitor learned from honest traffic, and the file that holds it."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,16 @@ class Calibration(Struct, frozen=True, eq=False):
         return f"<Calibration {self.id}: {self.rows:,} rows of {self.scaler.width:,} features>"
 
     def prepare(self, rows: NDArray[np.float32], predictions: NDArray[Any]) -> Queries:
-        return Queries(*self.scaler.apply(rows), *self.outcomes.read(predictions))
+        queries = Queries(*self.scaler.apply(rows), *self.outcomes.read(predictions))
+        if queries.doubtful.any():
+            # The text has no name in it, so Python shows it once however many classes are new.
+            warnings.warn(
+                "A prediction is missing, or of a class or form that the monitor was not fitted "
+                "on. Such queries are judged more leniently. If they are common, pass predictions "
+                "as they were at calibration, or calibrate again.",
+                stacklevel=1,
+            )
+        return queries
 
 
 # Secret, for it holds traces of customers' queries, and lets its reader rehearse an evasion.

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from chary.core.errors import InputError
 from chary.core.tables import Table, normal_name
 from chary.core.tables.cells import readings
-from chary.monitor.values import as_category, as_number, parse_json
+from chary.monitor.values import MAX_TEXT, as_category, as_number, parse_json
 
 MAX_DEPTH = 16
 _SAMPLE = 200
@@ -196,13 +196,14 @@ class TableColumns(Columns):
             return self.table.numbers(name, [cell if cell in sound else "" for cell in column])
 
 
-def _flattened(record: Mapping[str, Any], depth: int = 0) -> Mapping[str, Any]:
-    if depth == MAX_DEPTH or dict not in map(type, record.values()):
+def _flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> Mapping[str, Any]:
+    if not depth and dict not in map(type, record.values()):
         return record
-    flat = {key: value for key, value in record.items() if type(value) is not dict}
+    flat = {f"{prefix}{key}": v for key, v in record.items() if type(v) is not dict}
     for key, value in record.items():
-        if type(value) is dict:
-            flat |= {f"{key}.{inner}": v for inner, v in _flattened(value, depth + 1).items()}
+        # Every inner name repeats the outer ones, so a long one would multiply a body's size.
+        if type(value) is dict and depth < MAX_DEPTH and len(f"{prefix}{key}") <= MAX_TEXT:
+            flat |= _flattened(value, f"{prefix}{key}.", depth + 1)
     return flat
 
 

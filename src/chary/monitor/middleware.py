@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from time import monotonic
 from typing import Literal
 
 import numpy as np
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import Match, Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -15,10 +16,11 @@ from chary.core.errors import InputError
 from chary.monitor.bodies import Asked, read_answers, read_request
 from chary.monitor.checks import require, require_count
 from chary.monitor.mapping import client_name
-from chary.monitor.stores.base import StateError
+from chary.monitor.stores.base import DamagedState, StateError
 from chary.monitor.watch import Monitor, OverBudget, log
 
 MAX_BODY = 16 << 20
+RETRY_SECONDS = 5
 _FLAGGED = "This account is suspended."  # the reason would teach a thief what to change
 
 
@@ -57,35 +59,32 @@ class Middleware:
         self._block, self._rows, self._max_body = mode == "block", rows, max_body
         # Whoever enforces something must not answer what it could not count.
         self._strict = self._block or monitor.budget is not None
+        self._retry_at = 0.0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watched = any(route.matches(scope)[0] == Match.FULL for route in self._routes)
         if not watched or scope["method"] == "OPTIONS":
             return await self._app(scope, receive, send)
-        request = Request(scope, receive)
-        try:
-            body = await self._read(request)
-            client, asked = await run_in_threadpool(self._before, request, body)
-        except _Refusal as refusal:
-            return await refusal.response(scope, receive, send)
-        except ClientDisconnect:
-            return None
-        unread: list[Message] = [{"type": "http.request", "body": body}]
+        parts, size, more = [], 0, True
+        while more and size <= self._max_body:
+            message = await receive()
+            if message["type"] == "http.disconnect":
+                return None
+            parts.append(message.get("body", b""))
+            size, more = size + len(parts[-1]), message.get("more_body", False)
+        body = b"".join(parts)
+        unread: list[Message] = [{"type": "http.request", "body": body, "more_body": more}]
 
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
+        try:
+            client, asked = await run_in_threadpool(self._before, Request(scope), body)
+        except _Refusal as refusal:
+            return await refusal.response(scope, receive, send)
         if asked is None:
             return await self._app(scope, replay, send)
         return await self._answer(client, asked, scope, replay, send)
-
-    async def _read(self, request: Request) -> bytes:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > self._max_body:
-                raise _Refusal(413, f"The body is over the limit of {self._max_body:,} bytes.")
-        return bytes(body)
 
     async def _answer(
         self, client: str, asked: Asked, scope: Scope, receive: Receive, send: Send
@@ -120,7 +119,9 @@ class Middleware:
     def _before(self, request: Request, body: bytes) -> tuple[str, Asked | None]:
         """The client and its queries, or None for a request that is served unwatched."""
         monitor, asked, fault = self._monitor, None, None
+        fits = len(body) <= self._max_body
         try:
+            require(fits, f"The body is over the limit of {self._max_body:,} bytes.")
             query = dict(request.query_params)
             asked = read_request(monitor.calibration.mapping, body, query, self._rows)
         except InputError as error:
@@ -131,8 +132,10 @@ class Middleware:
         client = client_name(named)
         if asked is None:
             if self._strict and client not in monitor.allow:
-                raise _Refusal(400, str(fault))
+                raise _Refusal(400 if fits else 413, str(fault))
             log.warning("A request of client %r goes unwatched. %s", client, fault)
+            return client, None
+        if not self._strict and monotonic() < self._retry_at:
             return client, None
         try:
             if self._block and monitor.status(client).alarm:
@@ -171,5 +174,8 @@ class Middleware:
 
     def _lost_state(self, error: StateError) -> None:
         log.error("%s", error)
+        # A store that hangs must not hold up every answer of an API that is only being logged.
+        if not isinstance(error, DamagedState):
+            self._retry_at = monotonic() + RETRY_SECONDS
         if self._strict:
             raise _Refusal(503, "The monitor is unavailable. Try again later.") from None

@@ -1,6 +1,5 @@
 """From a model's predictions to the groups within which queries are compared."""
 
-import warnings
 from collections import Counter
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
@@ -58,30 +57,26 @@ class Outcomes(Struct, frozen=True, dict=True):
         pooled = ranked[groups - 1 :] if groups < len(ranked) else []
         return cls(predicts, width, edges, tuple(ranked[:groups]), tuple(pooled))
 
-    def read(self, predictions: NDArray[Any]) -> tuple[NDArray[np.int16], NDArray[np.float32]]:
-        """Each prediction's group, and its lead over the second class."""
+    def read(
+        self, predictions: NDArray[Any]
+    ) -> tuple[NDArray[np.int16], NDArray[np.float32], NDArray[np.bool_]]:
+        """Each prediction's group, its lead over the second class, and whether it is in doubt."""
         names, places, lead = self._classify(predictions)
-        groups = np.array([self._group(name) for name in names], np.int16)[places]
-        if lead is None or self.predicts != "probabilities":
-            return groups, np.full(len(groups), NO_CONFIDENCE, np.float32)
-        return groups, np.minimum(lead, NO_CONFIDENCE).astype(np.float32)
+        last = len(self.classes) - 1
+        groups = np.array([self._groups.get(name, last) for name in names], np.int16)[places]
+        doubtful = np.array([name not in self._groups for name in names], bool)[places]
+        if self.predicts == "probabilities" and self.width > 1 and predictions.ndim == 1:
+            # A label need not be the place of its score: the classes may count from 1.
+            doubtful |= _numbers(predictions)[:, 0] % 1 == 0
+        confidence = np.full(len(groups), NO_CONFIDENCE, np.float32)
+        if lead is not None and self.predicts == "probabilities":
+            confidence[~doubtful] = np.minimum(lead, NO_CONFIDENCE)[~doubtful]
+        return groups, confidence, doubtful
 
     @cached_property
     def _groups(self) -> dict[str, int]:
         own = {name: group for group, name in enumerate(self.classes)}
         return own | dict.fromkeys(self.pooled, len(self.classes) - 1)
-
-    def _group(self, name: str) -> int:
-        if name in self._groups:
-            return self._groups[name]
-        # The text has no name in it, so Python shows it once however many classes are new.
-        warnings.warn(
-            "A prediction is of a class that the monitor was not fitted on, and is judged like its "
-            "rarest class. If that is common, honest clients will be flagged: pass predictions as "
-            "they were at calibration, or calibrate again.",
-            stacklevel=1,
-        )
-        return len(self.classes) - 1
 
     def _classify(
         self, predictions: NDArray[Any]
@@ -104,7 +99,9 @@ class Outcomes(Struct, frozen=True, dict=True):
             classes = scores[:, 0].clip(-1, self.width).astype(np.intp)  # labels alone
         elif given == 1 and self.width <= 2:
             classes, lead = (scores[:, 0] > 0.5).astype(np.intp), np.abs(2 * scores[:, 0] - 1)
-        elif given == self.width or (self.width == 1 and self.classes[0] in ("", *_places(given))):
+        elif given == self.width or (
+            self.width == 1 and set(self._groups) <= {"", *_places(given)}
+        ):
             top = np.sort(scores, axis=1)
             classes, lead = scores.argmax(axis=1), top[:, -1] - top[:, -2]
         else:

@@ -26,6 +26,7 @@ class Queries(NamedTuple):
     prints: NDArray[np.uint32]  # equal for equal rows
     groups: NDArray[np.int16]
     confidence: NDArray[np.float32]
+    doubtful: NDArray[np.bool_]  # the prediction does not tell for sure which group is right
 
     @property
     def size(self) -> int:

@@ -14,7 +14,11 @@ Why an honest client alarms with probability at most `false_alarm` (α) in its w
    and by Ville's inequality it ever reaches 1/(0.8α) with probability at most 0.8α.
 
 Calling a hit a miss only loses money. The loop uses that to skip the costly ranks of queries
-that fail a cheap gate.
+that fail a cheap gate, and for a query whose class is in doubt. That one takes its worst rank over
+all groups and the smallest group's odds, so the bound holds whichever group it belongs to.
+
+Step 1 needs the past to be independent of the calibration rows. Other accounts' queries are part
+of that past. A flagged account leaves the crowd, and the proof takes the time of that as given.
 """
 
 import math
@@ -69,6 +73,7 @@ class Batch(NamedTuple):
     groups: NDArray[np.int16]
     prints: NDArray[np.uint32]
     confidence: Floats
+    doubtful: NDArray[np.bool_]
     flaws: Floats
     sketches: Sketches
 
@@ -171,6 +176,12 @@ def _count_below(ascending: NDArray[Any], value: float) -> int:
     return low
 
 
+@njit(cache=True)
+def _count_twins(ranking: Ranking, group: int, fingerprint: int) -> int:
+    known = ranking.prints[ranking.starts[group] : ranking.starts[group + 1]]
+    return _count_below(known, fingerprint + 0.5) - _count_below(known, fingerprint - 0.5)
+
+
 @njit(cache=True, fastmath=True)
 def _own_rank(
     ranking: Ranking, group: int, point: NDArray[np.int16], ring: Ring, window: NDArray[np.int64]
@@ -193,7 +204,7 @@ def _own_rank(
         distances = squared_distances(ranking.points, start, stop, ring.points[slot])
         for row in range(len(within)):
             within[row] |= distances[row] <= reach
-        twins += ring.twins[slot]
+        twins += _count_twins(ranking, group, ring.prints[slot])
     # A calibration row that equals a remembered query would be skipped, so it is no hit.
     rank = -twins
     for row in range(len(within)):
@@ -264,6 +275,7 @@ def play(
     window = np.empty(MEMORY, np.int64)
     ranks = np.empty(TESTS, np.int64)
     scores = np.empty(NEAR_OWN, np.float64)
+    groups = len(ranking.starts) - 1
     for row in range(len(batch.groups)):
         group, point, fingerprint = batch.groups[row], batch.points[row], batch.prints[row]
         filled = min(distinct, MEMORY)
@@ -279,18 +291,26 @@ def play(
             window[neighbours] = number & (MEMORY - 1)
             neighbours += ring.groups[number & (MEMORY - 1)] == group
 
-        start, stop = ranking.starts[group], ranking.starts[group + 1]
-        draws = stop - start
-        first, last = ranking.landmark_starts[group], ranking.landmark_starts[group + 1]
-        scores[FAR] = landmark_distance(ranking.landmarks, first, last, point) - DISTANCE_SLACK
         scores[RESIDUAL] = point[DIMENSION - 1] - DISTANCE_SLACK
         scores[UNSURE] = -batch.confidence[row] - CONFIDENCE_SLACK
         scores[MISSING], scores[OUTSIDE] = batch.flaws[row, 0], batch.flaws[row, 1]
-        for test in range(NEAR_OWN):
-            ranks[test] = draws - _count_below(ranking.scores[test, start:stop], scores[test])
-        ranks[NEAR_OWN] = _own_rank(ranking, group, point, ring, window[: min(neighbours, WINDOW)])
+        doubtful, own_window = batch.doubtful[row], window[: min(neighbours, WINDOW)]
+        lowest, beyond = 0 if doubtful else group, groups if doubtful else group + 1
+        ranks[:], draws, own_twins = 0, ranking.starts[groups], 0
+        for each in range(lowest, beyond):
+            start, stop = ranking.starts[each], ranking.starts[each + 1]
+            first, last = ranking.landmark_starts[each], ranking.landmark_starts[each + 1]
+            scores[FAR] = landmark_distance(ranking.landmarks, first, last, point) - DISTANCE_SLACK
+            for test in range(NEAR_OWN):
+                below = _count_below(ranking.scores[test, start:stop], scores[test])
+                ranks[test] = max(ranks[test], stop - start - below)
+            ranks[NEAR_OWN] = max(
+                ranks[NEAR_OWN], _own_rank(ranking, each, point, ring, own_window)
+            )
+            draws = min(draws, stop - start)
+            own_twins = max(own_twins, _count_twins(ranking, each, fingerprint))
         ranks[NEAR_OTHERS] = draws
-        if ranking.other_gates[group] > 0:
+        if ranking.other_gates[group] > 0 and not doubtful:
             distance = sketch_distance(crowd, batch.sketches[row])
             if distance <= ranking.other_gates[group]:
                 if distinct - last_pair <= PATIENCE:
@@ -301,12 +321,9 @@ def play(
         if total * BETTING_SHARE * false_alarm >= 1:
             return row, distinct, last_pair
 
-        slot, known = distinct % MEMORY, ranking.prints[start:stop]
+        slot = distinct % MEMORY
         for axis in range(DIMENSION):
             ring.points[slot, axis] = point[axis]
-        ring.groups[slot], ring.prints[slot] = group, fingerprint
-        ring.twins[slot] = _count_below(known, fingerprint + 0.5) - _count_below(
-            known, fingerprint - 0.5
-        )
+        ring.groups[slot], ring.prints[slot], ring.twins[slot] = group, fingerprint, own_twins
         distinct += 1
     return -1, distinct, last_pair

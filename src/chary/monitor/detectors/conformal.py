@@ -130,6 +130,7 @@ class Conformal(Struct, frozen=True, eq=False, dict=True, tag="default"):
                 queries.groups,
                 queries.prints,
                 queries.confidence,
+                queries.doubtful,
                 queries.flaws,
                 sketches,
             ),

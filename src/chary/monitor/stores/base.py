@@ -2,20 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from chary.core.envelope import Kind
-from chary.core.errors import CharyError
+from chary.core.errors import CharyError, InputError
 from chary.monitor.checks import require
 from chary.monitor.detectors import History
+
+T = TypeVar("T")
 
 ACCOUNTS_PER_HISTORY = 10
 
 
 class StateError(CharyError):
     """The store cannot be reached, or holds something else."""
+
+
+class DamagedState(StateError):
+    """One client's entry cannot be read. Resetting that client mends it."""
 
 
 class Account(Struct, frozen=True):
@@ -57,6 +63,13 @@ Step = Callable[[Account, Memory | None], Change]
 
 ACCOUNT = Kind("monitor-account", 1, Account, max_bytes=1 << 14)
 HISTORY = Kind("monitor-history", 1, Memory, max_bytes=1 << 28)
+
+
+def unpacked(kind: Kind[T], data: bytes | None, client: str) -> T | None:
+    try:
+        return None if data is None else kind.unpack(data, source=f"The state of {client!r}")
+    except InputError as error:  # the store's fault, which a caller must not blame on a request
+        raise DamagedState(str(error)) from None
 
 
 class Store(ABC):

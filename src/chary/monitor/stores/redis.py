@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import time
-from typing import Any, TypeVar
+from typing import Any
 
 import redis
 
-from chary.core.envelope import Kind
 from chary.monitor.detectors.conformal import CROWD
 from chary.monitor.stores.base import (
     ACCOUNT,
@@ -18,9 +17,8 @@ from chary.monitor.stores.base import (
     StateError,
     Step,
     Store,
+    unpacked,
 )
-
-T = TypeVar("T")
 
 PREFIX = "chary-monitor:1:"
 TIMEOUT_SECONDS = 10
@@ -53,8 +51,8 @@ class RedisStore(Store):
 
         def attempt(pipe: Any) -> Account:
             found = pipe.mget(keys)
-            account = _unpack(ACCOUNT, found[0], client) or Account()
-            change = step(account, _unpack(HISTORY, found[1], client) if history else None)
+            account = unpacked(ACCOUNT, found[0], client) or Account()
+            change = step(account, unpacked(HISTORY, found[1], client) if history else None)
             pipe.multi()
             self._put(pipe, "account", client, ACCOUNT.pack(change.account))
             if history:
@@ -70,11 +68,11 @@ class RedisStore(Store):
 
     def account(self, client: str) -> Account | None:
         with _reaching():
-            return _unpack(ACCOUNT, self._redis.get(_key("account", client)), client)
+            return unpacked(ACCOUNT, self._redis.get(_key("account", client)), client)
 
     def memory(self, client: str) -> Memory | None:
         with _reaching():
-            return _unpack(HISTORY, self._redis.get(_key("history", client)), client)
+            return unpacked(HISTORY, self._redis.get(_key("history", client)), client)
 
     def accounts(self) -> Iterator[tuple[str, Account]]:
         with _reaching():
@@ -84,7 +82,7 @@ class RedisStore(Store):
                 page = clients[start : start + _PAGE]
                 values = self._redis.mget([_key("account", client) for client in page])
                 for client, data in zip(page, values, strict=True):
-                    if account := _unpack(ACCOUNT, data, client):
+                    if account := unpacked(ACCOUNT, data, client):
                         yield client, account
 
     def forget(self, client: str) -> None:
@@ -115,10 +113,6 @@ class RedisStore(Store):
 
 def _key(table: str, client: str) -> str:
     return f"{PREFIX}{table}:{client}"
-
-
-def _unpack(kind: Kind[T], data: bytes | None, client: str) -> T | None:
-    return None if data is None else kind.unpack(data, source=f"The state of {client!r}")
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from chary.monitor.stores.base import (
     StateError,
     Step,
     Store,
+    unpacked,
 )
 
 T = TypeVar("T")
@@ -79,7 +80,8 @@ class SqliteStore(Store):
             if not rows:
                 return
             for client, data in rows:
-                yield client, ACCOUNT.unpack(data, source=f"The state of {client!r}")
+                if account := unpacked(ACCOUNT, data, client):
+                    yield client, account
 
     def forget(self, client: str) -> None:
         with self._writing() as database:
@@ -102,7 +104,7 @@ class SqliteStore(Store):
             row = database.execute(
                 f"SELECT data FROM {table} WHERE client = ?", (client,)
             ).fetchone()
-        return None if row is None else kind.unpack(row[0], source=f"The state of {client!r}")
+        return unpacked(kind, row and row[0], client)
 
     def _put(
         self, database: sqlite3.Connection, table: str, client: str, data: bytes | None
