@@ -167,10 +167,11 @@ def test_scores_mode_counts_on_the_client_and_notices_a_wrap():
     reply = session._evaluate(client.encrypt(x), noise)
     assert len(reply.ciphertexts) > 1
     assert set(exact - client.open(reply).counts) <= set(range(6))
-    for size in (30, 3e3):
-        assert (
-            client.open(session.evaluate(client.encrypt(np.full(5, size)))).reason == OUT_OF_RANGE
-        )
+    far, too_far = (
+        client.open(session.evaluate(client.encrypt(np.full(5, size)))) for size in (30, 3e3)
+    )
+    assert far.label == service.network.predict(np.full(5, 30))
+    assert too_far.reason == OUT_OF_RANGE
 
 
 def test_zeros_in_the_weights():

@@ -44,7 +44,7 @@ def default_box(x: Floats, noise: Noise | None, binary: NDArray[np.bool_]) -> Bo
 
 def spread_rows(x: Floats, count: int) -> Floats:
     """At most `count` rows, taken evenly, since files are often sorted by class."""
-    return x[np.linspace(0, len(x) - 1, min(count, len(x))).astype(int)]
+    return np.asarray(x[np.linspace(0, len(x) - 1, min(count, len(x))).astype(int)])
 
 
 def typical_inputs(x: Floats, noise: Noise | None) -> Floats:

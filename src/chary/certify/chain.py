@@ -169,7 +169,7 @@ def build_chain(
     assert special
 
     def pick(limit: float, taken: tuple[float, ...]) -> float | None:
-        return prime_below(limit, degree, {special, *taken})
+        return prime_below(limit, degree, {special, *map(int, taken)})
 
     sketches = _search(amplitude, floors, headroom, largest)
     room = MODULUS_BITS[degree] - special_bits

@@ -198,7 +198,7 @@ def _voting_plan(
     def choose(folds: int) -> Choice | None:
         if folds not in choices:
             schedule = sharpest_schedule(network.classes - 1, folds)
-            choices[folds] = schedule and calibration.best_for(schedule)
+            choices[folds] = calibration.best_for(schedule) if schedule else None
         return choices[folds]
 
     def enough(folds: int) -> bool:
