@@ -3,10 +3,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
 from chary import InputError, UnsafeParameters, monitor
+from chary.monitor.audit.extractors import Run, honest_data
 from chary.monitor.audit.running import _audit, _cast
 from chary.monitor.audit.target import Target
 from chary.monitor.calibrating import Recipe
-from tests.monitor.helpers import honest, label, tree
+from tests.monitor.helpers import honest, label, noise, tree
 
 METHODS = ["default", "prada", "extraction", "vardetect"]
 
@@ -49,6 +50,27 @@ def test_a_learnable_model_gets_its_budget_from_the_honest_curve(rng):
     assert caught.flagged == 3
     assert caught.fidelity_at_alarm < found.stolen_at
     assert "sent only 600" in found.notes[0]
+
+
+def test_rare_classes_are_not_pooled_in_a_fidelity(rng):
+    target = Target(lambda x: x.argmax(axis=1), rng.normal(size=(500, 12)), None, rng)
+    assert len(target.outcomes.classes) == 12
+    assert target.chance < 0.25
+
+
+def test_a_thief_that_gets_through_once_and_quits_early_sets_the_budget(rng):
+    target = Target(label, honest(rng, 3000), None, rng)
+    sheets = [target.honest(800), noise(rng, 800), noise(rng, 800)]
+
+    def thief(_, count):
+        if count < 800:
+            raise UnsafeParameters("too few")
+        return Run([sheets.pop()], lambda asked: float(asked >= 100))
+
+    cast = {"honest client": (honest_data, 100), "thief": (thief, 800)}
+    found = _audit(target, [Recipe()], cast, 3, 1.0, [])
+    assert found.players["thief"].against["default"].flagged == 2
+    assert (found.undetected, found.budget_set_by, found.budget) == (("thief",), "the thief", 50)
 
 
 def test_traffic_that_is_not_uniform_is_recognised(rng):

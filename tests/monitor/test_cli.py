@@ -43,6 +43,16 @@ def test_only_a_monitor_is_replaced_and_only_on_request(chary, logs):
     assert "already exists" in chary("monitor audit x.onnx past.csv --report m", code=2).err
 
 
+def test_no_command_writes_over_its_input(chary, logs):
+    for command in (
+        "audit m.py:f past.csv --report past.csv",
+        "audit m.py:f past.csv --report m.py",
+        "audit m.onnx past.csv --report m.onnx",
+        "scan m past.csv --state past.csv",
+    ):
+        assert "also an input" in chary(f"monitor {command}", code=2).err
+
+
 def test_the_audit_refuses_text_inputs(chary, logs):
     assert "'job' in past.csv holds text" in chary("monitor audit x.onnx past.csv", code=2).err
 

@@ -43,7 +43,7 @@ class Audit:
     honest_curve: dict[int, float]
     chance: float  #: the fidelity of guessing the commonest answer
     stolen_at: float  #: the fidelity at which a copy counts as stolen
-    #: The thieves that reached `stolen_at` before the first monitor's median alarm.
+    #: The thieves that reached `stolen_at` before the first monitor's latest alarm in any trial.
     undetected: tuple[str, ...]
     #: Queries per client below which none of them did, nor did honest traffic. An estimate.
     budget: int
@@ -56,13 +56,14 @@ class Audit:
     def advice(self) -> str:
         if self.budget_set_by is None:
             return (
-                f"No undetected client reached {self.stolen_at:.0%} fidelity within "
-                f"{self.budget:,} queries, the most honest traffic that was tried. Allow each "
-                "client at most that many, or audit again with more."
+                f"No undetected client reached {self.stolen_at:.0%} fidelity with the queries that "
+                f"it was given. Block on an alarm, and allow each client at most {self.budget:,} "
+                "queries, the most honest traffic that was tried, or audit again with more."
             )
         return (
-            f"Allow each client at most {self.budget:,} queries. With up to twice as many, "
-            f"{self.budget_set_by} gave a copy of {self.stolen_at:.0%} fidelity or more."
+            f"Block on an alarm, and allow each client at most {self.budget:,} queries. With about "
+            f"twice as many, {self.budget_set_by} gave a copy of {self.stolen_at:.0%} fidelity or "
+            "more. This is an estimate: a better thief needs fewer."
         )
 
     def report(self, path: StrPath) -> None:

@@ -46,7 +46,7 @@ TRAFFIC = {
 
 def write_report(audit: Audit, path: StrPath) -> None:
     page = Report("Extraction audit")
-    page.notice(audit.advice, "warning" if audit.budget_set_by else "good")
+    page.notice(audit.advice, "warning")
     methods = list(audit.players[HONEST].against)
     missed = ", ".join(audit.undetected) or "none"
     page.facts(
@@ -54,7 +54,7 @@ def write_report(audit: Audit, path: StrPath) -> None:
             "Recommended budget": f"{audit.budget:,} queries per client",
             "A copy counts as stolen at": f"{audit.stolen_at:.1%} fidelity",
             "Guessing the commonest answer gives": f"{audit.chance:.1%}",
-            f"{TITLES[methods[0]]} misses these successful thieves": missed,
+            f"{TITLES[methods[0]]} let these steal it, in some run": missed,
         }
     )
     page.heading("What each client can copy")
@@ -96,6 +96,8 @@ def write_report(audit: Audit, path: StrPath) -> None:
             "pretrained model or the use of probabilities needs fewer queries.",
             "The budget assumes that flagged clients are blocked. A thief with several accounts "
             "gets several budgets.",
+            "Honest clients here are random draws from your inputs. Real customers differ more, "
+            "and calibrate measures their alarm rate if it has their ids.",
             "Fidelities come from one trial each. For a regression, the answer to match is the "
             "range in which the value falls.",
             *audit.notes,

@@ -1,6 +1,6 @@
 """The audit's plan: who plays, against which monitors, and what budget follows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 
@@ -84,6 +84,10 @@ def _cast(
         longest = max(queries, design_queries)
         cast["plain Goldreich-Levin"] = designs.plain, design_queries
         cast["shuffled Goldreich-Levin"] = designs.shuffled, 3 * design_queries
+        notes.append(
+            "Shuffled Goldreich-Levin is harder to flag the larger its subspace, which grows with "
+            "the queries given to the designs. An alarm here does not rule out a longer run."
+        )
         cast["split design"] = partial(designs.split, sought), queries
         cast["masked design"] = partial(designs.masked, sought), design_queries
     most = max(volume for _, volume in cast.values())
@@ -91,10 +95,11 @@ def _cast(
         most * target.width <= MAX_VALUES,
         f"{most:,} queries of {target.width:,} features pass the limit of {MAX_VALUES:,} values.",
     )
-    if target.most_honest is not None and target.most_honest < longest:
+    if target.most_honest is not None and target.most_honest <= longest:
         notes.append(
             f"Honest clients sent only {target.most_honest:,} queries, since the other inputs "
-            "went to calibration and to measuring fidelity."
+            "went to calibration and to measuring fidelity. All trials sent those same rows, so "
+            "the intervals of completeness are too narrow."
         )
     return {HONEST: (extractors.honest_data, longest), **cast}, notes
 
@@ -113,7 +118,8 @@ def _audit(
         )
         for recipe in track(recipes, "Calibrating", len(recipes))
     }
-    players, curve = {}, {}
+    players, curve, undetected = {}, {}, {}
+    stolen_at = fidelity or target.chance + STOLEN_SHARE * (1 - target.chance)
     for name, (extractor, volume) in track(cast.items(), "Playing", len(cast)):
         try:
             first = extractor(target, volume)
@@ -134,29 +140,27 @@ def _audit(
             for method in monitors
         }
         players[name] = Player(first.size, len(first.sheets), copy(first.size), against)
+        # One run that gets through is a stolen model, so the latest alarm counts, not the median.
+        latest = int(min(first.size, max(trial[recipes[0].method] for trial in alarms)))
         if name == HONEST:
             curve = {volume: copy(volume) for volume in _halvings(first.size)[::-1]}
+        elif copy(latest) >= stolen_at:
+            undetected[name] = first, latest
 
-    stolen_at = fidelity or target.chance + STOLEN_SHARE * (1 - target.chance)
     limits: dict[str | None, int] = {None: max(curve)}
     if enough := [volume for volume, reached in curve.items() if reached >= stolen_at]:
         limits["honest traffic alone"] = enough[0] // 2
-    undetected = tuple(
-        name
-        for name, player in players.items()
-        if name != HONEST and player.fidelity_against(recipes[0].method) >= stolen_at
-    )
-    for name in undetected:
-        if name != HONEST_DATA:  # which the curve covers
-            least = _least_volume(target, cast[name][0], players[name].queries, stolen_at)
-            limits[f"the {name}"] = least // players[name].accounts // 2
+    for name, (run, volume) in undetected.items():
+        if name != HONEST_DATA or not enough:  # else the curve covers it
+            least = _least_volume(target, cast[name][0], run, volume, stolen_at)
+            limits[f"the {name}"] = least // len(run.sheets) // 2
     set_by = min(limits, key=limits.__getitem__)
     return Audit(
         players=players,
         honest_curve=curve,
         chance=target.chance,
         stolen_at=stolen_at,
-        undetected=undetected,
+        undetected=tuple(undetected),
         budget=limits[set_by],
         budget_set_by=set_by,
         traffic=target.traffic,
@@ -202,13 +206,21 @@ def _halvings(volume: int) -> list[int]:
     return [volume >> step for step in range(volume.bit_length()) if volume >> step >= LEAST_VOLUME]
 
 
-def _least_volume(target: Target, extractor: Extractor, volume: int, stolen_at: float) -> int:
-    """The least of the halvings of `volume` at which a fresh run still steals the model."""
+def _least_volume(
+    target: Target, extractor: Extractor, run: Run, volume: int, stolen_at: float
+) -> int:
+    """The least of the halvings of `volume` at which a thief still steals the model."""
+
+    def attempts(count: int) -> Iterator[Run]:
+        with suppress(*_REFUSALS):
+            yield from (extractor(target, count) for _ in range(ATTEMPTS))
+        yield run  # a planner that refuses so few queries does not stop a thief from quitting early
+
     for half in _halvings(volume)[1:]:
-        runs = (extractor(target, half) for _ in range(ATTEMPTS))
-        smaller = (run for run in runs if run.size < volume)
-        try:
-            volume = next(run.size for run in smaller if _copy(target, run, run.size) >= stolen_at)
-        except (StopIteration, *_REFUSALS):
+        for attempt in attempts(half):
+            if _copy(target, attempt, count := min(half, attempt.size)) >= stolen_at:
+                run, volume = attempt, min(volume, count)
+                break
+        else:
             break
     return volume

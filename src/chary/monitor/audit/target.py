@@ -20,6 +20,7 @@ Traffic = Literal["uniform bits", "biased bits", "dependent bits", "not bits"]
 Rows = NDArray[Any]
 
 LEAST_ROWS = 500
+LEAST_MINORITY = 25
 MAX_CALIBRATION = 20_000
 MAX_TEST = 2000
 _BATCH = 4096
@@ -50,8 +51,10 @@ class Target:
         self.low, self.high = finite.min(axis=0).filled(0), finite.max(axis=0).filled(0)
         self.traffic = _classify(rows[:MAX_CALIBRATION])
         self.answers = self.ask(self.calibration)
-        self.outcomes = Outcomes.fit(self.answers, predicts)
-        if len(self.outcomes.classes) < 2:
+        # No pooling here: a copy that confuses two rare classes is wrong.
+        self.outcomes = Outcomes.fit(self.answers, predicts, least=1)
+        groups = self.outcomes.read(self.answers)[0]
+        if len(groups) - np.bincount(groups).max() < LEAST_MINORITY:
             raise InputError(
                 "The model gives almost all these inputs one answer, so there is nothing to copy. "
                 "Are they scaled as it expects, and are there enough of the rarer class?"
