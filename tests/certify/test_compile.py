@@ -20,6 +20,7 @@ from tests.certify.helpers import random_network, rows, tiny_service
         ({"samples": 10}, UnsafeParameters, "at least 18 votes"),
         ({"radius": 0.6}, UnsafeParameters, "radius of 0.6 .* at least 301 votes"),
         ({"radius": 9.0}, UnsafeParameters, "more noise"),
+        ({"radius": 1.0, "samples": 30_000}, UnsafeParameters, "at most about 0.84"),
         ({"radius": -1}, InputError, "not negative"),
         ({"radius": 1, "noise": None, "reveal": "scores"}, InputError, "needs noise"),
         ({"alpha": 0}, InputError, "alpha"),
@@ -57,6 +58,28 @@ def test_refusals(options, error, message):
 def test_malformed_networks(make, message):
     with pytest.raises(InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("hidden", [False, True])
+def test_classes_that_tie_everywhere_are_refused_before_rounding_errors_can_vote(hidden):
+    network = certify.Network([certify.Affine(np.ones((2, 3)), [0, 0])])
+    if hidden:  # each unit has a twin that cancels it
+        first = certify.Affine(np.tile(rows(3, 3), (2, 1)), np.zeros(6))
+        network = certify.Network(
+            [first, certify.Affine([[1, 2, 3, -1, -2, -3]], [0])],
+            [certify.Quadratic(np.ones(6), np.ones(6))],
+        )
+    with pytest.raises(InputError, match="tie on all the calibration data"):
+        certify.compile(network, rows(3), 0.1)
+
+
+def test_the_box_does_not_give_away_the_extreme_cells():
+    boxes = []
+    for top in (187_250, 187_310):
+        salaries = np.linspace([20_000], [top], 50)
+        network = certify.Network([certify.Affine([[1e-5]], [-1])])
+        boxes.append(certify.compile(network, salaries, reveal="scores").card.box)
+    assert [(*box.low, *box.high) for box in boxes] == [(-650_000, 860_000)] * 2
 
 
 def test_a_network_too_deep_for_the_modulus_is_refused_with_its_levels():

@@ -83,6 +83,24 @@ def test_logits_large_enough_to_wrap_abstain_with_that_reason():
     assert (np.abs(blocks[0]) > service.card.readout.silence).sum() >= 16
 
 
+def test_encrypted_ties_near_ties_and_one_sample_past_the_range_add_no_vote():
+    service = tiny_service()
+    client, session = connect(service)
+    x, samples = np.zeros(3), service.card.samples
+    request, weights = client.encrypt(x), service.network.layers[0].weights[0]
+
+    def verdict(logits):
+        noise = np.outer(logits - service.network(x), weights / (weights @ weights))
+        return client.open(session._evaluate(request, noise @ service._first_weights.T))
+
+    clear = 2 * service.report.margin
+    assert verdict(np.zeros(samples)).counts == (0, 0)
+    assert verdict(np.full(samples, service.report.margin / 2)).counts[0] == 0
+    assert verdict(np.full(samples, clear)).counts == (0, samples)
+    past = np.append(np.full(samples - 1, clear), -1.001 * service.report.logit_range)
+    assert verdict(past).reason == OUT_OF_RANGE
+
+
 def test_label_mode_leaves_no_trace_of_the_other_counts():
     service = tiny_service("label", (3, 3))
     x, noise, exact = split_vote(service)
@@ -216,13 +234,23 @@ def test_seal_holds_exactly_the_ternary_secret():
     assert np.mean(np.abs(slots) ** 2) == pytest.approx(np.count_nonzero(secret))
 
 
+def test_a_request_that_repeats_a_ciphertext_is_refused():
+    network = certify.Network([certify.Affine([np.repeat([1.0, -1.0], 2048)], [0.0])])
+    client, session = connect(certify.compile(network, rows(4096, 20), reveal="scores"))
+    request = client.encrypt(np.zeros(4096))
+    repeated = request.ciphertexts[:1] * len(request.ciphertexts)
+    with pytest.raises(InputError, match="repeats a ciphertext"):
+        session.evaluate(replace(request, ciphertexts=repeated))
+
+
 def test_bad_inputs_and_strangers_get_clear_errors():
     service, other = tiny_service("scores"), tiny_service("scores", (3, 2))
     client, session = connect(service)
     request, stranger = client.encrypt(np.zeros(3)), certify.Client(service.card)
     reply = session.evaluate(request)
     short = replace(request, ciphertexts=tuple(each[:-1] for each in request.ciphertexts))
-    overflowing = replace(request, ciphertexts=tuple(each | 255 for each in request.ciphertexts))
+    first, *others = request.ciphertexts
+    overflowing = replace(request, ciphertexts=(first | 255, *others))
     for attempt, message in [
         (lambda: client.encrypt(np.zeros(4)), "shape"),
         (lambda: client.encrypt([0, np.nan, 0]), "NaN"),

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from chary import InputError, certify
+from chary.certify.ckks.ring import pack, ring_for
 from chary.certify.keys import Manifest, SwitchingKey
 from chary.certify.reading import read_slots
 from chary.core.randomness import Coins
@@ -108,3 +109,14 @@ def test_frozen_files_still_work_together():
     reply = service.session(client.evaluation_keys)._evaluate(client.encrypt(x), noise)
     assert client.open(reply).counts == (0, 32)
     assert read_slots(service.card, service._rehearsed_slots(x, noise)).counts == (0, 32)
+
+
+def test_stored_seeds_and_residues_keep_their_meaning():
+    """Stored keys rely on SEAL's seed expansion and on the order of its transform."""
+    client = certify.Client.load(valid_vectors("certify-secret-key")[0])
+    parameters = client.card.parameters
+    ring = ring_for(parameters)
+    residues = np.tile(np.arange(parameters.degree, dtype="<u8"), (parameters.top, 1))
+    fresh = np.append(np.arange(64, dtype=np.uint8), pack(residues, parameters.primes[:-1]))
+    slots = client._holder.decrypt(ring.pack_ciphertext(ring.unpack_fresh(fresh)), parameters.top)
+    assert slots[0] == pytest.approx(-1.0993000360e110 - 8.463497834e108j)

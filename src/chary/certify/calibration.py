@@ -36,10 +36,11 @@ def default_box(x: Floats, noise: Noise | None, binary: NDArray[np.bool_]) -> Bo
         low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
     spans = np.maximum(high - low, noise.deviations(len(low)) if noise else 0.0)
     spans = np.where(spans > 0, spans, np.maximum(np.abs(low), 1.0))
-    return Box(
-        np.where(binary, 0.0, low - BOX_WIDENING * spans),
-        np.where(binary, 1.0, high + BOX_WIDENING * spans),
-    )
+    # The card is public, and exact ends would give away each column's two most extreme cells.
+    steps = 10 ** (np.floor(np.log10(spans)) - 1)
+    ends = np.stack([low - BOX_WIDENING * spans, high + BOX_WIDENING * spans])
+    low, high = np.round(ends / steps) * steps
+    return Box(np.where(binary, 0.0, low), np.where(binary, 1.0, high))
 
 
 def spread_rows(x: Floats, count: int) -> Floats:

@@ -1,5 +1,6 @@
 """From a model and a guarantee to a service. The user picks no cryptographic parameter."""
 
+import math
 from bisect import bisect_left
 from dataclasses import replace
 from typing import get_args
@@ -15,9 +16,17 @@ from chary.certify.calibration import (
     typical_inputs,
 )
 from chary.certify.card import MAX_CLASSES, Card, Readout
+from chary.certify.fold_order import SHORTFALL
 from chary.certify.folds import selector_folds, sharpest_schedule
 from chary.certify.layout import MAX_SAMPLES, MAX_WIDTH
-from chary.certify.lowering import Box, squared_form, voting_head, with_energy, with_head
+from chary.certify.lowering import (
+    Box,
+    check_margins,
+    squared_form,
+    voting_head,
+    with_energy,
+    with_head,
+)
 from chary.certify.model import Model
 from chary.certify.network import Affine, Floats, Network, finite_array
 from chary.certify.noise import Noise
@@ -27,15 +36,16 @@ from chary.certify.report import Compilation
 from chary.certify.schema import Rows, Schema
 from chary.certify.service import Service
 from chary.certify.units import StatedNoise, check_noise, noise_for
-from chary.certify.verdict import check_attainable, check_radius, votes_needed
+from chary.certify.verdict import check_attainable, check_radius, probability_bound, votes_needed
 from chary.core.binomial import upper_bound
-from chary.core.errors import InputError
+from chary.core.errors import InputError, UnsafeParameters
 from chary.core.files import StrPath
 
 MAX_HIDDEN_LAYERS = 2
 _FEWEST_FOLDS, _MOST_FOLDS = 8, 21
 _REFERENCE_PROBABILITY = 0.76  # where agreement is measured if no radius is given
 _FEW_ROWS = 100
+_CLEAR_VOTE = 1 - 1.5 * SHORTFALL  # what the votes of a unanimous count can be relied on to score
 
 
 def compile(
@@ -79,7 +89,8 @@ def compile(
         check_noise(smoothing, x)
     limits = default_box(x, smoothing, schema.one_hot) if box is None else _stated_box(box, x)
 
-    squared = squared_form(network, limits, typical_inputs(x, smoothing))
+    typical = typical_inputs(x, smoothing)
+    squared = squared_form(network, limits, typical)
     trial = run_trial(squared, limits, x, smoothing, counted)
     rows = len(trial.logits)
     # Room above the greatest energy seen. Each doubling costs a bit of precision.
@@ -93,6 +104,7 @@ def compile(
         priced, choice, reference = best_plan(program, samples), None, 0.0
     else:
         assert smoothing
+        check_margins(network, typical)
         probability = smoothing.probability(radius) if radius else _REFERENCE_PROBABILITY
         probability = min(probability, (0.99 * alpha) ** (1 / counted) - 1e-9)
         needed = votes_needed(counted, alpha, probability)
@@ -170,6 +182,14 @@ def _counted_samples(
     counted = int(samples) - (reveal == "label")
     if noise:
         check_attainable(noise, counted, alpha, radius)
+    if noise and radius and reveal != "scores":
+        unanimous = probability_bound(math.ceil(_CLEAR_VOTE * counted), counted, alpha)
+        if radius > (largest := noise.radius(unanimous or 0.5)):
+            raise UnsafeParameters(
+                f"Under encryption a clear vote counts slightly less than 1, so {counted:,} votes "
+                f"certify a radius of at most about {largest:.3g} under {noise}, not {radius:g}. "
+                'Use more noise or a smaller radius. With reveal="scores" the count is exact.'
+            )
     return counted
 
 

@@ -12,6 +12,7 @@ from chary.core.errors import InputError
 # square would subtract large numbers, so it becomes the difference of two squares.
 _FAR_VERTEX = 64
 _QUIET_UNIT = 0.1  # no unit's scale falls below this share of what its inputs could give it
+_FINEST_MARGINS = 1e-10  # of the terms that the logits add up; rounding must not pass for a margin
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +104,19 @@ def squared_form(network: Network, box: Box, noisy: Floats) -> tuple[Affine, ...
     if len(layers) == 2 and network.outputs == 1 and network.inputs + 1 < layers[0].outputs:
         return _on_principal_axes(layers[0], layers[1], scaled)
     return tuple(layers)
+
+
+def check_margins(network: Network, noisy: Floats) -> None:
+    """Refuse classes that tie everywhere. Scaled up to [−1, 1], rounding errors would vote."""
+    values, last = noisy, network.layers[-1]
+    for layer, activation in zip(network.layers, network.activations, strict=False):
+        values = activation(layer(values))
+    terms = np.abs(values) @ np.abs(last.weights).T + np.abs(last.bias)
+    if np.abs(last(values) @ centring(last.outputs).T).max() <= _FINEST_MARGINS * terms.max():
+        raise InputError(
+            "The network's classes tie on all the calibration data, up to rounding error. "
+            "Check that its last layer was trained."
+        )
 
 
 def with_energy(layers: tuple[Affine, ...], limits: list[float]) -> tuple[Affine, ...]:

@@ -11,7 +11,7 @@ from typing import Self
 from chary.certify.card import Card
 from chary.certify.circuit import Circuit
 from chary.certify.ckks.evaluator import Encrypted
-from chary.certify.ckks.parameters import KeySpec
+from chary.certify.ckks.parameters import SEED_BYTES, KeySpec
 from chary.certify.ckks.ring import Ciphertext, Packed
 from chary.certify.keys import EvaluationKeys
 from chary.certify.messages import Reply, Request
@@ -65,6 +65,9 @@ class Session:
         request.check_address("This request was", card.id, self.key_id)
         if len(request.ciphertexts) != card.packing.ciphertexts:
             raise InputError("The request has the wrong number of ciphertexts for its card.")
+        seeds = {packed[:SEED_BYTES].tobytes() for packed in request.ciphertexts}
+        if len(seeds) < len(request.ciphertexts):  # they could cancel, and then SEAL throws
+            raise InputError("The request repeats a ciphertext. Encrypt the input again.")
         circuit = self._open_circuit()
         cuts = [batches * share // self._processes for share in range(self._processes + 1)]
         with _helper_deaths():

@@ -33,7 +33,8 @@ class Verdict:
 
     The claim is wrong with probability at most `error_probability`. `votes` is a lower bound on
     the leading class's votes among `samples`, and `counts` has one for each class unless the
-    service hides them. Plain inference certifies nothing, and gives `scores`.
+    service hides them. Plain inference certifies nothing, and gives `scores`; on a near-tie its
+    label may be either class.
     """
 
     label: int | None
