@@ -46,6 +46,7 @@ def test_a_learnable_model_gets_its_budget_from_the_honest_curve(rng):
     assert found.undetected == ("honest-looking data",)
     assert found.budget_set_by == "honest traffic alone"
     assert found.honest_curve[found.budget] < found.stolen_at <= max(found.honest_curve.values())
+    assert f"gave up to {found.honest_curve[found.budget]:.0%}" in found.advice
     caught = found.players["random inputs"].against["default"]
     assert caught.flagged == 3
     assert caught.fidelity_at_alarm < found.stolen_at

@@ -139,3 +139,11 @@ def test_a_log_without_predictions_or_features_is_refused(tmp_path):
         fit_log(write_log(tmp_path / "a.jsonl", [{"x": 1}] * 300))
     with pytest.raises(InputError, match="--features"):
         fit_log(write_log(tmp_path / "b.jsonl", [{"q": f"w{n}", "label": 1} for n in range(300)]))
+
+
+def test_a_row_of_units_is_no_query_but_one_without_an_id_is(lender, rng, tmp_path):
+    records = loans(rng, 300)
+    units = dict.fromkeys(records[0], "") | {"age": "years", "income": "USD"}
+    log = write_log(tmp_path / "log.csv", [units, *records, records[0] | {"client": ""}])
+    assert monitor.scan(lender.using(), log).queries == 301
+    assert fit_log(log).calibration.rows == 301

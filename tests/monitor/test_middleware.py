@@ -140,6 +140,17 @@ def test_a_lost_store_is_left_alone_for_a_while(lender, rng, tmp_path, monkeypat
         monkeypatch.setattr("chary.monitor.middleware.monotonic", lambda now=now: now)
         assert codes(api, loans(rng, 1)) == [200]
     assert caplog.text.count("Cannot use") == 2
+    (tmp_path / "state").unlink()
+    monkeypatch.setattr("chary.monitor.middleware.monotonic", lambda: 112)
+    codes(api, loans(rng, 3, "ann"))
+    assert watch.status("ann").queries == 3
+
+
+def test_no_depth_of_nesting_crashes_a_request(lender):
+    with serve(lender.using()) as api:
+        for depth in range(975, 1000):
+            body = b'{"job": ' + b"[" * depth + b"]" * depth + b"}"
+            assert api.post("/v1/anything", content=body).status_code == 200
 
 
 def test_lost_state_fails_open_when_logging_and_closed_when_enforcing(lender, rng, tmp_path):

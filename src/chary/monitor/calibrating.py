@@ -140,6 +140,7 @@ def from_log(
 ) -> Calibration:
     log, whole = read_head(path)
     roles = Roles.find(log, client, prediction)
+    log = roles.queries(log)
     names = roles.clients(log)
     split = _split(coins, names)
     mapping = Mapping.infer(log.take(np.sort(split.fitting)), roles, features, ignore)

@@ -67,6 +67,17 @@ class Roles(Struct, frozen=True):
         ids = log.values(self.client) if self.client else [None] * len(log)
         return [client_name(client) for client in ids]
 
+    def queries(self, log: Columns) -> Columns:
+        """Without a table's rows that have neither client nor prediction: units, totals, notes."""
+        if log.sparse or not self.client:
+            return log
+        asked = np.array([client != "" for client in log.values(self.client)], bool)
+        if asked.all():
+            return log
+        for name in self.prediction:
+            asked |= np.array([cell != "" for cell in log.values(name)], bool)
+        return log.take(np.flatnonzero(asked))
+
     def predictions(self, log: Columns) -> NDArray[Any]:
         if len(self.prediction) > 1:
             return log.numbers(self.prediction)

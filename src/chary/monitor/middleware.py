@@ -126,6 +126,8 @@ class Middleware:
             asked = read_request(monitor.calibration.mapping, body, query, self._rows)
         except InputError as error:
             fault = error
+        except RecursionError:  # the parser takes a few more levels than what reads its result
+            fault = InputError("The request is nested too deeply.")
         named = self._identify(request) if self._identify else asked and asked.client
         if named is None and request.client:
             named = f"address:{request.client.host}"
@@ -135,8 +137,10 @@ class Middleware:
                 raise _Refusal(400 if fits else 413, str(fault))
             log.warning("A request of client %r goes unwatched. %s", client, fault)
             return client, None
-        if not self._strict and monotonic() < self._retry_at:
-            return client, None
+        if self._retry_at and not self._strict:
+            if monotonic() < self._retry_at:
+                return client, None
+            self._retry_at = monotonic() + RETRY_SECONDS  # this request alone tries the store
         try:
             if self._block and monitor.status(client).alarm:
                 raise _Refusal(403, _FLAGGED)
@@ -164,6 +168,7 @@ class Middleware:
                 status = monitor.observe(client, asked.rows, np.full(count, np.nan))
         except StateError as error:
             return self._lost_state(error)
+        self._retry_at = 0.0
         if status.alarm_at and status.alarm_at > status.queries - count:
             log.warning(
                 "Alarm for client %r at query %d: %s.", client, status.alarm_at, status.reason

@@ -39,6 +39,7 @@ def scan(watch: Monitor, log: StrPath, *, client: str | None = None) -> Scan:
             # A JSON record may leave out a missing value; a table may not leave out a column.
             if not piece.sparse or len(absent) == len(mapping.fields):
                 require_fields(piece, absent)
+        piece = roles.queries(piece)
         predictions = as_predictions(roles.predictions(piece), len(piece))
         flagged |= replay(watch, roles.clients(piece), mapping.features(piece), predictions)
         queries += len(piece)

@@ -53,17 +53,24 @@ class Audit:
     notes: tuple[str, ...]
 
     @property
+    def fidelity_at_budget(self) -> float:
+        """The best copy from honest traffic, with the budget rounded up to a volume tried."""
+        enough = min(volume for volume in self.honest_curve if volume >= self.budget)
+        return max(reached for volume, reached in self.honest_curve.items() if volume <= enough)
+
+    @property
     def advice(self) -> str:
+        left = f"Within that, honest traffic gave up to {self.fidelity_at_budget:.0%} fidelity."
         if self.budget_set_by is None:
             return (
                 f"No undetected client reached {self.stolen_at:.0%} fidelity with the queries that "
                 f"it was given. Block on an alarm, and allow each client at most {self.budget:,} "
-                "queries, the most honest traffic that was tried, or audit again with more."
+                f"queries, the most honest traffic that was tried, or audit again with more. {left}"
             )
         return (
-            f"Block on an alarm, and allow each client at most {self.budget:,} queries. With about "
-            f"twice as many, {self.budget_set_by} gave a copy of {self.stolen_at:.0%} fidelity or "
-            "more. This is an estimate: a better thief needs fewer."
+            f"Block on an alarm, and allow each client at most {self.budget:,} queries. {left} "
+            f"With about twice as many, {self.budget_set_by} gave {self.stolen_at:.0%} or more. "
+            "This is an estimate: a better thief needs fewer."
         )
 
     def report(self, path: StrPath) -> None:

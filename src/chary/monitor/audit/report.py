@@ -18,7 +18,7 @@ TITLES = {
 }
 ABOUT = {
     "default": "Bets on how each query ranks among honest ones. Its false alarms are bounded by "
-    "{false_alarm:g} per client.",
+    "{false_alarm:g} per client whose queries are independent draws like the calibration's.",
     "prada": "Tests whether the distances between a client's queries are normal. It cannot alarm "
     "before 100 queries, and has no false-alarm bound.",
     "extraction": "Warns once a tree fitted to a client's answers has learned half of the model. "
