@@ -229,8 +229,8 @@ def test_no_command_overwrites_a_secret_or_its_own_input(chary, exchange):
     for line, words in [
         ("keygen m.card", "already exists"),
         ("keygen m.card --key new.key --out client.key", "already exists"),
-        ("keygen m.card --key new.keys", "named twice"),
-        ("encrypt row.npy --out client.key", "named twice"),
+        ("keygen m.card --key new.keys", "would be overwritten"),
+        ("encrypt row.npy --out client.key", "would be overwritten"),
         ("encrypt rows.npy --out a.request", "Choose a --row"),
         ("evaluate m.service row.request --keys client.keys --out client.key", "already exists"),
         ("evaluate m.service empty --keys client.keys", "holds no .request"),

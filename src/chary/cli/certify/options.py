@@ -78,13 +78,11 @@ def refuse_overwriting(
 ) -> None:
     """Before any work: no output may be an input, another output, or a secret."""
     from chary.certify import Service
+    from chary.core import files
     from chary.core.envelope import protect_secret
 
-    taken = {path.resolve() for path in inputs if path}
+    files.refuse_overwriting(inputs, [service, *outputs])
     for output in filter(None, [service, *outputs]):
-        if output.resolve() in taken:
-            raise InputError(f"{output} is named twice, and would be overwritten.")
-        taken.add(output.resolve())
         protect_secret(output, unless=Service.kind.name if output == service else None)
 
 
