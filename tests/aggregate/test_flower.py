@@ -268,3 +268,27 @@ def test_strategies_that_need_single_updates_are_refused(federation):
     wrapper = SecureAggregation(strategies.FedAvg(), federation.roster)
     with pytest.raises(InputError, match="outermost"):
         wrapper.configure_train(1, first_model(), ConfigRecord(), None)
+
+
+def test_flowers_privacy_accountant_is_refused(federation):
+    """It would discard every round, whose one reply is not the number of nodes that it expects."""
+    strategy = strategies.DifferentialPrivacyClientSideFixedClipping(strategies.FedAvg(), 1, 1, 5)
+    SecureAggregation(strategy, federation.roster)
+    strategy.accountant = object()  # A real one needs Flower's `dp` extra.
+    with pytest.raises(InputError, match="accountant"):
+        SecureAggregation(strategy, federation.roster)
+
+
+def test_a_failed_push_costs_only_its_own_node(federation, tmp_path):
+    class Skipping(Nodes):
+        """As Flower's simulation grid does, it leaves a failed message out of the ids."""
+
+        def push_messages(self, messages):
+            late = len(self.replies) >= 10  # The keys and the shares are in.
+            return super().push_messages(
+                [m for m in messages if not (late and m.metadata.dst_node_id == 10)]
+            )
+
+    result = secure_run(federation, Skipping(client_app([masking_mod]), tmp_path))
+    mean = np.average(np.arange(11, 15) / 8, weights=WEIGHTS[1:])
+    np.testing.assert_allclose(result.arrays["w"].numpy(), mean, atol=1e-3)

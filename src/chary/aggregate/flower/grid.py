@@ -140,9 +140,11 @@ class SecureGrid(Grid):
     def _replies(self, orders: list[Message], timeout: float) -> Iterator[tuple[int, Message]]:
         """A few at a time, where Flower's `send_and_receive` would hold every upload at once."""
         end = time.monotonic() + timeout
-        # Flower gives no ids if the push failed as a whole, and None for one that failed.
-        pushed = zip(self._grid.push_messages(orders), orders, strict=False)
-        pending = {sent: order.metadata.dst_node_id for sent, order in pushed if sent}
+        # Flower's grids write an id into each order. Some leave a failed one out of their answer,
+        # so positions in it say nothing.
+        sent = set(self._grid.push_messages(orders))
+        nodes = {order.metadata.message_id: order.metadata.dst_node_id for order in orders}
+        pending = {message: node for message, node in nodes.items() if message and message in sent}
         while pending and time.monotonic() < end:
             waiting = list(pending)
             for start in range(0, len(waiting), _REPLIES_AT_ONCE):

@@ -67,6 +67,11 @@ class SecureAggregation(Strategy):
                     f"{type(layer).__name__} needs each node's own update, "
                     "which secure aggregation hides."
                 )
+            if getattr(layer, "accountant", None) is not None:
+                raise InputError(
+                    "Flower's privacy accountant needs a reply from each node, and would discard "
+                    "every round. Put the privacy budget in the plan instead."
+                )
             self._weight_key = getattr(layer, "weighted_by_key", self._weight_key)
             layer = getattr(layer, "strategy", None)
 
