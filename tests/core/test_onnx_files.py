@@ -50,3 +50,37 @@ def test_other_files_are_refused(tmp_path, content):
     (tmp_path / "m.onnx").write_bytes(content)
     with pytest.raises(InputError, match="not an ONNX model"):
         load_model(tmp_path / "m.onnx")
+
+
+def test_sparse_weights_are_not_looked_for_in_the_current_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "outside").write_bytes(WEIGHTS.tobytes())
+    model = linear("n")
+    del model.graph.initializer[:]
+    values, places = numpy_helper.from_array(WEIGHTS.ravel(), "w"), np.arange(6, dtype=np.int64)
+    onnx.external_data_helper.set_external_data(values, "outside")
+    values.ClearField("raw_data")
+    sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(places), WEIGHTS.shape)
+    model.graph.sparse_initializer.append(sparse)
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/m.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="from its folder"):
+        OnnxModel(tmp_path / "model/m.onnx")
+
+
+def test_an_input_that_is_no_tensor_is_refused(tmp_path):
+    model = linear("n")
+    model.graph.input[0].CopyFrom(helper.make_tensor_sequence_value_info("s", 1, ["n", 3]))
+    model.graph.node.insert(0, helper.make_node("ConcatFromSequence", ["s"], ["x"], axis=0))
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="must take one tensor"):
+        OnnxModel(tmp_path / "m.onnx")
+
+
+def test_an_output_that_is_a_sequence_of_tensors_is_refused(tmp_path):
+    model = linear("n")
+    model.graph.node.append(helper.make_node("SequenceConstruct", ["y", "y"], ["s"]))
+    model.graph.output[0].CopyFrom(helper.make_tensor_sequence_value_info("s", 1, ["n", 2]))
+    onnx.save(model, tmp_path / "m.onnx")
+    with pytest.raises(InputError, match="several targets"):
+        OnnxModel(tmp_path / "m.onnx")(np.zeros((2, 3)))

@@ -35,7 +35,25 @@ def load_model(path: StrPath) -> "onnx.ModelProto":
         raise InputError(f"Cannot read the weights of {path} from its folder: {error}") from None
     if not model.graph.node:
         raise InputError(f"{path} is not an ONNX model: it has no operators.")
+    # `onnx` skips some tensors, which onnxruntime would then look for in the current folder.
+    if has_external_data(model):
+        raise InputError(
+            f"Cannot read the weights of {path} from its folder: sparse weights, and those of "
+            "functions, must be stored in the model's own file."
+        )
     return model
+
+
+def has_external_data(part: Any) -> bool:
+    """Whether any tensor of a model, or of a part of one, is still in another file."""
+    if part.DESCRIPTOR.name == "TensorProto":
+        return bool(part.data_location == part.EXTERNAL)
+    return any(
+        has_external_data(child)
+        for field, value in part.ListFields()
+        if field.message_type
+        for child in ([value] if hasattr(value, "ListFields") else value)
+    )
 
 
 class OnnxModel:
@@ -63,6 +81,13 @@ class OnnxModel:
         inputs = self._session.get_inputs()
         if len(inputs) != 1:
             raise InputError(f"{path} takes {len(inputs)} inputs; it must take one tensor.")
+        if not inputs[0].type.startswith("tensor("):
+            raise InputError(f"{path} takes a {inputs[0].type}; it must take one tensor.")
+        if any(out.type.startswith("seq(tensor") for out in self._session.get_outputs()):
+            raise InputError(
+                f"{path} gives a sequence of tensors, as a model of several targets does. "
+                "Export it for one target."
+            )
         self._input = inputs[0].name
         declared = next(i for i in model.graph.input if i.name == self._input).type.tensor_type
         self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
