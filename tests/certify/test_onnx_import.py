@@ -287,3 +287,18 @@ def test_a_model_in_memory_reads_no_file(tmp_path, monkeypatch):
     onnx.save(model, "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
     with pytest.raises(InputError, match="another file"):
         load_model(onnx.load("m.onnx", load_external_data=False))
+
+
+def test_division_of_whole_numbers_is_not_taken_for_a_scaling():
+    g = Graph("N", 3)
+    model = g.model(g.dense(g.Cast(g.Div("x", 2), to=TensorProto.FLOAT), 3, 2))
+    model.graph.input[0].type.tensor_type.elem_type = TensorProto.INT64
+    with pytest.raises(NeedsDistilling, match="rounds"):
+        load_model(model)
+
+
+def test_old_batch_normalization_in_training_mode_is_refused():
+    g = Graph("N", 3, opset=9)
+    normalized, *_ = g.BatchNormalization("x", *[np.ones(3)] * 4, outputs=5)
+    with pytest.raises(InputError, match="training mode"):
+        load_model(g.model(g.dense(normalized, 3, 2)))

@@ -3,7 +3,7 @@
 import onnx
 
 from chary.certify.model import Model, read_notes
-from chary.certify.onnx_import.graph import NeedsDistilling, trace
+from chary.certify.onnx_import.graph import NeedsDistilling, takes_bytes, trace
 from chary.certify.onnx_import.head import class_names
 from chary.certify.schema import Schema
 from chary.core import onnx_files
@@ -32,4 +32,5 @@ def load_model(model: StrPath | onnx.ModelProto) -> Model:
     if notes := read_notes(proto, source):
         return Model(network, notes.schema, notes.noise.restore() if notes.noise else None)
     names = class_names(proto.graph)
-    return Model(network, Schema(shape, names if len(names) == network.classes else ()))
+    classes = names if len(names) == network.classes else ()
+    return Model(network, Schema(shape, classes, white=255.0 if takes_bytes(proto.graph) else None))

@@ -99,9 +99,18 @@ def _describe(index: int, node: onnx.NodeProto) -> str:
     return f"{node.op_type} (node {index}" + (f", {node.name!r})" if node.name else ")")
 
 
-def _input(graph: onnx.GraphProto, source: str) -> tuple[str, Shape, Shape]:
+def _inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     weights = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in weights]
+    return [value for value in graph.input if value.name not in weights]
+
+
+def takes_bytes(graph: onnx.GraphProto) -> bool:
+    """Whether the model's input is uint8, so that its pixels run from 0 to 255."""
+    return any(v.type.tensor_type.elem_type == onnx.TensorProto.UINT8 for v in _inputs(graph))
+
+
+def _input(graph: onnx.GraphProto, source: str) -> tuple[str, Shape, Shape]:
+    inputs = _inputs(graph)
     if len(inputs) != 1:
         raise InputError(f"{source} has {len(inputs)} inputs; export it with a single tensor")
     sides = tuple(side.dim_value for side in inputs[0].type.tensor_type.shape.dim)

@@ -140,6 +140,13 @@ def _subtract(call: Call) -> Value:
     return _add(left, _multiply(right, np.array(-1.0)))
 
 
+def _divide(call: Call) -> Value:
+    divisor = call.constant(1)
+    if divisor.dtype.kind in "iu":
+        raise Unsupported("it divides whole numbers, which rounds")
+    return _multiply(call.operands[0], 1 / divisor.astype(np.float64))
+
+
 def _power(call: Call) -> Value:
     exponent = call.constant(1)
     if not (exponent == 2).all():
@@ -194,7 +201,8 @@ def _convolve(call: Call) -> Value:
 
 
 def _normalize(call: Call) -> Value:
-    if call.attributes.get("training_mode"):
+    # Before opset 14, the extra outputs are the only sign of training.
+    if call.attributes.get("training_mode") or any(call.node.output[1:]):
         raise ValueError("it is in training mode; export the model for inference")
     x = call.formula()
     scale, shift, mean, variance = (_per_channel(call.constant(i), x) for i in range(1, 5))
@@ -249,7 +257,7 @@ ON_FORMULAS: dict[str, Callable[[Call], Value]] = {
     "Sub": _subtract,
     "Neg": lambda call: call.formula().times(np.array(-1.0)),
     "Mul": lambda call: _multiply(*call.operands),
-    "Div": lambda call: _multiply(call.operands[0], 1 / call.constant(1).astype(np.float64)),
+    "Div": _divide,
     "Pow": _power,
     "MatMul": lambda call: _product(*call.operands),
     "Gemm": _gemm,

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from chary.certify.network import Floats, finite_array
+from chary.certify.onnx_import.graph import takes_bytes
 from chary.certify.onnx_import.head import class_names
 from chary.certify.schema import Schema
 from chary.core import onnx_files
@@ -16,8 +17,10 @@ from chary.core.tables import Table
 
 def ask_teacher(path: StrPath, schema: Schema, inputs: Floats) -> tuple[Floats, tuple[str, ...]]:
     """An ONNX classifier's probabilities for each row, and its classes' names if it gives any."""
-    teacher = onnx_files.OnnxModel(path)
+    teacher, graph = onnx_files.OnnxModel(path), onnx_files.load_model(path).graph
     rows = inputs.reshape(len(inputs), *schema.shape)
+    if schema.white == 1 and takes_bytes(graph):
+        rows = np.rint(rows * 255)
     if -1 not in teacher.input_shape:
         try:
             rows = Schema(teacher.input_shape).encode(rows)
@@ -34,7 +37,9 @@ def ask_teacher(path: StrPath, schema: Schema, inputs: Floats) -> tuple[Floats, 
     scores = finite_array(answers, f"The output of {path}").reshape(len(inputs), -1)
     if not _are_probabilities(scores):
         scores = softmax(scores, axis=1) if scores.shape[1] > 1 else expit(scores)
-    names = class_names(onnx_files.load_model(path).graph)
+    if len(scores) > 1 and not np.ptp(scores, axis=0).any():
+        raise InputError(f"The teacher {path} answers every row alike. Check its inputs' scale.")
+    names = class_names(graph)
     probabilities = _completed(scores)
     return probabilities, names if len(names) == probabilities.shape[1] else ()
 
