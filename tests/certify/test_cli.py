@@ -47,7 +47,7 @@ def exchange(chary):
 
 
 def test_from_a_table_to_a_fairness_certificate_by_files(chary, lender):
-    assert "Taken as categories: home." in lender.out
+    assert "whose values the public card lists: home." in lender.out
     assert "decided granted" in lender.out
     assert "sex: female" in lender.out
     chary("certify keygen model.card")
@@ -253,3 +253,14 @@ def test_no_command_overwrites_a_secret_or_its_own_input(chary, exchange):
 def test_training_options(chary, options, words):
     write_csv("loans.csv", loans(50))
     assert words in chary(f"certify train loans.csv --label decision {options}", code=2).err
+
+
+def test_encrypt_names_the_cells_that_the_model_fills_in(chary):
+    write_csv("loans.csv", loans(50))
+    chary("certify train loans.csv --label decision --reveal scores --epochs 1 --hidden 0")
+    chary("certify keygen model.card")
+    write_csv("new.csv", loans(3) | {"age": [30, "", "?"], "home": ["", "own", "own"]})
+    notes = chary("certify encrypt new.csv").err
+    assert "In row 2 and 1 more, age is taken as " in notes
+    assert "In row 1, home is taken as none of its listed values." in notes
+    assert "home" not in chary("certify encrypt new.csv --row 3").err

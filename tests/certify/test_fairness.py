@@ -12,6 +12,7 @@ from chary.certify.network import Affine, Network
 from chary.certify.schema import Schema
 from chary.certify.units import noise_for
 from chary.certify.verdict import Tally
+from chary.core.errors import InputError
 
 COLUMNS = (
     Column("age", fill=40.0, flags_missing=True),
@@ -104,3 +105,17 @@ def test_limits_are_never_rounded_up():
         "5",
         "0.000123",
     ]
+
+
+def test_without_the_record_a_limit_is_not_claimed_for_an_empty_cell():
+    assert "left empty in: age." in str(certificate("age 5, hours 3", row=None))
+    assert "left empty" not in str(certificate("hours 3", row=None))
+
+
+def test_a_cell_that_matches_no_category_is_named():
+    assert "home was taken as none of" in str(certificate("age 5", row=ROW | {"home": ""}))
+
+
+def test_a_certificate_is_about_one_row():
+    with pytest.raises(InputError, match="one row, but 2"):
+        certificate("age 5", row=[ROW, ROW])

@@ -208,3 +208,25 @@ def test_an_input_called_y_is_not_taken_for_the_label(tmp_path):
     schema = Schema((2,), columns=(Column("x"), Column("y")), label="kind")
     data = Dataset.for_model(schema, write_csv(tmp_path / "a.csv", {"x": [1], "Y": [2]}))
     assert (data.label, schema.encode(data.inputs).tolist()) == (None, [[1, 2]])
+
+
+def test_a_category_that_looks_missing_stays_apart_from_empty_cells():
+    column = learn_column(as_rows({"region": ["NA", "EU", "", "?"]}), "region")
+    assert column.categories == ("", "EU", "NA")
+    asked = as_rows({"region": ["na", "", "-", "None"]})
+    assert column.encode(asked).tolist() == [[0, 0, 1], [1, 0, 0], [1, 0, 0], [1, 0, 0]]
+
+
+def test_the_column_of_classes_is_not_guessed_among_several(tmp_path):
+    path = write_csv(tmp_path / "a.csv", {"y": [1, 2], "class": [3, 1], "target": ["a", "b"]})
+    with pytest.raises(InputError, match="could hold the classes"):
+        Dataset.of(path)
+    schema = Schema((2,), columns=(Column("y"), Column("class")))
+    assert Dataset.for_model(schema, path).label == "target"
+
+
+def test_the_indices_of_a_palette_are_not_taken_for_pixels():
+    image, schema = Image.fromarray(PIXELS[0, ..., 0]), Schema((8, 9), white=1.0, eight_bit=True)
+    np.testing.assert_array_equal(schema.encode_one(image), PIXELS[0, ..., 0].ravel() / 255)
+    with pytest.raises(InputError, match="palette"):
+        schema.encode_one(image.quantize(16))

@@ -5,6 +5,7 @@ import os
 import pickle
 import signal
 import socket
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -328,3 +329,15 @@ def test_a_server_that_is_not_listening():
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(PeerError, match="No answer"):
             certify.Remote(f"http://127.0.0.1:{silent.getsockname()[1]}")
+
+
+def test_tls_needs_the_private_authority(tmp_path):
+    command = "openssl req -x509 -newkey ed25519 -noenc -subj /CN=test -keyout key -out authority"
+    extension = ["-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command.split() + extension, cwd=tmp_path, check=True, capture_output=True)
+    tls = {"certificate": tmp_path / "authority", "private_key": tmp_path / "key"}
+    with certify.serve(plain_service(), workers=1, token="sesame", **tls) as server:
+        with pytest.raises(PeerError, match="CERTIFICATE_VERIFY_FAILED"):
+            certify.Remote(server.url, token="sesame")
+        with certify.Remote(server.url, token="sesame", ca=tls["certificate"]) as remote:
+            assert_right([remote.ask(ROWS[0])], ROWS[:1])

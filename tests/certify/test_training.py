@@ -187,3 +187,35 @@ def test_a_teacher_of_another_shape_is_pointed_to_scores(tmp_path):
 def test_a_constant_column_gets_no_huge_weight():
     network = trained(LOANS | {"rate": [0.1] * 600}, epochs=2).model.network
     assert np.abs(network.layers[0].weights).max() < 10
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "skipped"),
+    [(["+", "-", "NA", None], ("+", "-"), 10), (["a", "b", "-", "b"], ("a", "b"), 5)],
+)
+def test_marks_for_no_class(labels, classes, skipped):
+    training = train(np.arange(20.0)[:, None], labels * 5, noise=1, hidden=[], epochs=1)
+    assert (training.model.schema.classes, training.skipped) == (classes, skipped)
+
+
+def test_a_model_of_bytes_gets_pixels_from_0_to_255(tmp_path):
+    images, _ = digits()
+    g = Graph("N", 8, 8)
+    pixels = g.Div(g.Cast(g.Flatten("x"), to=onnx.TensorProto.FLOAT), 255.0)
+    weights = g.normal(64, 3, scale=2)
+    model = g.model(g.MatMul(pixels, weights - weights.mean(axis=0)))
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    onnx.save(model, path := tmp_path / "bytes.onnx")
+    truth = OnnxModel(path)(images).argmax(axis=1)
+
+    service = certify.compile(path, images, reveal="scores")
+    assert (service.network.predict(service.card.schema.encode(images)) == truth).all()
+    np.testing.assert_array_equal(service.card.schema.encode_one(images[0]), images[0].ravel())
+    student = train(images, noise=0.05, teacher=path, hidden=[], epochs=30).model
+    assert (student.network.predict(student.schema.encode(images)) == truth).mean() > 0.9
+
+
+def test_a_teacher_that_ignores_its_input_is_refused(tmp_path):
+    teacher = relu_classifier(tmp_path / "t.onnx", -np.eye(2), np.eye(2))
+    with pytest.raises(InputError, match="every row alike"):
+        train(np.arange(20.0).reshape(10, 2), noise=1, teacher=teacher)

@@ -8,6 +8,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chary.certify.network import Floats
 from chary.core.errors import InputError
@@ -17,6 +18,8 @@ from chary.core.tables.table import listing
 
 MAX_CATEGORIES = 100
 MISSING = ""
+# A reader of numbers takes these as missing, but each is also a fair name for a category.
+_ALSO_NAMES = ("none", "na", "-")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class Column:
         known = {category_key(category): i for i, category in enumerate(self.categories)}
         places = {cell: known.get(category_key(cell), -1) for cell in dict.fromkeys(cells)}
         for cell, place in places.items():
-            if place < 0 and not self.has_others and not is_missing(cell):
+            if place < 0 and is_missing(cell):
+                places[cell] = known.get(MISSING, -1)
+            elif place < 0 and not self.has_others:
                 raise InputError(
                     f"{table.where(cells.index(cell))}, column {self.name!r}: the model does not "
                     f"know {cell[:40]!r}. It knows {listing([c for c in self.categories if c])}."
@@ -59,11 +64,16 @@ class Column:
         chosen = np.array([places[cell] for cell in cells])
         return np.asarray(chosen[:, None] == np.arange(self.width), np.float64)
 
+    def gaps(self, table: Table) -> NDArray[np.bool_]:
+        """The rows whose number is empty, or whose cell is none of the listed categories."""
+        if self.categories:
+            return np.asarray(~self.encode(table).any(axis=1))
+        return np.asarray(np.isnan(table.numbers(self.name)))
+
 
 def category_key(cell: str) -> str:
-    """One form for "Male" and "male.", for "2" and "2.0", and for every kind of missing cell."""
-    # A reader of numbers takes "None" as missing, but it is also a fair name for a category.
-    if is_missing(cell) and normal_name(cell) != "none":
+    """One form for "Male" and "male.", for "2" and "2.0", and for "?" and an empty cell."""
+    if is_missing(cell) and normal_name(cell) not in _ALSO_NAMES:
         return MISSING
     number = readings(cell).get(".")
     return normal_name(cell.rstrip(".") or cell) if number is None else repr(number)

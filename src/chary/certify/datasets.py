@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from chary.certify.columns import MISSING, category_key
+from chary.certify.columns import category_key
 from chary.certify.images import IMAGE_ENDINGS
 from chary.certify.network import Floats
 from chary.certify.schema import Input, Schema, as_rows
 from chary.core.errors import InputError
 from chary.core.files import StrPath, open_input
-from chary.core.tables import Table, normal_name, read_arrays, read_table
+from chary.core.tables import Table, is_missing, normal_name, read_arrays, read_table
 from chary.core.tables.table import listing
 
 USUAL_LABELS = ("label", "y", "class", "target")
@@ -45,9 +45,15 @@ class Dataset:
             )
         table = found.columns
         if labels is None:
-            label = next((name for name in USUAL_LABELS if name in table), None)
+            usual = [name for name in USUAL_LABELS if name in table]
+            if len(usual) > 1:
+                raise InputError(
+                    f"{table.source}: any of the columns {listing(usual)} could hold the classes. "
+                    "Name one with --label."
+                )
+            label = usual[0] if usual else None
         elif label is None:
-            given = np.array([str(cell) for cell in np.ravel(labels)], object)
+            given = np.array(["" if c is None else str(c) for c in np.ravel(labels)], object)
             if len(given) != len(table):
                 raise InputError(f"There are {len(table):,} rows but {len(given):,} labels.")
             label = "(label)"
@@ -77,11 +83,12 @@ class Dataset:
             except InputError as fault:
                 faults.append(fault)
             else:
-                usual = schema.label if schema.label and schema.label in table else None
-                found = Dataset.of(table, label or usual)
                 # One of the model's inputs may be called "y".
-                is_input = found.label and normal_name(found.label) in map(normal_name, wanted)
-                return replace(found, label=None) if is_input else found
+                inputs = set(map(normal_name, wanted))
+                usual = filter(None, (schema.label, *USUAL_LABELS))
+                spare = (n for n in usual if n in table and normal_name(n) not in inputs)
+                label = label or next(spare, None)
+                return Dataset.of(table, label) if label else Dataset(table, table)
         headerless = len(faults) > 1 and " has no column " in str(faults[0])
         raise InputError(f"{faults[0]} Without a header: {faults[1]}") if headerless else faults[0]
 
@@ -109,10 +116,10 @@ class Dataset:
         """Each row's class as a position in `names`, or UNLABELLED."""
         if self.label is None:
             return np.full(len(self.columns), UNLABELLED)
-        known = {MISSING: UNLABELLED} | {category_key(name): i for i, name in enumerate(names)}
+        known = {category_key(name): i for i, name in enumerate(names)}
         cells, places = self.columns.text(self.label), {}
         for cell in dict.fromkeys(cells):
-            places[cell] = known.get(category_key(cell))
+            places[cell] = known.get(category_key(cell), UNLABELLED if is_missing(cell) else None)
             if places[cell] is None:
                 raise InputError(
                     f"{self.columns.where(cells.index(cell))}: the class {cell[:40]!r} is none of "

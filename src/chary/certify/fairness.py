@@ -1,15 +1,13 @@
 """What a verdict means, column by column, in words for someone who is no statistician."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, ROUND_UP, Context, Decimal
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from chary.certify.columns import Column
 from chary.certify.noise import Gaussian
 from chary.certify.schema import Input, as_rows
+from chary.core.errors import InputError
 from chary.core.tables import Table
 
 if TYPE_CHECKING:
@@ -45,6 +43,10 @@ class Certificate:
     not_covered: tuple[str, ...] = ()
     #: Empty cells, and what the model took them for.
     filled: tuple[tuple[str, float], ...] = ()
+    #: Cells that are none of their column's listed categories.
+    unlisted: tuple[str, ...] = ()
+    #: Without the record: the columns whose allowance holds only if the cell was not empty.
+    unless_empty: tuple[str, ...] = ()
     #: Whether the fields above speak of columns. If not, the claim is the radius alone.
     by_column: bool = False
 
@@ -53,6 +55,9 @@ class Certificate:
             return f"No decision: {self.reason}"
         lines = [f"Decision: {self.decision}"]
         lines += [f"{name} was empty, and was taken as {value:g}." for name, value in self.filled]
+        lines += [
+            f"{name} was taken as none of the values the model knows." for name in self.unlisted
+        ]
         if not self.radius:
             return "\n".join([*lines, "It comes without a certificate."])
         if self.allowances or self.any_value:
@@ -73,6 +78,10 @@ class Certificate:
         if len(self.allowances) > 1:
             limits = ", ".join(f"{a.column} {down(a.together)}" for a in self.allowances)
             lines.append(f"If these numbers all change at once, the limits are: {limits}.")
+        if self.unless_empty:
+            lines.append(
+                f"No limit holds for a cell that was left empty in: {', '.join(self.unless_empty)}."
+            )
         if self.left_out:
             lines.append(
                 f"The model never sees {', '.join(self.left_out)}, so a change there alters "
@@ -98,15 +107,25 @@ def down(limit: float) -> str:
 def explain(card: "Card", verdict: "Verdict", x: Input | None = None) -> Certificate:
     """The certificate in `verdict`. Give the raw row `x`, so that its empty cells are named."""
     schema, noise, radius = card.schema, card.noise, verdict.radius or 0.0
-    basics = (verdict.name, verdict.reason, radius, verdict.norm, verdict.error_probability)
-    empty = _empty_numbers(schema.columns, x)
-    filled = tuple((column.name, column.fill) for column in empty)
+    row = as_rows(x) if schema.columns and x is not None else None  # type: ignore[arg-type]
+    if isinstance(row, Table) and len(row) != 1:
+        raise InputError(f"A verdict is about one row, but {len(row):,} were given.")
+    gaps = [c for c in schema.columns if isinstance(row, Table) and c.gaps(row).any()]
+    basics = Certificate(
+        verdict.name,
+        verdict.reason,
+        radius,
+        verdict.norm,
+        verdict.error_probability,
+        filled=tuple((column.name, column.fill) for column in gaps if not column.categories),
+        unlisted=tuple(column.name for column in gaps if column.categories),
+    )
     if noise is None or verdict.label is None:
-        return Certificate(*basics, filled=filled)
+        return basics
     reach = noise.reach(radius, schema.inputs)
     if not schema.columns or (noise.norm != "Mahalanobis" and len(schema.columns) > _MOST_LISTED):
         uncovered = tuple(map(schema.describe_input, noise.uncovered()))
-        return Certificate(*basics, left_out=schema.left_out, not_covered=uncovered, filled=filled)
+        return replace(basics, left_out=schema.left_out, not_covered=uncovered)
 
     # Changes add in squares under independent Gaussian noise. Else the triangle inequality serves.
     independent = isinstance(noise, Gaussian) and noise.covariance is None
@@ -118,20 +137,20 @@ def explain(card: "Card", verdict: "Verdict", x: Input | None = None) -> Certifi
         if column.categories:
             covered = reach[span].min() > sharing(2)  # one input falls to 0, another rises to 1
             (any_value if covered else not_covered).append(column.name)
-        elif reach[span.start] and not (column.flags_missing and column in empty):
+        elif reach[span.start] and not (column.flags_missing and column in gaps):
             alone[column.name] = float(reach[span.start])
         else:
             not_covered.append(column.name)
     allowances = tuple(
         Allowance(n, limit, limit / sharing(len(alone))) for n, limit in alone.items()
     )
-    return Certificate(
-        *basics, allowances, tuple(any_value), schema.left_out, tuple(not_covered), filled, True
+    flagged = tuple(c.name for c in schema.columns if c.flags_missing and c.name in alone)
+    return replace(
+        basics,
+        allowances=allowances,
+        any_value=tuple(any_value),
+        left_out=schema.left_out,
+        not_covered=tuple(not_covered),
+        unless_empty=() if isinstance(row, Table) else flagged,
+        by_column=True,
     )
-
-
-def _empty_numbers(columns: tuple[Column, ...], x: Input | None) -> list[Column]:
-    row = as_rows(x) if columns and x is not None else None  # type: ignore[arg-type]
-    if not isinstance(row, Table):
-        return []
-    return [c for c in columns if not c.categories and np.isnan(row.numbers(c.name)).any()]

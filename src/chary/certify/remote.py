@@ -25,7 +25,6 @@ from chary.core.serving import connect
 
 T = TypeVar("T")
 
-MAX_CARD_BYTES = 1 << 26
 MAX_IN_FLIGHT = 64
 _MAX_TEXT_BYTES = 1 << 16
 _PIECE = 1 << 20
@@ -66,7 +65,7 @@ class Remote:
         #: How many times this connection has sent its keys.
         self.uploads = 0
         try:
-            served = self._checked(self._send("GET", "card", limit=MAX_CARD_BYTES))
+            served = self._checked(self._send("GET", "card", limit=Card.kind.max_bytes))
             self.card = self._parsed(Card.from_bytes, served)
             if card is not None and card.id != self.card.id:
                 raise PeerError(f"{url} serves another card than the one you gave.")

@@ -157,6 +157,8 @@ def as_rows(data: Rows) -> Table | NDArray[Any]:
     given: Any = data
     if isinstance(given, Table):
         return given
+    if hasattr(given, "getpalette") and given.getpalette():  # As an array, it would be indices.
+        raise InputError("The image has a palette. Give its path, or convert it to grey or RGB.")
     if hasattr(given, "to_dict"):  # a data frame, or one of its rows
         given = given.to_dict("list") if hasattr(given, "columns") else given.to_dict()
     if isinstance(given, list | tuple) and given and all(isinstance(r, Mapping) for r in given):

@@ -87,7 +87,8 @@ def learn_classes(data: Dataset) -> tuple[str, ...]:
     if data.label is None:
         return ()
     found = spellings(data.columns.text(data.label))
-    found.pop(MISSING, None)
+    for unlabelled in (MISSING, "na") if "+" in found else (MISSING, "na", "-"):
+        found.pop(unlabelled, None)
     order = sorted(found, key=lambda key: (readings(key).get(".", np.inf), key))
     return tuple(found[key] for key in order)
 

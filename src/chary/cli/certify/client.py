@@ -42,7 +42,7 @@ def keygen(
 
     out = out or key.with_suffix(".keys")
     refuse_existing(key)
-    options.refuse_overwriting([card], key, out)
+    options.check_outputs([card], key, out)
     client = Client(Card.load(card))
     # The long write goes first: if it fails, no key is left that would block a second try.
     client.evaluation_keys.save(out)
@@ -84,7 +84,7 @@ def encrypt(
         if any(out.glob("*.re*")):
             raise InputError(f"{out} holds earlier requests or replies. Choose a new folder.")
         targets = [out / f"{number:0{len(str(len(rows)))}}.request" for number in numbers]
-    options.refuse_overwriting([data, key], *targets)
+    options.check_outputs([data, key], *targets)
     for x, target in zip(track(inputs, "Encrypting", len(inputs)), targets, strict=True):
         client.encrypt(x).save(target)
     written = out if len(rows) == 1 else f"{len(rows):,} requests to {out}"
@@ -102,7 +102,7 @@ def decrypt(
     from chary.certify import Client, Reply
 
     client, paths = Client.load(key), options.files_in(reply, ".reply")
-    options.refuse_overwriting([key, *paths], out)
+    options.check_outputs([key, *paths], out)
     verdicts = [client.open(Reply.load(path), radius=radius) for path in paths]
     _report(
         client.card,
@@ -136,7 +136,7 @@ def ask(
     """Get certified decisions from a server, which sees only ciphertext."""
     from chary.certify import Card, Remote
 
-    options.refuse_overwriting([data, card], out)
+    options.check_outputs([data, card, key, ca], out)
     if out is not None and out.suffix.lower() not in (".csv", ".tsv", ".xlsx"):
         raise InputError(f"Cannot write {out}: the name must end in .csv, .tsv or .xlsx.")
     if key is None:
@@ -162,13 +162,19 @@ def _read(
     card: "Card", path: Path, row: int | None, label: str | None, columns: str | None
 ) -> tuple["Dataset", range]:
     from chary.certify.datasets import Dataset
+    from chary.core.tables import Table
 
     rows = Dataset.for_model(card.schema, path, label, options.names(columns))
-    if row is None:
-        return rows, range(1, len(rows) + 1)
-    if row > len(rows):
+    if row is not None and row > len(rows):
         raise InputError(f"{path} has {len(rows):,} rows, so there is no row {row:,}.")
-    return rows[row - 1 : row], range(row, row + 1)
+    numbers = range(1, len(rows) + 1) if row is None else range(row, row + 1)
+    rows = rows[numbers.start - 1 : numbers.stop - 1]
+    for column in card.schema.columns if isinstance(rows.rows, Table) else ():
+        if gaps := column.gaps(rows.columns).nonzero()[0].tolist():
+            taken = "none of its listed values" if column.categories else f"{column.fill:g}"
+            others = f" and {len(gaps) - 1:,} more" if len(gaps) > 1 else ""
+            note(f"In row {numbers[gaps[0]]:,}{others}, {column.name} is taken as {taken}.")
+    return rows, numbers
 
 
 def _report(
@@ -179,7 +185,7 @@ def _report(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    from chary.certify import explain
+    from chary.certify.fairness import down, explain
 
     lines: list[str] = []
     result: dict[str, object] = {"verdicts": list(verdicts.values()), "rows": list(verdicts)}
@@ -196,7 +202,7 @@ def _report(
         elif verdict.label is not None:
             lines.append(
                 f"({verdict.votes:,} of {verdict.samples:,} votes; "
-                f"{verdict.norm} radius {certificate.radius:.4g})"
+                f"{verdict.norm} radius {down(certificate.radius)})"
             )
     elif out is None:
         cells = ([("" if c is None else c) for c in line] for line in _rows(verdicts))

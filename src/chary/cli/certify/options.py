@@ -73,7 +73,7 @@ def given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def refuse_overwriting(
+def check_outputs(
     inputs: list[Path | None], *outputs: Path | None, service: Path | None = None
 ) -> None:
     """Before any work: no output may be an input, another output, or a secret."""

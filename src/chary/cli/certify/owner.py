@@ -47,7 +47,7 @@ def compile(
     from chary.certify.onnx_import import NeedsDistilling
 
     out = out or model.with_suffix(".service")
-    check_outputs([model, calibration, covariance], out)
+    options.check_outputs([model, calibration, covariance], out.with_suffix(".card"), service=out)
     noise = options.stated_noise(sigma, half_width)
     if covariance is not None:
         if noise is not None:
@@ -81,10 +81,6 @@ def _matrix(path: Path) -> Any:
     if path.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"Save the covariance with numpy.save: {path} is not an npy or npz file.")
     return Dataset.of(path).rows
-
-
-def check_outputs(inputs: list[Path | None], service: Path, *others: Path) -> None:
-    options.refuse_overwriting(inputs, service.with_suffix(".card"), *others, service=service)
 
 
 def publish(service: "Service", path: Path) -> tuple[dict[str, object], list[str]]:
@@ -124,7 +120,7 @@ def rehearse(
     from chary.certify.datasets import UNLABELLED, Dataset
     from chary.certify.verdict import check_radius
 
-    options.refuse_overwriting([service, data], plot)
+    options.check_outputs([service, data], plot)
     loaded = Service.load(service)
     card = loaded.card
     if card.noise is None and plot:

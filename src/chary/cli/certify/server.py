@@ -45,7 +45,7 @@ def evaluate(
         targets = [(out or request) / f"{path.stem}.reply" for path in sources]
     else:
         targets = [out or request.with_suffix(".reply")]
-    options.refuse_overwriting([service, keys, *sources], *targets)
+    options.check_outputs([service, keys, *sources], *targets)
     loaded, evaluation_keys = Service.load(service), EvaluationKeys.load(keys)
     evaluation_keys.manifest.check_address(f"The keys in {keys} were", loaded.card.id)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from chary.cli.certify import options
-from chary.cli.certify.owner import check_outputs, publish
+from chary.cli.certify.owner import publish
 from chary.cli.common import JsonFlag, aligned, comma_list, emit
 from chary.core.errors import CharyError, InputError
 
@@ -76,7 +76,7 @@ def train(
         weights = named_numbers(weights, "fraud 10")
     out = out or _default_model()
     service_path = out.with_suffix(".service")
-    check_outputs([data, teacher], service_path, out)
+    options.check_outputs([data, teacher], out, out.with_suffix(".card"), service=service_path)
     training = certify.train(
         data,
         label,
@@ -129,7 +129,9 @@ def _describe(training: "Training", assessment: "Assessment", out: Path) -> list
     if training.skipped:
         lines.append(f"Skipped {training.skipped:,} rows that have no class.")
     if categories := [column.name for column in schema.columns if column.categories]:
-        lines.append(f"Taken as categories: {', '.join(categories)}.")
+        lines.append(
+            f"Taken as categories, whose values the public card lists: {', '.join(categories)}."
+        )
     figures = {
         "accuracy without noise": assessment.accuracy,
         "agreement with the teacher": assessment.teacher_agreement,
