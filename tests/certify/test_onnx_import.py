@@ -302,3 +302,18 @@ def test_old_batch_normalization_in_training_mode_is_refused():
     normalized, *_ = g.BatchNormalization("x", *[np.ones(3)] * 4, outputs=5)
     with pytest.raises(InputError, match="training mode"):
         load_model(g.model(g.dense(normalized, 3, 2)))
+
+
+@pytest.mark.parametrize("attributes", [{}, {"norm": "MAX"}])
+def test_a_normalizer_that_can_reverse_the_classes_is_refused(attributes):
+    g = Graph("N", 3)
+    output = g.Normalizer(g.LogSoftmax(g.dense("x", 3, 4)), domain=ML, **attributes)
+    with pytest.raises(NeedsDistilling, match="Normalizer"):
+        load_model(g.model(output))
+
+
+def test_batch_normalization_of_each_entry_is_refused_by_name():
+    g = Graph("N", 2, 3, opset=7)
+    output = g.BatchNormalization("x", *[np.ones((2, 3))] * 4, spatial=0)
+    with pytest.raises(NeedsDistilling, match="spatial=0"):
+        load_model(g.model(output))

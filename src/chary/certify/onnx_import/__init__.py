@@ -23,10 +23,7 @@ def load_model(model: StrPath | onnx.ModelProto) -> Model:
     else:
         proto, source = onnx_files.load_model(model), str(model)
     # Whatever is still external here, ONNX would look for in the current folder.
-    in_nodes = [item.t for node in proto.graph.node for item in node.attribute]
-    if any(
-        map(onnx.external_data_helper.uses_external_data, [*proto.graph.initializer, *in_nodes])
-    ):
+    if onnx_files.has_external_data(proto):
         raise InputError(f"{source} keeps weights in another file. Give the model's path instead.")
     network, shape = trace(proto, source)
     if notes := read_notes(proto, source):

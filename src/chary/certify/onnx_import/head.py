@@ -27,6 +27,8 @@ class Head:
         """Refuse a head that compares anything other than one row's classes."""
         classes = math.prod(shape) // batch
         for node in self.nodes.values():
+            if node.op_type == "Normalizer" and attributes_of(node).get("norm", b"MAX") == b"MAX":
+                raise Unsupported("its Normalizer divides by the top score, which may be negative")
             if node.op_type == "ArgMax":
                 compared = shape[attributes_of(node).get("axis", 0)]
                 if classes == 1 and any(n.op_type == "Concat" for n in self.nodes.values()):

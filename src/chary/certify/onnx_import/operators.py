@@ -204,6 +204,8 @@ def _normalize(call: Call) -> Value:
     # Before opset 14, the extra outputs are the only sign of training.
     if call.attributes.get("training_mode") or any(call.node.output[1:]):
         raise ValueError("it is in training mode; export the model for inference")
+    if not call.attributes.get("spatial", 1):
+        raise Unsupported("it sets spatial=0")
     x = call.formula()
     scale, shift, mean, variance = (_per_channel(call.constant(i), x) for i in range(1, 5))
     factor = scale / np.sqrt(variance + call.attributes.get("epsilon", 1e-5))
