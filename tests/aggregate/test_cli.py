@@ -99,9 +99,9 @@ def test_simulate_writes_the_mean_or_the_sum(chary, updates):
         ("serve", "either --model"),
         ("serve --model u0.npz --out u0.npz", "would be overwritten"),
         ("join URL --identity a.key", "either --train"),
-        ("join URL --identity a.key --train train", "Write --train"),
+        ("join URL --identity a.key --train train", "file or module"),
         ("join URL --identity a.key --train no_such_module:train", "Cannot load"),
-        ("join URL --identity a.key --train json:train", "no function named 'train'"),
+        ("join URL --identity a.key --train json:train", "no function 'train'"),
     ],
 )
 def test_bad_input_is_a_message(chary, updates, line, complaint):

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -59,3 +60,21 @@ def test_progress_shows_only_on_a_terminal(capsys, monkeypatch, terminal):
         assert [j for i in track(range(3), "[outer]") for j in track([i], "inner")] == [0, 1, 2]
     shown = capsys.readouterr()
     assert (shown.out, "[outer]" in shown.err, "inner" in shown.err) == ("", terminal, False)
+
+
+def test_a_closed_pipe_is_not_reported_as_cheating(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        with pytest.raises(SystemExit, match="141"):
+            emit({}, "result", as_json=False)
+
+
+@pytest.mark.parametrize(("fault", "code"), [(MemoryError, 2), (KeyboardInterrupt, 130)])
+def test_no_memory_and_ctrl_c_give_no_traceback(chary, monkeypatch, fault, code):
+    def fail(*_, **__):
+        raise fault
+
+    monkeypatch.setattr("chary.inject.mix", fail)
+    assert ("Out of memory" in chary("demo inject", code=code).err) == (fault is MemoryError)

@@ -54,3 +54,28 @@ def test_paths_that_cannot_be_used_are_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(InputError, match="Cannot write"), atomic_write(tmp_path / "file" / "x"):
         pass
+
+
+@pytest.mark.skipif(os.name != "posix", reason="links, pipes and modes are POSIX's")
+def test_a_link_is_followed_a_mode_is_kept_and_a_pipe_is_left_alone(tmp_path):
+    real, link, pipe = tmp_path / "real", tmp_path / "link", tmp_path / "pipe"
+    real.touch(0o600)
+    link.symlink_to(real)
+    with atomic_write(link) as file:
+        file.write(b"new")
+    assert link.is_symlink()
+    assert (real.read_bytes(), real.stat().st_mode & 0o777) == (b"new", 0o600)
+    os.mkfifo(pipe)
+    with pytest.raises(InputError, match="not an ordinary file"), atomic_write(pipe):
+        pass
+    assert pipe.is_fifo()
+
+
+def test_a_secret_is_written_where_there_are_no_hard_links(tmp_path, monkeypatch):
+    def unsupported(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(os, "link", unsupported)
+    with atomic_write(tmp_path / "key", secret=True) as file:
+        file.write(b"mine")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"]

@@ -177,3 +177,72 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch
         archive.writestr("x.npy", bytes(2000))
     with pytest.raises(InputError, match="too large"):
         read_arrays(tmp_path / "bomb.npz")
+
+
+def workbook(path, rows, formatted=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for place in formatted:
+        book.active[place].number_format = "0%"
+    book.save(path)
+    return path
+
+
+def test_a_formula_without_a_saved_value_is_not_taken_for_missing(tmp_path):
+    rows = [["id", "y"], ["a", 0.25], ["b", None], ["c", 2]]
+    table = read_table(workbook(tmp_path / "a.xlsx", rows, ["B2", "B3", "XFD1", "A1048576"]))
+    np.testing.assert_array_equal(table.numbers("y"), [0.25, np.nan, 2])
+    assert table.raw("y").base.size == 6  # the far-off cells cost nothing
+    with pytest.raises(InputError, match="formula in B5 has no saved value"):
+        read_table(workbook(tmp_path / "b.xlsx", [*rows, ["d", "=B4*2"]], ["B3"]))
+
+
+def test_a_row_past_the_last_of_a_sheet_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "XLSX_ROWS", 9)
+    with pytest.raises(InputError, match="too long"):
+        read_table(workbook(tmp_path / "a.xlsx", [["y"], [1]], ["A10"]))
+
+
+def test_a_comma_in_text_does_not_scale_a_stored_number(tmp_path, saved):
+    path = workbook(tmp_path / "a.xlsx", [["id", "y"], ["a", 1.234], ["b", "0,5"]])
+    assert read_table(path).numbers("y").tolist() == [1.234, 0.5]
+    path = workbook(tmp_path / "b.xlsx", [["x", "y"], ["0,5", "1.501"], ["2", 1.502]])
+    assert read_table(path).numbers("y").tolist() == [1501, 1.502]
+    assert read_table(saved('wells,y\n"1,2",1.234\n3,n/a\n')).numbers("y")[0] == 1.234
+
+
+def test_decimal_commas_between_tabs_and_in_a_single_column(saved):
+    assert read_table(saved("a\tb\n1.234\t0,5\n")).numbers("a") == [1234]
+    assert read_table(saved("y\n1,5\n2,25\n3\n-4,5\n")).numbers("y").tolist() == [
+        1.5,
+        2.25,
+        3,
+        -4.5,
+    ]
+    with pytest.raises(InputError, match="no header"):
+        read_table(saved("5\n3\n4\n"))
+
+
+def test_a_last_row_cut_short_is_refused(saved):
+    with pytest.raises(InputError, match="cut short: its last row, 3"):
+        read_table(saved("id,y,z\na,125,1\nb,12"))
+    assert len(read_table(saved("id,y,z\na,125,1\n# checked, twice\nb,125,\n# end"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("descr", "shape"), [("<f8", (10**12,)), ("<f8", (10**12, 0)), ("<f8", (10**8, 0))]
+)
+def test_an_array_that_only_claims_to_be_huge_is_refused(tmp_path, descr, shape):
+    with zipfile.ZipFile(tmp_path / "a.npz", "w") as archive, archive.open("x.npy", "w") as entry:
+        header = {"descr": descr, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(entry, header)
+    with pytest.raises(InputError):
+        read_table(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("array", [np.zeros(2, "f8,i4"), np.array([b"\xff"])])
+def test_arrays_that_are_neither_numbers_nor_text_are_refused(tmp_path, array):
+    np.savez(tmp_path / "a.npz", x=array)
+    with pytest.raises(InputError):
+        read_table(tmp_path / "a.npz")

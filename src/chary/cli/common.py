@@ -14,6 +14,8 @@ from chary.core.rounding import rounded
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
+INTERRUPTED, CLOSED_PIPE = 130, 141  # a shell's exit codes for SIGINT and SIGPIPE
+
 # Names from a file must not steer the terminal.
 _CONTROLS = {code: "\ufffd" for code in [*range(32), *range(127, 160)] if chr(code) not in "\n\t"}
 
@@ -26,9 +28,19 @@ def example(*commands: str) -> str:
 def emit(result: Mapping[str, object], text: str | Iterable[str], as_json: bool) -> None:
     """Print a command's result: one line of JSON for programs, or lines of text for people."""
     if as_json:
-        print(json.dumps(_plain(result), allow_nan=False), flush=True)
+        show(json.dumps(_plain(result), allow_nan=False))
     else:
-        print(printable(text if isinstance(text, str) else "\n".join(text)), flush=True)
+        show(text if isinstance(text, str) else "\n".join(text))
+
+
+def show(text: str) -> None:
+    """Print to standard output, and end quietly if its reader has gone."""
+    try:
+        print(printable(text), flush=True)
+    except BrokenPipeError:
+        # Typer would exit with 1, which here means that a peer cheated.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(CLOSED_PIPE)
 
 
 def note(text: str) -> None:

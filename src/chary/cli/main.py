@@ -1,7 +1,6 @@
 """The entry point, and the one place where errors become messages and exit codes."""
 
 import importlib
-import importlib.util
 import io
 import sys
 from collections.abc import Sequence
@@ -37,9 +36,8 @@ app = typer.Typer(
 )
 app.command(epilog=example("chary demo covert --keep my-study"))(demo)
 for _name, _summary in TOOLS.items():
-    if importlib.util.find_spec(f"chary.cli.{_name}"):
-        _tool = importlib.import_module(f"chary.cli.{_name}").app
-        app.add_typer(_tool, name=_name, help=_summary, no_args_is_help=True)
+    _tool = importlib.import_module(f"chary.cli.{_name}").app
+    app.add_typer(_tool, name=_name, help=_summary, no_args_is_help=True)
 
 
 def _show_version(asked: bool) -> None:
@@ -69,6 +67,9 @@ def invoke(arguments: Sequence[str]) -> int:
         return error.exit_code
     except OSError as error:
         note(f"Error: {error}")
+        return CharyError.exit_code
+    except MemoryError:
+        note("Error: Out of memory. Use a smaller input, or a machine with more.")
         return CharyError.exit_code
     return 0
 

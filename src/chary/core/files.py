@@ -11,6 +11,8 @@ from chary.core.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
+_STREAMS = ("/dev/std", "/dev/fd/")  # these pass for files when the shell redirects them
+
 
 def open_input(path: StrPath) -> BinaryIO:
     """Open a user's file for reading."""
@@ -59,8 +61,13 @@ def atomic_write(
     replace = not secret if replace is None else replace
     if not replace:
         refuse_existing(target)
+    # A rename would put a plain file in the place of a device or a pipe.
+    if str(target).startswith(_STREAMS) or (target.exists() and not target.is_file()):
+        raise InputError(f"Cannot write {target}: it is not an ordinary file. Give a file's name.")
+    if target.is_symlink():
+        target = Path(os.path.realpath(target))
     draft = target.parent / f".{target.name[:100]}.{secrets.token_hex(6)}.part"
-    mode = 0o600 if secret else 0o666
+    mode = 0o600 if secret else target.stat().st_mode & 0o666 if target.exists() else 0o666
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         file = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
@@ -81,7 +88,11 @@ def _publish(draft: Path, target: Path, replace: bool) -> None:
         if replace:
             draft.replace(target)
         else:
-            target.hardlink_to(draft)  # unlike a rename, this fails if the name was taken meanwhile
+            try:
+                target.hardlink_to(draft)  # unlike a rename, this fails if the name is taken
+            except OSError:  # it is, or the file system has no hard links (FAT, some shares)
+                refuse_existing(target)
+                draft.rename(target)
     except OSError as error:
         raise InputError(f"Cannot write {target}: {error.strerror}.") from None
     if os.name == "posix":

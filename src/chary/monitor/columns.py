@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -180,9 +181,7 @@ class TableColumns(Columns):
     def take(self, rows: NDArray[np.intp]) -> "TableColumns":
         table = self.table
         columns = tuple(column[rows] for column in table.columns)
-        return TableColumns(
-            Table(table.source, table.names, columns, table.lines[rows], table.separator)
-        )
+        return TableColumns(replace(table, columns=columns, lines=table.lines[rows]))
 
     def _numbers(self, name: str) -> NDArray[np.float64]:
         column = self.table.raw(name)

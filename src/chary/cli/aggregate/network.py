@@ -1,9 +1,6 @@
 """The commands that run rounds between machines: serve and join."""
 
 import logging
-import pkgutil
-import runpy
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +11,7 @@ from typer import Argument, Option
 from chary.cli.common import JsonFlag, emit, note
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
+from chary.core.functions import load_function
 
 if TYPE_CHECKING:
     from chary.aggregate import Plan, Roster, RoundRecord, Training
@@ -128,7 +126,7 @@ def join(
     if update and not train:
         trainer = FileTrainer(update, 1.0 if weight is None else weight, inbox)
     elif train and not update and weight is None and not inbox:
-        trainer = _load_function(train)
+        trainer = load_function(train)
     else:
         raise InputError("Give either --train, or --update with its --weight and --inbox.")
     if out:
@@ -149,22 +147,6 @@ def _federation(roster: Path, plan: Path | None) -> tuple["Roster", "Plan"]:
 
     members = aggregate.Roster.load(roster)
     return members, aggregate.Plan.load(plan) if plan else aggregate.plan(len(members))
-
-
-def _load_function(target: str) -> "Trainer":
-    source, _, name = target.rpartition(":")
-    if not source:
-        raise InputError(f"Write --train as training.py:train, not as {target!r}.")
-    is_file = source.endswith(".py")
-    sys.path.insert(0, str(Path(source).parent.resolve() if is_file else Path.cwd()))
-    try:
-        names = runpy.run_path(source) if is_file else vars(pkgutil.resolve_name(f"{source}:"))
-    except (ImportError, SyntaxError, ValueError) as error:
-        raise InputError(f"Cannot load {source}: {error}") from None
-    function: Trainer | None = names.get(name)
-    if not callable(function):
-        raise InputError(f"{source} has no function named {name!r}.")
-    return function
 
 
 def _round_line(record: "RoundRecord") -> str:

@@ -1,7 +1,5 @@
 """`chary covert simulate`."""
 
-import importlib
-import runpy
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, cast
 
@@ -22,6 +20,7 @@ from chary.cli.covert.options import (
 from chary.cli.covert.summary import describe, summarise
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
+from chary.core.functions import load_function
 
 if TYPE_CHECKING:
     from chary.covert import Rehearsal
@@ -99,18 +98,7 @@ def simulate(
 
 
 def _load(text: str) -> "Oracle":
-    source, _, name = text.rpartition(":")
-    if not source:
-        raise InputError("--function takes a file or module and a name, such as bench.py:measure.")
-    try:
-        if source.endswith(".py"):
-            namespace = runpy.run_path(source)
-        else:
-            namespace = vars(importlib.import_module(source))
-    except Exception as error:
-        raise InputError(f"Cannot load {source}: {error!r}") from None
-    if not callable(function := namespace.get(name)):
-        raise InputError(f"{source} has no function {name!r}.")
+    function = load_function(text)
 
     def oracle(rows: Any) -> Any:
         try:

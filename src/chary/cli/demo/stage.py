@@ -5,6 +5,7 @@ import shlex
 import textwrap
 from contextlib import redirect_stdout
 
+from chary.cli.common import INTERRUPTED, show
 from chary.core.errors import CharyError
 
 
@@ -30,6 +31,8 @@ class Demo:
         self._show(f"\n$ chary {line}")
         with redirect_stdout(io.StringIO()) as captured:
             code = invoke(shlex.split(line))
+        if code == INTERRUPTED:
+            raise KeyboardInterrupt
         output = captured.getvalue()
         self.steps.append({"command": f"chary {line}", "output": output})
         self._show(textwrap.indent(output.rstrip(), "  "))
@@ -39,4 +42,4 @@ class Demo:
 
     def _show(self, text: str) -> None:
         if not self._quiet:
-            print(text, flush=True)
+            show(text)

@@ -19,6 +19,12 @@ _GROUPED = {
 }
 
 
+class StoredNumber(str):
+    """A workbook's number: its point is a decimal point, whatever the text cells show."""
+
+    __slots__ = ()
+
+
 def clean(cell: str) -> str:
     """A cell without its padding, or the apostrophe that keeps it from being a formula."""
     text = cell if cell.isascii() else unicodedata.normalize("NFC", cell.translate(_INVISIBLE))

@@ -51,12 +51,12 @@ def stream_table(
         if not zipped:
             separator, rows = sources.delimited_rows(file, source)
             header, rows = _find_header(rows, source, expect, names)
-            yield from _pieces(header, rows, source, separator, ragged=False)
+            yield from _pieces(header, rows, source, separator, workbook=False)
         elif all(name.endswith(".npy") for name in sources.check_archive(file, source)):
             yield _array_table(read_arrays(path), source, expect)
         else:
             header, rows = _choose_sheet(file, source, expect, names)
-            yield from _pieces(header, rows, source, ",", ragged=True)
+            yield from _pieces(header, rows, source, ",", workbook=True)
 
 
 def read_arrays(path: StrPath) -> dict[str, NDArray[Any]]:
@@ -75,16 +75,23 @@ def _array_table(arrays: dict[str, NDArray[Any]], source: str, expect: Sequence[
     if len(lengths) != 1 or 0 in lengths:
         shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
         raise InputError(f"The arrays in {source} need one length, and not zero: {shapes}.")
+    # Numbers stay as compact as the file had them, but each row and each text costs more.
+    texts = sum(array.size for array in arrays.values() if array.dtype.kind not in "biuf")
+    if max(texts, *lengths) > MAX_CELLS:
+        raise InputError(f"{source} is too large: the limit is {MAX_CELLS:,} rows or text cells.")
     names: list[str] = []
     columns: list[NDArray[Any]] = []
     for name, array in arrays.items():
         if array.ndim:
+            if not array.nbytes or array.dtype.kind == "V":
+                raise InputError(f"The array {name!r} in {source} holds no plain numbers or text.")
             flat = array.reshape(len(array), -1)
             _check_width(len(names) + flat.shape[1], source)
             names += [name] if array.ndim == 1 else [f"{name}{i}" for i in range(flat.shape[1])]
-            columns += list(
-                (flat if flat.dtype.kind in "biuf" else flat.astype(str).astype(object)).T
-            )
+            if flat.dtype.kind not in "biuf":
+                with sources.reading_archive(source):  # bytes may not be ASCII
+                    flat = flat.astype(str).astype(object)
+            columns += list(flat.T)
     table = Table(source, tuple(names), tuple(columns), np.arange(1, lengths.pop() + 1))
     for name in expect:
         table.index(name)
@@ -98,6 +105,8 @@ def _choose_sheet(
     for title, rows in sources.workbook_sheets(file, source).items():
         try:
             tables[title] = _find_header(rows, source, expect, names)
+        except sources.UnsavedFormula:
+            raise  # or another sheet would be read in this one's place
         except InputError as fault:
             faults.append(fault)
     # A sheet of one column beside a wider one is a cover page or notes.
@@ -163,7 +172,7 @@ def _refuse_data_as_header(header: list[str], source: str) -> None:
     numbers = [float(cell) for cell in map(clean, header) if is_plain_number(cell)]
     # Rising whole numbers are names: positions, years.
     if not all(a < b and b.is_integer() for a, b in pairwise(numbers)) or (
-        len(numbers) == 1 and not numbers[0].is_integer()
+        len(numbers) == 1 and (len(header) == 1 or not numbers[0].is_integer())
     ):
         raise InputError(
             f"{source} seems to have no header: its first row is {listing(header, 4)}. "
@@ -177,7 +186,7 @@ def _check_width(width: int, source: str) -> None:
 
 
 def _pieces(
-    header: list[str], rows: Iterator[Row], source: str, separator: str, *, ragged: bool
+    header: list[str], rows: Iterator[Row], source: str, separator: str, *, workbook: bool
 ) -> Iterator[Table]:
     width = len(header)
     kept = [i for i, name in enumerate(header) if clean(name)]
@@ -186,10 +195,10 @@ def _pieces(
     def fitted() -> Iterator[Row]:
         for line, cells in rows:
             if len(cells) != width:
-                if len(cells) == 1 and cells[0].startswith("#"):
+                if cells[0].startswith("#" if len(cells) == 1 else "# "):
                     continue
                 # In a workbook no stray separator can have shifted the cells.
-                if not ragged and (
+                if not workbook and (
                     any(map(str.strip, cells[width:])) or len(cells) == 1 < width - 1
                 ):
                     raise InputError(
@@ -212,7 +221,9 @@ def _pieces(
         if batch:
             lines, cells = zip(*batch, strict=True)
             grid = np.array(cells, object)
-            yield Table(source, names, tuple(grid[:, i] for i in kept), np.array(lines), separator)
+            if len(kept) < width:
+                grid = grid[:, kept]  # a copy, so that unnamed columns do not stay in memory
+            yield Table(source, names, tuple(grid.T), np.array(lines), separator, workbook)
         batch, whole = following + list(islice(data, size - 1)), False
 
 

@@ -7,18 +7,26 @@ import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import chain
 from typing import Any, BinaryIO
 
 from chary.core.errors import InputError
+from chary.core.tables.cells import StoredNumber
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
 MAX_LINE_CHARACTERS = 16 << 20
 MAX_UNPACKED_BYTES = 4 << 30
+XLSX_ROWS, XLSX_COLUMNS = 1_048_576, 16_384
 _SAMPLE_BYTES = 1 << 20
 _FIRST_CELLS = re.compile(r"(?:[^;\t|]*+[;\t|]){40}|(?:[^,]*+,){40}(?!.*[;\t|])|.*")
+_COMMA_NUMBER = re.compile(r"\s*[+-]?[\d.]+,\d+([eE][+-]?\d+)?\s*")
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+
+
+class UnsavedFormula(InputError):
+    """A workbook was written by a program that does not calculate."""
 
 
 def text_lines(file: BinaryIO, source: str) -> Iterator[str]:
@@ -56,23 +64,46 @@ def delimited_rows(file: BinaryIO, source: str) -> tuple[str, Iterator[Row]]:
             break
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):
         separator, head[0] = declared[1], "\n"
+    elif _is_column_of_decimal_commas(head):
+        separator = ";"
     else:
         dialect = Detector().detect(_outline(head), delimiters=[",", ";", "\t", "|"])
         separator = (dialect and dialect.delimiter) or ","
 
+    ended = True
+
+    def watched() -> Iterator[str]:
+        nonlocal ended
+        for line in chain(head, lines):
+            ended = line.endswith(("\n", "\r"))
+            yield line
+
     def rows() -> Iterator[Row]:
-        reader = csv.reader(
-            chain(head, lines), delimiter=separator, skipinitialspace=True, strict=True
-        )
-        start = 1
+        reader = csv.reader(watched(), delimiter=separator, skipinitialspace=True, strict=True)
+        start, width = 1, 0
         try:
             for cells in reader:
+                if not ended and len(cells) < width and any(cells) and cells[0][:1] != "#":
+                    raise InputError(
+                        f"{source} seems cut short: its last row, {start}, has {len(cells)} of "
+                        f"{width} cells. Get the whole file, or complete or remove that row."
+                    )
                 yield start, cells
-                start = reader.line_num + 1
+                start, width = reader.line_num + 1, len(cells) or width
         except csv.Error as error:
             raise InputError(f"{source}, row {start}: {error}. Is a quote left open?") from None
 
     return separator, rows()
+
+
+def _is_column_of_decimal_commas(lines: list[str]) -> bool:
+    """Whether one name stands above numbers such as 1,5, which would pass for two cells."""
+    with_commas = [line for line in lines if "," in line]
+    return (
+        bool(with_commas)
+        and all(map(_COMMA_NUMBER.fullmatch, with_commas))
+        and not re.search(r"[,;\t|#]", next(filter(str.strip, lines)))
+    )
 
 
 def _outline(lines: list[str]) -> str:
@@ -106,20 +137,48 @@ def reading_archive(source: str) -> Iterator[None]:
         raise InputError(f"{source} is damaged, or not an xlsx or npz file: {error}") from None
 
 
+def _text(value: object) -> str:
+    return StoredNumber(value) if isinstance(value, float) else str(value)
+
+
 def workbook_sheets(file: BinaryIO, source: str) -> dict[str, Iterator[Row]]:
     """The rows of each visible sheet, by its title."""
     import openpyxl
+    from openpyxl.cell.read_only import EMPTY_CELL
 
-    def rows(sheet: Any) -> Iterator[Row]:
+    @cache
+    def book(*, values: bool) -> Any:
+        return openpyxl.load_workbook(file, read_only=True, data_only=values, keep_links=False)
+
+    def stored_rows(title: str, *, values: bool) -> Iterator[tuple[int, Any]]:
+        sheet = book(values=values)[title]
         sheet.reset_dimensions()  # some writers state a size that is too small
-        values = enumerate(sheet.iter_rows(values_only=True), 1)
+        for number, cells in enumerate(sheet.iter_rows(), 1):
+            if number > XLSX_ROWS:
+                raise InputError(f"{source} is too long: a sheet holds {XLSX_ROWS:,} rows.")
+            if cells:
+                yield number, cells
+
+    def rows(title: str) -> Iterator[Row]:
+        # Only a second reading tells a formula without a value from a formatted empty cell.
+        stored, formulas = stored_rows(title, values=True), stored_rows(title, values=False)
         while True:
             with reading_archive(source):
-                number, cells = next(values, (0, ()))
-            if not number:
-                return
-            yield number, ["" if cell is None else str(cell) for cell in cells]
+                number, cells = next(stored, (0, ()))
+                if not number:
+                    return
+                cells = [cell for cell in cells if cell is not EMPTY_CELL]
+                if blank := [c for c in cells if c.value is None and c.data_type == "n"]:
+                    written = next(row for at, row in formulas if at == number)
+                    for cell in blank:
+                        if written[cell.column - 1].data_type == "f":
+                            raise UnsavedFormula(
+                                f"{source}, sheet {title!r}: the formula in {cell.coordinate} has "
+                                "no saved value. Open the file in a spreadsheet, and save it."
+                            )
+                texts = {c.column: _text(c.value) for c in cells if c.value is not None}
+            yield number, [texts.get(column + 1, "") for column in range(max(texts, default=0))]
 
     with reading_archive(source):
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True, keep_links=False)
-    return {sheet.title: rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+        sheets = book(values=True).worksheets
+    return {sheet.title: rows(sheet.title) for sheet in sheets if sheet.sheet_state == "visible"}

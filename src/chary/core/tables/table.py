@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError
-from chary.core.tables.cells import clean, is_missing, normal_name, readings
+from chary.core.tables.cells import StoredNumber, clean, is_missing, normal_name, readings
 
 _EVIDENCE_CELLS = 200_000
 
@@ -27,6 +27,7 @@ class Table:
     #: Each row's number as an editor or a spreadsheet shows it.
     lines: NDArray[np.int64] = field(repr=False)
     separator: str = ","
+    workbook: bool = False
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -74,8 +75,7 @@ class Table:
         """
         column = self.raw(name) if cells is None else np.array(cells, object)
         values = None
-        # Semicolons suggest decimal commas, under which "1.234" is over a thousand.
-        if column.dtype != object or self.separator != ";":
+        if column.dtype != object or not self._may_have_decimal_commas:
             with suppress(ValueError):
                 values = column.astype(np.float64)
         if values is None:
@@ -121,19 +121,34 @@ class Table:
         return dict(positions)
 
     @cached_property
+    def _may_have_decimal_commas(self) -> bool:
+        """If so, "1.234" may be over a thousand."""
+        if self.separator == "," and not self.workbook:
+            return False
+        with_commas = (cell for cell in self._top_cells() if "," in cell)
+        return self.separator == ";" or "," in _marks_shown(map(readings, with_commas))
+
+    @cached_property
     def _marks(self) -> set[str]:
         """The decimal marks that the top of the whole table shows."""
+        return _marks_shown(map(readings, self._top_cells()))
+
+    def _top_cells(self) -> set[str]:
         depth = max(1, _EVIDENCE_CELLS // len(self.columns))
-        cells = {cell for c in self.columns if c.dtype == object for cell in c[:depth].tolist()}
-        return _marks_shown(map(readings, cells))
+        return {cell for c in self.columns if c.dtype == object for cell in c[:depth].tolist()}
 
     def _parse(self, name: str, cells: list[str]) -> NDArray[np.float64]:
         options = {cell: readings(cell) for cell in dict.fromkeys(cells)}
         marks = _marks_shown(options.values())
+        stored = {cell for cell in self.raw(name).tolist() if isinstance(cell, StoredNumber)}
         values = {}
         for cell, option in options.items():
             meanings = set(option.values())
-            if len(meanings) > 1:
+            # Text such as "1,2" in another column must not turn a plain 1.234 into 1234.
+            plain = cell in stored or not (marks or self._may_have_decimal_commas)
+            if len(meanings) > 1 and "." in cell and plain:
+                meanings = {option["."]}
+            elif len(meanings) > 1:
                 default = {"."} if "." in cell and self.separator != ";" else {".", ","}
                 meanings = {option[mark] for mark in marks or self._marks or default}
             if len(meanings) == 1:

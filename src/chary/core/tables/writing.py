@@ -14,8 +14,7 @@ from chary.core.envelope import protect_secret
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write
 from chary.core.tables.cells import FORMULA_STARTS, readings
-
-XLSX_ROWS, XLSX_COLUMNS = 1_048_576, 16_384
+from chary.core.tables.sources import XLSX_COLUMNS, XLSX_ROWS
 
 
 @lru_cache(maxsize=1 << 16)

@@ -14,7 +14,7 @@ from chary.core.errors import InputError
 from chary.core.files import atomic_write, refuse_existing
 from chary.core.progress import track
 from chary.core.tables import as_text_cell, write_table
-from chary.core.tables.writing import XLSX_COLUMNS, XLSX_ROWS
+from chary.core.tables.sources import XLSX_COLUMNS, XLSX_ROWS
 from chary.covert import bits
 from chary.covert.bits import Packed
 from chary.covert.factors import Factors

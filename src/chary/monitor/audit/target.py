@@ -1,9 +1,7 @@
 """The model under audit, and its honest traffic."""
 
-import runpy
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -11,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from chary.core.errors import CharyError, InputError, UnsafeParameters
 from chary.core.files import StrPath
+from chary.core.functions import load_function
 from chary.core.onnx_files import OnnxModel
 from chary.monitor.outcomes import Outcomes, Predicts, as_predictions
 from chary.monitor.queries import as_rows
@@ -107,20 +106,11 @@ def open_model(model: Model | StrPath) -> Model:
     """A callable, an ONNX file, or "FILE.py:FUNCTION", which runs that file."""
     if callable(model):
         return model
-    path, _, name = str(model).rpartition(":")
     if str(model).endswith(".py"):
         raise InputError(f"Name the function that predicts, as in {model}:predict.")
-    if not path.endswith(".py"):
-        return OnnxModel(model)
-    if not Path(path).is_file():
-        raise InputError(f"Cannot read {path}: there is no such file.")
-    try:
-        function: Model | None = runpy.run_path(path).get(name)
-    except Exception as error:
-        raise InputError(f"Running {path} failed: {error!r}") from error
-    if not callable(function):
-        raise InputError(f"{path} defines no function {name!r}.")
-    return function
+    if str(model).rpartition(":")[0].endswith(".py"):
+        return load_function(str(model))
+    return OnnxModel(model)
 
 
 def _classify(rows: NDArray[np.float32]) -> Traffic:
