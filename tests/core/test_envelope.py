@@ -74,3 +74,10 @@ def test_no_output_replaces_a_secret(kind, tmp_path):
             write(path, SAMPLE)
     kind.save(path, Sample(2.0, SAMPLE.bits, ()), replace=True)
     assert kind.load(path).rate == 2
+
+
+def test_a_kind_may_allow_fewer_field_bytes(monkeypatch):
+    monkeypatch.setattr(Kind, "known", {})
+    data = Kind("nested", 1, list, max_bytes=4096).pack([[]] * 200)
+    with pytest.raises(InputError, match="100 outside its arrays"):
+        Kind("nested", 1, list, max_bytes=4096, max_field_bytes=100).unpack(data)

@@ -161,5 +161,12 @@ INVITATION = Kind("aggregate-invitation", 1, Invitation, max_bytes=_SMALL, blame
 KEYS = Kind("aggregate-keys", 1, Keys, max_bytes=_SMALL, blame=Refused)
 DIRECTORY = Kind("aggregate-directory", 1, Directory, max_bytes=_SMALL, blame=Refused)
 PARCELS = Kind("aggregate-parcels", 1, Parcels, max_bytes=_SMALL, blame=Refused)
-UPLOAD = Kind("aggregate-upload", 1, Upload, max_bytes=8 * MAX_VALUES + _SMALL, blame=Refused)
+UPLOAD = Kind(
+    "aggregate-upload",
+    1,
+    Upload,
+    max_bytes=8 * MAX_VALUES + _SMALL,
+    max_field_bytes=_SMALL,
+    blame=Refused,
+)
 SURVIVORS = Kind("aggregate-survivors", 1, Survivors, max_bytes=_SMALL, blame=Refused)

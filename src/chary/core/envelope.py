@@ -28,7 +28,8 @@ T = TypeVar("T")
 Buffer = bytes | bytearray | memoryview
 
 MAGIC = b"CHARY"
-# Decoded fields take many times their encoded size, so bulk data belongs in arrays.
+# Decoded fields can take 80 times their encoded size, so bulk data belongs in arrays, and a kind
+# that a peer sends should lower this.
 MAX_FIELD_BYTES = 32 << 20
 _PREFIX = struct.Struct("<5sBHIQ")
 _CHECKSUM = struct.Struct("<I")
@@ -53,11 +54,13 @@ class Kind(Generic[T]):
         holds: type[T],
         *,
         max_bytes: int,
+        max_field_bytes: int = MAX_FIELD_BYTES,
         secret: bool = False,
         blame: type[CharyError] = InputError,
     ) -> None:
         self.name, self.version, self.holds = name, version, holds
         self.max_bytes, self.secret, self.blame = max_bytes, secret, blame
+        self.max_field_bytes = min(max_bytes, max_field_bytes)
         self._label = name.encode("ascii")
         self.known[name] = self
 
@@ -82,7 +85,7 @@ class Kind(Generic[T]):
         for array in arrays:
             body += [bytes(-end % 8), np.ascontiguousarray(array).reshape(-1).view(np.uint8).data]
             end += -end % 8 + array.nbytes
-        if end + _CHECKSUM.size > self.max_bytes or len(fields) > MAX_FIELD_BYTES:
+        if end + _CHECKSUM.size > self.max_bytes or len(fields) > self.max_field_bytes:
             raise InputError(self._too_large(f"This {self.name}"))
         prefix = _PREFIX.pack(MAGIC, len(self._label), self.version, len(fields), end - start)
         parts: list[Buffer] = [prefix + self._label + fields, *body]
@@ -145,7 +148,7 @@ class Kind(Generic[T]):
                 f"{source} has format version {version}, and this Chary reads version "
                 f"{self.version}. Upgrade Chary."
             )
-        if total > self.max_bytes or field_bytes > MAX_FIELD_BYTES:
+        if total > self.max_bytes or field_bytes > self.max_field_bytes:
             raise self.blame(self._too_large(source))
         if size < total:
             raise self.blame(f"{source} is truncated: it has {size:,} of its {total:,} bytes.")
@@ -156,7 +159,7 @@ class Kind(Generic[T]):
     def _too_large(self, source: str) -> str:
         return (
             f"{source} is too large: the limit is {self.max_bytes:,} bytes, "
-            f"and {min(self.max_bytes, MAX_FIELD_BYTES):,} outside its arrays."
+            f"and {self.max_field_bytes:,} outside its arrays."
         )
 
 
