@@ -39,7 +39,9 @@ class SwitchingKey(Addressed):
 
 
 Manifest.kind = Kind("certify-evaluation-keys", 1, Manifest, max_bytes=1024)
-SwitchingKey.kind = Kind("certify-switching-key", 1, SwitchingKey, max_bytes=256 << 20)
+SwitchingKey.kind = Kind(
+    "certify-switching-key", 1, SwitchingKey, max_bytes=256 << 20, max_field_bytes=1024
+)
 _MANIFEST_BYTES = len(Manifest("0" * 32, "0" * 32, 0).to_bytes())
 
 

@@ -53,5 +53,5 @@ class Reply(_Encrypted):
     """The encrypted answer to a request."""
 
 
-Request.kind = Kind("certify-request", 1, Request, max_bytes=64 << 20)
-Reply.kind = Kind("certify-reply", 1, Reply, max_bytes=1 << 30)
+Request.kind = Kind("certify-request", 1, Request, max_bytes=64 << 20, max_field_bytes=1 << 16)
+Reply.kind = Kind("certify-reply", 1, Reply, max_bytes=1 << 30, max_field_bytes=1 << 20)

@@ -211,31 +211,35 @@ def _pieces(
                 yield line, cells
 
     data, size = fitted(), max(2, _CHUNK_CELLS // width)
-    batch, whole = list(islice(data, size)), True
-    if not batch:
+    following, whole = list(islice(data, 1)), True
+    if not following:
         raise InputError(f"{source} has a header but no rows.")
-    while batch:
+    while following:
+        # One flat list: keeping a list for each row would busy the garbage collector.
+        lines, flat = [], []
+        for line, cells in chain(following, islice(data, size - 1)):
+            lines.append(line)
+            flat += cells
+        grid = np.fromiter(flat, object, len(flat)).reshape(-1, width)
         following = list(islice(data, 1))
-        if not following and _ends_in_total([cells for _, cells in batch], whole):
-            batch.pop()
-        if batch:
-            lines, cells = zip(*batch, strict=True)
-            grid = np.array(cells, object)
+        if not following and _ends_in_total(grid, whole):
+            grid, lines = grid[:-1], lines[:-1]
+        if lines:
             if len(kept) < width:
                 grid = grid[:, kept]  # a copy, so that unnamed columns do not stay in memory
             yield Table(source, names, tuple(grid.T), np.array(lines), separator, workbook)
-        batch, whole = following + list(islice(data, size - 1)), False
+        whole = False
 
 
-def _ends_in_total(rows: list[list[str]], whole: bool) -> bool:
+def _ends_in_total(grid: NDArray[Any], whole: bool) -> bool:
     """Whether the last row is a spreadsheet's total, and not a record that bears the name."""
-    *above, (label, *totals) = rows
-    if normal_name(label).rstrip(":") not in _TOTALS or any(row[0] == label for row in above):
+    above, (label, *totals) = grid[:-1], grid[-1]
+    if normal_name(label).rstrip(":") not in _TOTALS or label in above[:, 0]:
         return False
     if not whole:  # the earlier rows are gone, so the sums cannot be checked
         return all(readings(cell) or is_missing(cell) for cell in totals)
     return any(
-        math.isclose(total, sum(readings(row[i]).get(mark, 0) for row in above), rel_tol=1e-3)
+        math.isclose(total, sum(readings(c).get(mark, 0) for c in above[:, i]), rel_tol=1e-3)
         for i, cell in enumerate(totals, 1)
         for mark, total in readings(cell).items()
         if total
