@@ -31,7 +31,7 @@ def demo(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run each tool on real data, and show the commands behind every step."""
+    """Run each tool on real data, showing its commands."""
     tools = list(Tool) if tool is None else [tool]
     steps = {}
     with ExitStack() as stack:
