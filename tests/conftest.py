@@ -1,3 +1,5 @@
+import importlib
+import itertools
 import json
 import os
 import shlex
@@ -7,6 +9,7 @@ from dataclasses import dataclass
 for library in ("OMP", "OPENBLAS", "MKL"):
     os.environ.setdefault(f"{library}_NUM_THREADS", "1")
 
+import numpy as np  # noqa: E402
 import pytest  # noqa: E402
 from hypothesis import HealthCheck, settings  # noqa: E402
 
@@ -45,3 +48,27 @@ def chary(capsys, monkeypatch, tmp_path):
         return outcome
 
     return run
+
+
+@pytest.fixture
+def repeatable(monkeypatch):
+    """Seed what public calls draw in this process: designs, smoothing noise and calibrations."""
+    from chary.core.randomness import Coins
+
+    class Seeded(Coins):
+        def __init__(self):
+            self._start(Coins._seeded(next(seeds)).token())
+
+    def seeded_rng(seed=None):
+        return default_rng(next(seeds) if seed is None else seed)
+
+    seeds, default_rng = itertools.count(10**6), np.random.default_rng
+    for module in (
+        "certify.service",
+        "certify.session",
+        "covert.designing",
+        "covert.simulation",
+        "monitor.calibrating",
+    ):
+        monkeypatch.setattr(importlib.import_module(f"chary.{module}"), "Coins", Seeded)
+    monkeypatch.setattr(np.random, "default_rng", seeded_rng)

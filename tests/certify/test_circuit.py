@@ -72,6 +72,7 @@ def test_corners_of_the_box_are_never_counted_too_high(shape):
     assert any(verdict.certified for verdict in comparison.rehearsed)
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_a_huge_hidden_layer_trips_the_guard_even_when_the_logits_cancel():
     network = certify.Network(
         [certify.Affine([[1, 0.1], [1, -0.1]], [0, 0]), certify.Affine([[1, -1]], [0.05])],
@@ -154,6 +155,7 @@ def test_label_mode_selects_by_the_input_without_noise():
     assert tally_of(service, logits, clean=np.array([1.0, 1.0, 0])).reason == NO_SELECTION
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_a_fixed_radius_gets_yes_or_no():
     service, x = identity_service(1), [[1.0]]
     (free,), (yes,), (no,) = (service.rehearse(x, radius) for radius in (None, 0.2, 0.5))

@@ -100,6 +100,7 @@ def test_serve_and_ask(chary, lender, monkeypatch, tmp_path):
     assert server.returncode == 0
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_rehearse_plots_beside_exact_smoothing(chary, lender):
     write_csv("new.csv", loans(100, seed=2))
     result = chary("certify rehearse model.service new.csv --plot curve.png --json").json

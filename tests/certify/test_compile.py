@@ -98,6 +98,7 @@ def test_no_modulus_beyond_128_bit_security_can_be_stated():
         Parameters(8192, primes)
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_one_calibration_row_compiles_with_a_warning_and_an_honest_bound():
     service = certify.compile(random_network(3, 1), rows(3, 1), 0.3, samples=64, agreement=0.9)
     assert "Only 1 calibration row:" in service.report.warnings[0]
@@ -119,6 +120,7 @@ def test_less_agreement_takes_fewer_folds():
     assert tiny_service().report.folds < tiny_service(agreement=0.99).report.folds
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_columns_in_raw_units_need_no_scaling():
     units = np.array([1e-4, 1.0, 1e6])
     network = random_network(3, 4, 2)

@@ -10,6 +10,7 @@ from chary import CharyError, InputError, PeerError, certify
 from chary.certify.ckks.ring import pack, ring_for
 from chary.certify.precision import NoiseModel
 from chary.certify.verdict import OUT_OF_RANGE
+from chary.core.randomness import Coins
 from tests.certify.helpers import (
     connect,
     random_network,
@@ -42,7 +43,9 @@ def every_slot(service, x, noise):
     ) / service.card.readout.unit
 
 
-def test_a_certificate_from_end_to_end():
+def test_a_certificate_from_end_to_end(monkeypatch):
+    # Under fresh noise, this cheap service abstains on the row about once in thirty times.
+    monkeypatch.setattr("chary.certify.session.Coins", lambda: Coins._seeded(0))
     service = tiny_service()
     client, session = connect(service)
     x = rows(3)[0]

@@ -21,6 +21,7 @@ def parties():
     return service, client, client.evaluation_keys.to_bytes()
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_every_step_can_pass_through_a_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     original = tiny_service("scores", (5, 8, 3))

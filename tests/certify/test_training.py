@@ -135,6 +135,7 @@ def test_teachers_that_give_logits_or_only_labels(head, tmp_path):
     assert (network.predict(x) == (x[:, 0] > 0)).mean() > 0.95
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_rates_by_group_are_those_of_the_service():
     training = trained(noise="income 3000", groups=["home"], held_out=0.5, epochs=80)
     report = training.assess(training.compile(reveal="scores"))

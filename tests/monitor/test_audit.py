@@ -97,6 +97,7 @@ def test_a_design_that_cannot_be_drawn_is_reported(rng, tmp_path):
     assert "are not uniform" in page
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_an_onnx_file_is_audited_from_the_command_line(chary, tmp_path, rng):
     graph = helper.make_graph(
         [helper.make_node("MatMul", ["x", "w"], ["y"])],

@@ -9,6 +9,7 @@ def logs(tmp_path, rng):
     write_log(tmp_path / "late.jsonl", loans(rng, 120, "ann") + odd_loans(rng, 60, "b\x1b\nob"))
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_the_whole_job(chary, logs, tmp_path):
     made = chary("monitor calibrate past.csv --out m --json").json
     assert (made["features"], made["ignored"]) == (12, ["timestamp"])
@@ -32,6 +33,7 @@ def test_the_whole_job(chary, logs, tmp_path):
     assert chary("monitor reset m --all --json").json == {"reset": ["ann"]}
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_only_a_monitor_is_replaced_and_only_on_request(chary, logs):
     assert "Held-out customers: 0 of 6" in chary("monitor calibrate past.csv -o m").out
     assert "--replace" in chary("monitor calibrate past.csv -o m", code=2).err
@@ -57,6 +59,7 @@ def test_the_audit_refuses_text_inputs(chary, logs):
     assert "'job' in past.csv holds text" in chary("monitor audit x.onnx past.csv", code=2).err
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_the_demo(chary, tmp_path):
     text = chary("demo monitor --keep kept").out
     assert "2 of 4 clients flagged" in text

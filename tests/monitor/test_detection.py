@@ -52,6 +52,7 @@ def test_a_regression_is_watched_by_ranges_of_its_value(rng):
     assert watch.observe("thief", junk, junk[:, 0] * 100).alarm
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_a_split_design_is_caught_across_accounts_only(rng):
     rows = rng.integers(2, size=(3000, 256))
     watch = fit(rows, tree(rows))

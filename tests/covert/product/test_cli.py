@@ -163,6 +163,7 @@ def test_suspects_from_a_file_and_rows_that_lack_a_factor(chary):
     assert "no column 'c'" in chary("covert predict model.chary rows.csv", code=2).err
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_simulate_a_planted_response_a_table_and_a_function(chary):
     line = f"covert simulate --factors 64 --labs 2 --budget 600 {SHAPE}"
     assert "no false one in 2" in chary(f"{line} --runs 2 --noise 0").out
@@ -196,6 +197,7 @@ def test_a_report_of_a_fully_tested_landscape(tmp_path):
     assert "Every combination has been tested" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.usefixtures("repeatable")
 def test_the_demo_learns_what_one_lab_cannot(chary):
     text = " ".join(chary("demo covert").out.split())
     assert "Verified" in text
