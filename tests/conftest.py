@@ -1,4 +1,3 @@
-import importlib
 import itertools
 import json
 import os
@@ -55,20 +54,12 @@ def repeatable(monkeypatch):
     """Seed what public calls draw in this process: designs, smoothing noise and calibrations."""
     from chary.core.randomness import Coins
 
-    class Seeded(Coins):
-        def __init__(self):
-            self._start(Coins._seeded(next(seeds)).token())
+    def seeded_start(coins):
+        coins._start(Coins._seeded(next(seeds)).token())
 
     def seeded_rng(seed=None):
         return default_rng(next(seeds) if seed is None else seed)
 
     seeds, default_rng = itertools.count(10**6), np.random.default_rng
-    for module in (
-        "certify.service",
-        "certify.session",
-        "covert.designing",
-        "covert.simulation",
-        "monitor.calibrating",
-    ):
-        monkeypatch.setattr(importlib.import_module(f"chary.{module}"), "Coins", Seeded)
+    monkeypatch.setattr(Coins, "__init__", seeded_start)
     monkeypatch.setattr(np.random, "default_rng", seeded_rng)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import chary
 from chary import CharyError
-from chary.core.envelope import Kind
+from chary.core.stored import Kind
 
 VECTORS = Path(__file__).parent / "vectors"
 MODULES = [module.name for module in pkgutil.walk_packages(chary.__path__, "chary.")]
@@ -19,6 +19,10 @@ KINDS = {name: kind for name, kind in Kind.known.items() if kind.holds.__module_
 
 def valid_vectors(name):
     return sorted((VECTORS / name).glob("valid*.chary"))
+
+
+def version_of(data):
+    return struct.unpack_from("<H", data, 6)[0]
 
 
 def fields_span(data):
@@ -33,10 +37,12 @@ def with_checksum(data):
 
 
 def refused_or_canonical(kind, data):
-    """Whether `data` is refused. If it is not, it must be the one encoding of its value."""
+    """Whether `data` is refused. If not, it is the one encoding of its value, or migrates to it."""
     try:
         value = kind.unpack(data)
     except CharyError:
         return True
-    assert kind.pack(value) == data
+    packed = kind.pack(value)
+    current = version_of(data) == kind.version
+    assert packed == (data if current else kind.pack(kind.unpack(packed)))
     return False

@@ -12,7 +12,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["chary"]):
-    from chary.core.envelope import kind_of
+    from chary.core.stored import kind_of
     from tests.envelopes import KINDS, VECTORS, refused_or_canonical, with_checksum
 
 

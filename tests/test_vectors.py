@@ -33,7 +33,7 @@ each_kind = pytest.mark.parametrize("name", sorted(KINDS))
 def test_valid_vectors_open_and_encode_to_the_same_bytes(name):
     assert valid_vectors(name)
     for path in valid_vectors(name):
-        assert KINDS[name].pack(KINDS[name].load(path)) == path.read_bytes()
+        assert not refused_or_canonical(KINDS[name], path.read_bytes())
 
 
 @each_kind

@@ -3,7 +3,15 @@
 The tools load on import: `from chary import aggregate, certify, covert, inject, monitor`.
 """
 
+from chary.core.decimals import decimal_mark
 from chary.core.errors import CharyError, InputError, PeerError, UnsafeParameters
 
-__all__ = ["CharyError", "InputError", "PeerError", "UnsafeParameters", "__version__"]
+__all__ = [
+    "CharyError",
+    "InputError",
+    "PeerError",
+    "UnsafeParameters",
+    "__version__",
+    "decimal_mark",
+]
 __version__ = "0.1.0"

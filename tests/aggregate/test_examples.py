@@ -12,7 +12,7 @@ from flwr.proto.message_pb2 import Message as ProtoMessage
 from scipy.stats import chisquare
 
 from chary.aggregate import messages
-from chary.core.envelope import kind_of
+from chary.core.stored import kind_of
 from tests.aggregate.network import WAIT
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

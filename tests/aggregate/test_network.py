@@ -21,7 +21,7 @@ from chary.aggregate.network import wire
 from chary.aggregate.network.checkpoint import CHECKPOINT
 from chary.aggregate.network.connection import Connection
 from chary.core.errors import InputError, PeerError, UnsafeParameters
-from chary.core.serving import Listener, serving
+from chary.core.http.server import Listener, serving
 from tests.aggregate.network import MODEL, WAIT, Network, stepper
 
 

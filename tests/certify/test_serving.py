@@ -19,7 +19,7 @@ from chary import certify
 from chary.certify.serving.key_cache import Busy, KeyCache
 from chary.certify.serving.worker import BadKeys, Job, work
 from chary.core.errors import InputError, PeerError, UnsafeParameters
-from chary.core.serving import Listener, serving
+from chary.core.http.server import Listener, serving
 from tests.certify.examples import ROWS, assert_right, plain_service
 
 

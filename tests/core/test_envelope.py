@@ -5,7 +5,7 @@ import pytest
 from numpy.typing import NDArray
 
 from chary import InputError, PeerError
-from chary.core.envelope import Kind
+from chary.core.stored import Kind
 from chary.core.tables import write_table
 
 

@@ -2,7 +2,8 @@ import pytest
 from fastapi import FastAPI, Request
 
 from chary import InputError, UnsafeParameters
-from chary.core.serving import Listener, capped_body, connect, require_token, serving
+from chary.core.http.client import Connection as connect
+from chary.core.http.server import Listener, capped_body, require_token, serving
 
 
 @pytest.fixture(scope="module")
@@ -23,14 +24,14 @@ def url():
     [
         ("sesame", bytes(100), 200),
         ("sesame", bytes(101), 413),
-        ("sesame", [bytes(60), bytes(60)], 413),  # chunked, so its length is not declared
+        ("sesame", lambda: [bytes(60), bytes(60)], 413),  # chunked, so its length is not declared
         ("barley", b"", 401),
         (None, b"", 401),
     ],
 )
 def test_token_and_size_cap(url, token, body, status):
     with connect(url, token=token) as client:
-        assert client.post("/length", content=body).status_code == status
+        assert client.send("POST", "/length", body).status == status
 
 
 def test_a_taken_port_is_an_input_error(url):

@@ -15,9 +15,9 @@ from chary.aggregate.link import Link
 from chary.aggregate.messages import SHARE_BYTES, Keys, Parcels, Stage, Upload
 from chary.aggregate.planning import Plan
 from chary.aggregate.roster import KEY_BYTES, Roster
-from chary.core.envelope import Buffer, Kind
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.stored import Buffer, Kind
 
 _MASKED_WITH_YOU = b"masked"
 

@@ -15,8 +15,8 @@ from chary.aggregate.messages import Directory, Invitation, Keys, Parcels, Stage
 from chary.aggregate.planning import Plan
 from chary.aggregate.roster import Roster
 from chary.aggregate.task import Task
-from chary.core.envelope import Buffer
 from chary.core.errors import InputError
+from chary.core.stored import Buffer
 
 # For the stages answered with parcels: an item's length, and whose neighbours get one.
 _PARCELS = {

@@ -6,10 +6,10 @@ from functools import cached_property
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from chary.aggregate.roster import KEY_BYTES, Member
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.randomness import Coins
+from chary.core.stored import Kind
 
 
 @dataclass(frozen=True)

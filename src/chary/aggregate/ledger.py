@@ -9,9 +9,9 @@ from filelock import FileLock
 
 from chary.aggregate.errors import Refused
 from chary.aggregate.messages import Stage
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
+from chary.core.stored import Kind
 
 REMEMBERED_UPDATES = 256
 

@@ -25,8 +25,8 @@ from chary.aggregate.roster import KEY_BYTES
 from chary.aggregate.shamir import MAX_HOLDERS
 from chary.aggregate.tensors import MAX_VALUES
 from chary.aggregate.tolerance import MAX_CLIENTS
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
+from chary.core.stored import Kind
 
 SIGNATURE_BYTES = 64
 TAG_BYTES = 16

@@ -8,9 +8,9 @@ import numpy as np
 
 from chary.aggregate import tensors
 from chary.aggregate.tensors import MAX_TENSORS, MAX_VALUES, Arrays
-from chary.core.envelope import protect_secret
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write, open_input
+from chary.core.stored import protect_secret
 
 _MAX_UNPACKED_BYTES = 8 * MAX_VALUES + 256 * MAX_TENSORS
 _DAMAGE = (

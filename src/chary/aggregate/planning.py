@@ -9,9 +9,9 @@ from functools import cached_property
 from chary.aggregate import tolerance
 from chary.aggregate.privacy import Noise, Privacy
 from chary.aggregate.tolerance import Adversary, Tolerance
-from chary.core.envelope import Kind
 from chary.core.errors import InputError, UnsafeParameters
 from chary.core.files import StrPath
+from chary.core.stored import Kind
 
 Bound = float | Mapping[str, float] | Sequence[float]
 

@@ -10,9 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
 from chary.aggregate.errors import Refused
 from chary.aggregate.tolerance import MAX_CLIENTS
-from chary.core.envelope import Kind, kind_of
 from chary.core.errors import InputError
 from chary.core.files import StrPath, open_input
+from chary.core.stored import Kind, kind_of
 
 KEY_BYTES = 32
 MAX_NAME_LENGTH = 64

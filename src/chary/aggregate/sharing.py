@@ -13,9 +13,9 @@ from typing import Literal
 import numpy as np
 
 from chary.aggregate import shamir
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.stored import Kind
 
 MAX_SECRET_BYTES = 1 << 24
 _DIGEST_BYTES = 32

@@ -15,7 +15,6 @@ from chary.certify.noise import Noise, StoredNoise
 from chary.certify.plan import Reveal
 from chary.certify.precision import NOISE_TAIL
 from chary.certify.schema import Schema
-from chary.certify.storage import Stored
 from chary.certify.verdict import (
     NO_MAJORITY,
     Tally,
@@ -24,8 +23,8 @@ from chary.certify.verdict import (
     check_radius,
     probability_bound,
 )
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
+from chary.core.stored import Kind, Stored
 
 MAX_CLASSES = 10
 MAX_KEYS = 32
@@ -199,4 +198,4 @@ class Card(Stored):
         )
 
 
-Card.kind = Kind("certify-card", 1, Card, max_bytes=16 << 20)
+Kind("certify-card", 1, Card, max_bytes=16 << 20)

@@ -13,10 +13,10 @@ from chary.certify.messages import Reply, Request
 from chary.certify.reading import read_slots
 from chary.certify.schema import Input
 from chary.certify.verdict import Verdict
-from chary.core.envelope import Kind
 from chary.core.errors import InputError, PeerError
 from chary.core.files import StrPath
 from chary.core.randomness import Coins
+from chary.core.stored import Kind
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.certify.network import Floats
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.tables import Table, is_missing, normal_name
 from chary.core.tables.cells import readings
-from chary.core.tables.table import listing
 
 MAX_CATEGORIES = 100
 MISSING = ""

@@ -13,10 +13,9 @@ from chary.certify.columns import category_key
 from chary.certify.images import IMAGE_ENDINGS
 from chary.certify.network import Floats
 from chary.certify.schema import Input, Schema, as_rows
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
 from chary.core.tables import Table, is_missing, normal_name, read_arrays, read_table
-from chary.core.tables.table import listing
 
 USUAL_LABELS = ("label", "y", "class", "target")
 UNLABELLED = -1

@@ -14,10 +14,10 @@ from typing import Any, BinaryIO
 from chary.certify.card import MAX_KEYS
 from chary.certify.ckks.ring import Packed
 from chary.certify.messages import Addressed
-from chary.core.envelope import Kind, protect_secret
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write, open_input
 from chary.core.progress import track
+from chary.core.stored import Kind, protect_secret
 
 _LENGTH_BYTES = 8
 
@@ -38,10 +38,8 @@ class SwitchingKey(Addressed):
     packed: Packed = field(repr=False)
 
 
-Manifest.kind = Kind("certify-evaluation-keys", 1, Manifest, max_bytes=1024)
-SwitchingKey.kind = Kind(
-    "certify-switching-key", 1, SwitchingKey, max_bytes=256 << 20, max_field_bytes=1024
-)
+Kind("certify-evaluation-keys", 1, Manifest, max_bytes=1024)
+Kind("certify-switching-key", 1, SwitchingKey, max_bytes=256 << 20, max_field_bytes=1024)
 _MANIFEST_BYTES = len(Manifest("0" * 32, "0" * 32, 0).to_bytes())
 
 

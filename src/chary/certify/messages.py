@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass, field
 
 from chary.certify.ckks.ring import Packed
-from chary.certify.storage import Stored
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
+from chary.core.stored import Kind, Stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,5 +52,5 @@ class Reply(_Encrypted):
     """The encrypted answer to a request."""
 
 
-Request.kind = Kind("certify-request", 1, Request, max_bytes=64 << 20, max_field_bytes=1 << 16)
-Reply.kind = Kind("certify-reply", 1, Reply, max_bytes=1 << 30, max_field_bytes=1 << 20)
+Kind("certify-request", 1, Request, max_bytes=64 << 20, max_field_bytes=1 << 16)
+Kind("certify-reply", 1, Reply, max_bytes=1 << 30, max_field_bytes=1 << 20)

@@ -11,9 +11,9 @@ import chary
 from chary.certify.network import Floats, Network
 from chary.certify.noise import Noise, StoredNoise
 from chary.certify.schema import Schema
-from chary.core.envelope import Kind, protect_secret
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write
+from chary.core.stored import Kind, protect_secret
 
 if TYPE_CHECKING:
     import onnx

@@ -1,43 +1,24 @@
 """The client's side of a certified service over HTTP."""
 
 import hashlib
-import json
-import random
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
-
-import httpx
+from typing import Self, TypeVar
 
 from chary.certify import Card, Client, Reply, Verdict
 from chary.certify.schema import Input, Rows
 from chary.core.errors import InputError, PeerError
 from chary.core.files import StrPath
+from chary.core.http.client import Answer, Body, Connection
 from chary.core.progress import track
-from chary.core.serving import connect
 
 T = TypeVar("T")
 
 MAX_IN_FLIGHT = 64
-_MAX_TEXT_BYTES = 1 << 16
-_PIECE = 1 << 20
-
-
-@dataclass(frozen=True)
-class _Answer:
-    status: int
-    body: bytes
-
-    def field(self, name: str) -> Any:
-        with suppress(ValueError, TypeError, KeyError, RecursionError):
-            return json.loads(self.body)[name]
 
 
 class Remote:
@@ -59,13 +40,12 @@ class Remote:
         patience: float = 1800,
     ) -> None:
         self._url, self._key, self._patience = url, key, patience
-        self._http = connect(url, ca=ca, token=token)
-        self._http.timeout = httpx.Timeout(max(patience, 600), connect=30)
+        self._http = Connection(url, ca=ca, token=token)
         self._uploading = threading.Lock()
         #: How many times this connection has sent its keys.
         self.uploads = 0
         try:
-            served = self._checked(self._send("GET", "card", limit=Card.kind.max_bytes))
+            served = bytes(self._send("GET", "card", limit=Card.kind.max_bytes).checked())
             self.card = self._parsed(Card.from_bytes, served)
             if card is not None and card.id != self.card.id:
                 raise PeerError(f"{url} serves another card than the one you gave.")
@@ -138,60 +118,28 @@ class Remote:
         with self._uploading:
             answer = self._send("GET", route)
             if answer.status == 404:
-                answer = self._send("PUT", route, self._key_pieces)
+                answer = self._send("PUT", route, self._client.evaluation_keys.chunks)
                 self.uploads += 1
-            self._checked(answer)
-
-    def _key_pieces(self) -> Iterator[bytes]:
-        for chunk in self._client.evaluation_keys.chunks():
-            # The HTTP client copies what is left of a piece after every write, so keep them small.
-            for start in range(0, len(chunk), _PIECE):
-                yield chunk[start : start + _PIECE]
+            answer.checked()
 
     def _evaluate(self, request: bytes) -> bytes:
         # What is sent again depends on the server's status alone, never on a decrypted value.
         for last in (False, False, True):
-            answer = self._send("POST", "evaluate", lambda: request, self.card.reply_bytes)
+            answer = self._send("POST", "evaluate", request, self.card.reply_bytes)
             if last or answer.status not in (404, 500):
                 break
             self._ensure_keys()
-        return self._checked(answer)
+        return bytes(answer.checked())
 
-    def _send(
-        self,
-        method: str,
-        route: str,
-        content: Callable[[], bytes | Iterable[bytes]] = bytes,
-        limit: int = _MAX_TEXT_BYTES,
-    ) -> _Answer:
-        deadline = time.monotonic() + self._patience
-        while True:
-            body = bytearray()
-            try:
-                with self._http.stream(
-                    method,
-                    f"v1/{route}",
-                    content=content(),
-                    headers={"Accept-Encoding": "identity"},
-                ) as response:
-                    for chunk in response.iter_raw():
-                        body += chunk
-                        if len(body) > max(limit, _MAX_TEXT_BYTES):
-                            raise PeerError(f"{self._url} sent an answer that is too large.")
-            except httpx.HTTPError as error:
-                raise PeerError(f"No answer from {self._url}: {error}") from None
-            asked = response.headers.get("retry-after", "")
-            pause = min(int(asked), 60) if asked.isdecimal() and len(asked) < 9 else 1
-            if response.status_code != 503 or time.monotonic() + pause > deadline:
-                return _Answer(response.status_code, bytes(body))
-            time.sleep(max(pause, 0.1) * random.uniform(1, 1.5))
-
-    def _checked(self, answer: _Answer) -> bytes:
-        if answer.status in (200, 204):
-            return answer.body
-        detail = str(answer.field("detail") or "Is it a Chary server?")[:500]
-        blame = InputError if answer.status == 401 else PeerError
-        raise blame(f"{self._url} answered {answer.status}: {detail}")
+    def _send(self, method: str, route: str, body: Body = b"", limit: int = 0) -> Answer:
+        return self._http.send(
+            method,
+            f"v1/{route}",
+            body,
+            limit=limit,
+            timeout=max(self._patience, 600),
+            while_busy=self._patience,
+        )
 
     def _parsed(self, parse: Callable[[bytes], T], data: bytes) -> T:
         try:

@@ -17,13 +17,12 @@ from chary.certify.plan import Plan
 from chary.certify.reading import read_slots
 from chary.certify.report import Compilation
 from chary.certify.schema import Rows
-from chary.certify.storage import Stored
 from chary.certify.verdict import OUTSIDE_BOX, Tally, Verdict
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.progress import track
 from chary.core.randomness import Coins
+from chary.core.stored import Kind, Stored
 
 if TYPE_CHECKING:
     from chary.certify.session import Session
@@ -155,4 +154,4 @@ class Service(Stored):
         return f"Service({self.network}, {self.card})"
 
 
-Service.kind = Kind("certify-service", 1, Service, max_bytes=1 << 30, secret=True)
+Kind("certify-service", 1, Service, max_bytes=1 << 30, secret=True)

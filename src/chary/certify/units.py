@@ -10,9 +10,8 @@ from chary.certify.columns import Column
 from chary.certify.network import Floats
 from chary.certify.noise import Gaussian, Noise
 from chary.certify.schema import Schema
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.tables import normal_name
-from chary.core.tables.table import listing
 
 # A change of category moves two inputs by 1 each. Noise is scaled so that this counts as one unit.
 CATEGORY_STEP = math.sqrt(2)

@@ -1,20 +1,32 @@
 """What every command shares: the --json flag, printing, and the example in its help."""
 
 import dataclasses
+import functools
+import inspect
 import json
 import math
 import os
+import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any
 
 import typer
 
+from chary.core.decimals import decimal_mark
+from chary.core.options import Options
 from chary.core.rounding import rounded
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
+Command = Callable[..., None]
+
+_QUOTES = "'\""
 INTERRUPTED, CLOSED_PIPE = 130, 141  # a shell's exit codes for SIGINT and SIGPIPE
+
+#: The flags of the command that is running, by the argument that each stands for.
+running_flags: dict[str, str] = {}
 
 # Names from a file must not steer the terminal.
 _CONTROLS = {code: "\ufffd" for code in [*range(32), *range(127, 160)] if chr(code) not in "\n\t"}
@@ -25,12 +37,73 @@ def example(*commands: str) -> str:
     return "\b\nExample:\n" + "\n".join(f"  {command}" for command in commands)
 
 
+def with_options(options: type[Options], *names: str) -> Callable[[Command], Command]:
+    """Give a command a flag for each of these `options`, or for all. Its `**keywords` gets them."""
+    hints = typing.get_type_hints(options)
+    flags = []
+    for each in dataclasses.fields(options):
+        if each.name in names or not names:
+            spelled = [f"--{each.name.replace('_', '-')}"] if each.default is False else []
+            flag = typer.Option(*spelled, help=each.metadata["help"])
+            flags.append(_parameter(each.name, each.default, Annotated[hints[each.name], flag]))
+
+    def decorate(command: Command) -> Command:
+        return _with_parameters(command, flags, command)
+
+    return decorate
+
+
+def reads_tables(command: Command) -> Command:
+    """Give a command the flag --decimal."""
+
+    def run(*, decimal: str | None = None, **arguments: Any) -> None:
+        with decimal_mark(decimal):
+            command(**arguments)
+
+    flag = typer.Option(metavar=".|,", help="The tables' decimal mark, if they do not show it.")
+    return _with_parameters(
+        command, [_parameter("decimal", None, Annotated[str | None, flag])], run
+    )
+
+
+def _parameter(name: str, default: object, annotation: object) -> inspect.Parameter:
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
+    )
+
+
+def _with_parameters(command: Command, added: list[inspect.Parameter], run: Command) -> Command:
+    """`run` under the name of `command`, with the signature from which Typer makes the flags."""
+
+    @functools.wraps(command)
+    def wrapper(**arguments: Any) -> None:
+        run(**arguments)
+
+    own = inspect.signature(command).parameters.values()
+    parameters = [*(each for each in own if each.kind != each.VAR_KEYWORD), *added]
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    wrapper.__dict__["__signature__"] = inspect.Signature(parameters)
+    return wrapper
+
+
+def as_flags(text: str, flags: Mapping[str, str]) -> str:
+    """A library's message, with each `argument` or `argument=value` as the command's own flag."""
+
+    def flag(named: re.Match[str]) -> str:
+        name, value = named[1], named[2]
+        if name not in flags:
+            return named[0]
+        return flags[name] if value in (None, "True") else f"{flags[name]} {value.strip(_QUOTES)}"
+
+    return re.sub(r"`(\w+)(?:=([^`]+))?`", flag, text)
+
+
 def emit(result: Mapping[str, object], text: str | Iterable[str], as_json: bool) -> None:
     """Print a command's result: one line of JSON for programs, or lines of text for people."""
     if as_json:
         show(json.dumps(_plain(result), allow_nan=False))
     else:
-        show(text if isinstance(text, str) else "\n".join(text))
+        show(as_flags(text if isinstance(text, str) else "\n".join(text), running_flags))
 
 
 def show(text: str) -> None:
@@ -45,7 +118,7 @@ def show(text: str) -> None:
 
 def note(text: str) -> None:
     """Tell the user something that is not the result."""
-    print(printable(text), file=sys.stderr, flush=True)
+    print(printable(as_flags(text, running_flags)), file=sys.stderr, flush=True)
 
 
 def printable(text: str) -> str:

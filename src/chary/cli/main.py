@@ -4,14 +4,15 @@ import importlib
 import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 import typer.core
+import typer.main
 
 import chary
 from chary.cli.bars import progress_bars
-from chary.cli.common import example, note
+from chary.cli.common import example, note, running_flags
 from chary.cli.demo import demo
 from chary.core.errors import CharyError
 
@@ -55,11 +56,27 @@ def _options(
     pass
 
 
+def _flags(command: Any, arguments: Sequence[str]) -> dict[str, str]:
+    """The flags of the command that `arguments` name, by their own names and their parameters'."""
+    for word in arguments[:2]:
+        command = getattr(command, "commands", {}).get(word, command)
+    return {
+        name: flag
+        for parameter in command.params
+        for flag in parameter.opts
+        if flag.startswith("--")
+        for name in (parameter.name, flag[2:].replace("-", "_"))
+    }
+
+
 def invoke(arguments: Sequence[str]) -> int:
     """Run one command in this process, and return its exit code."""
+    command = typer.main.get_command(app)
+    running_flags.clear()
+    running_flags.update(_flags(command, arguments))
     try:
         with progress_bars():
-            app(list(arguments), prog_name="chary")
+            command(list(arguments), prog_name="chary")
     except SystemExit as end:
         return end.code if isinstance(end.code, int) else int(end.code is not None)
     except CharyError as error:

@@ -9,10 +9,10 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from chary.core.envelope import protect_secret
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write
 from chary.core.rounding import rounded
+from chary.core.stored import protect_secret
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

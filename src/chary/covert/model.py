@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
+from chary.core.stored import Kind
 from chary.covert.bits import Packed
 from chary.covert.decoders import Tree
 from chary.covert.factors import Factors

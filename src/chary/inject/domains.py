@@ -15,10 +15,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.tables import Table, normal_name
 from chary.core.tables.cells import clean, is_plain_number
-from chary.core.tables.table import listing
 from chary.inject import checks
 from chary.inject.checks import Codes, Floats
 from chary.inject.columns import distinct, full_numbers

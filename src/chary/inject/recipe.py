@@ -5,9 +5,9 @@ from typing import Self
 
 import msgspec
 
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
+from chary.core.stored import Kind
 from chary.core.tables import normal_name
 from chary.inject import checks
 from chary.inject.domains import Categories, Range

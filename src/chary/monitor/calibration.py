@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from chary.core.envelope import Kind
+from chary.core.stored import Kind
 from chary.monitor.checks import require
 from chary.monitor.detectors import Detector
 from chary.monitor.mapping import Mapping

@@ -10,9 +10,8 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.tables import normal_name
-from chary.core.tables.table import listing
 from chary.monitor.checks import require
 from chary.monitor.columns import Columns
 from chary.monitor.queries import MAX_FEATURES

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from msgspec import Struct
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
+from chary.core.compiled import compiled
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.monitor.checks import require, require_array
@@ -123,7 +123,7 @@ def as_rows(inputs: ArrayLike, width: int | None = None) -> NDArray[np.float32]:
     return np.require(array.reshape(-1, features), requirements=["C", "W"])
 
 
-@njit(cache=True)
+@compiled()
 def _scale(
     bits: NDArray[np.uint32],
     centre: NDArray[np.float32],

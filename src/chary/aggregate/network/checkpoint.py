@@ -5,9 +5,9 @@ from pathlib import Path
 
 from chary.aggregate.messages import MAX_SERIAL
 from chary.aggregate.network.wire import MAX_MODEL_BYTES, Model
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
+from chary.core.stored import Kind
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from chary.aggregate.messages import Stage
 from chary.aggregate.network.wire import LONGEST_POLL, MODEL, Model, Status
 from chary.aggregate.planning import Plan
 from chary.aggregate.roster import Roster
-from chary.core.envelope import Buffer
 from chary.core.errors import InputError
+from chary.core.stored import Buffer
 
 log = logging.getLogger("chary.aggregate")
 

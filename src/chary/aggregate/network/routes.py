@@ -17,8 +17,8 @@ from chary.aggregate.errors import Refused
 from chary.aggregate.messages import Stage
 from chary.aggregate.network import wire
 from chary.aggregate.network.exchange import Closed, Exchange
-from chary.core.envelope import Buffer
-from chary.core.serving import capped_body
+from chary.core.http.server import capped_body
+from chary.core.stored import Buffer
 
 _BINARY = "application/octet-stream"
 _CHUNK_BYTES = 1 << 16

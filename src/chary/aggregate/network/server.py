@@ -16,8 +16,8 @@ from chary.aggregate.planning import Plan
 from chary.aggregate.roster import Roster
 from chary.core.errors import InputError, UnsafeParameters
 from chary.core.files import StrPath
+from chary.core.http.server import Listener, serving
 from chary.core.progress import track
-from chary.core.serving import Listener, serving
 
 _CONNECTIONS_PER_CLIENT = 4
 

@@ -12,8 +12,8 @@ from chary.aggregate.errors import Refused
 from chary.aggregate.messages import MAX_SERIAL, Stage
 from chary.aggregate.task import Task
 from chary.aggregate.tensors import MAX_TENSORS, MAX_VALUES, Arrays
-from chary.core.envelope import MAX_FIELD_BYTES, Kind
 from chary.core.errors import InputError, PeerError
+from chary.core.stored import MAX_FIELD_BYTES, Kind
 
 CREDENTIALS = "chary-credentials"
 LONGEST_POLL = 10.0

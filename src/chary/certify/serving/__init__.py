@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.serving import Listener, serving
+from chary.core.http.server import Listener, serving
 
 if TYPE_CHECKING:
     from chary.certify import Service

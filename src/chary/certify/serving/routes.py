@@ -16,7 +16,7 @@ from chary.certify.serving.key_cache import Busy, KeyCache
 from chary.certify.serving.pool import Pool, WorkerLost
 from chary.certify.serving.worker import BadKeys, Job, read_keys
 from chary.core.errors import CharyError
-from chary.core.serving import capped_body, require_token
+from chary.core.http.server import capped_body, require_token
 
 BINARY = "application/octet-stream"
 # A sender has this long, and a second more for each SLOWEST_RATE bytes that have arrived.

@@ -12,10 +12,9 @@ from chary.certify.datasets import UNLABELLED, Dataset
 from chary.certify.layout import MAX_WIDTH
 from chary.certify.network import Floats
 from chary.certify.schema import Schema
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.tables import Table, normal_name
 from chary.core.tables.cells import readings
-from chary.core.tables.table import listing
 
 MAX_GROUPS = 50
 

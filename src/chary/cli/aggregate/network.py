@@ -51,7 +51,7 @@ def serve(
     import numpy as np
 
     from chary import aggregate
-    from chary.core.envelope import protect_secret
+    from chary.core.stored import protect_secret
 
     source = model or like
     if source is None or (model and like):
@@ -118,7 +118,7 @@ def join(
     """Take part in every round as one site. Run it again to rejoin after a crash."""
     from chary import aggregate
     from chary.aggregate.network.file_trainer import FileTrainer
-    from chary.core.envelope import protect_secret
+    from chary.core.stored import protect_secret
 
     for output in (out, inbox):
         refuse_overwriting([update, roster, plan, ca, ledger], [output])

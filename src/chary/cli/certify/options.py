@@ -79,7 +79,7 @@ def check_outputs(
     """Before any work: no output may be an input, another output, or a secret."""
     from chary.certify import Service
     from chary.core import files
-    from chary.core.envelope import protect_secret
+    from chary.core.stored import protect_secret
 
     files.refuse_overwriting(inputs, [service, *outputs])
     for output in filter(None, [service, *outputs]):

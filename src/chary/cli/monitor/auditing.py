@@ -41,8 +41,8 @@ def audit(
 ) -> None:
     """Attack your own local model, see what each monitor stops, and get a query budget."""
     from chary import monitor
-    from chary.core.envelope import protect_secret
-    from chary.core.tables.table import listing
+    from chary.core.errors import listing
+    from chary.core.stored import protect_secret
     from chary.monitor.audit.inputs import read_inputs
 
     refuse_overwriting([inputs, model, model.rpartition(":")[0]], [report])

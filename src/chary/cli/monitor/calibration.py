@@ -42,7 +42,7 @@ def calibrate(
 ) -> None:
     """Learn what honest traffic looks like, from a log of it."""
     from chary import monitor
-    from chary.core.tables.table import listing
+    from chary.core.errors import listing
 
     refuse_overwriting([log], [out])
     if out.exists() and not replace:

@@ -9,12 +9,12 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
 from chary.core.tables import sources
 from chary.core.tables.cells import clean, is_missing, is_plain_number, normal_name, readings
 from chary.core.tables.sources import Row
-from chary.core.tables.table import Table, listing
+from chary.core.tables.table import Table
 
 MAX_COLUMNS = 200_000
 MAX_CELLS = 200_000_000

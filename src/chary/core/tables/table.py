@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.tables.cells import StoredNumber, clean, is_missing, normal_name, readings
 
 _EVIDENCE_CELLS = 200_000
@@ -169,8 +169,3 @@ class Table:
 
 def _marks_shown(options: Iterable[dict[str, float]]) -> set[str]:
     return {mark for option in options if len(option) == 1 for mark in option}
-
-
-def listing(names: Sequence[str], most: int = 12) -> str:
-    shown = ", ".join(repr(name[:40]) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -10,9 +10,9 @@ from typing import BinaryIO
 
 import numpy as np
 
-from chary.core.envelope import protect_secret
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write
+from chary.core.stored import protect_secret
 from chary.core.tables.cells import FORMULA_STARTS, readings
 from chary.core.tables.sources import XLSX_COLUMNS, XLSX_ROWS
 

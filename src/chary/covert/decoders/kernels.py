@@ -1,11 +1,12 @@
 """The two loops that NumPy cannot vectorise. Importing this loads Numba."""
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from chary.core.compiled import compiled
 
-@njit(cache=True, error_model="numpy")
+
+@compiled(error_model="numpy")
 def sweep(
     starts: NDArray[np.int64],
     flipped: NDArray[np.int32],
@@ -35,7 +36,7 @@ def sweep(
             odds[flipped[edge]] = min(max(updated, 1e-200), 1e200)
 
 
-@njit(cache=True)
+@compiled()
 def triangulate(equations: NDArray[np.uint64], unknowns: int) -> bool:
     """Gaussian elimination over GF(2), in place: equation i comes to start at unknown i.
 

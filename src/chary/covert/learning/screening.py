@@ -7,11 +7,11 @@ results equal up to noise. Belief propagation shares out the blame for the other
 import math
 from functools import cache
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from chary.core.compiled import compiled
 from chary.covert import bits
 from chary.covert.learning.observations import Floats, Indices, Observations
 
@@ -133,7 +133,7 @@ def _relearn(assumed: Floats, bins: Indices, posterior: Floats) -> Floats:
     return np.asarray(blended / blended.sum(axis=0))
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy")
+@compiled(nogil=True, error_model="numpy")
 def _propagate(
     starts: Indices,
     flipped: Indices,

@@ -13,6 +13,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 from scipy import special
 
+from chary.core.compiled import compiled
 from chary.covert import bits
 from chary.covert.learning.observations import Floats, Indices, Observations
 
@@ -116,7 +117,7 @@ def _type_popcount(context: Any, word: Any) -> Any:
 _popcount: Any = intrinsic(_type_popcount)
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled(nogil=True)
 def _enumerate(
     first: bits.Packed,
     columns: bits.Packed,

@@ -15,9 +15,9 @@ from filelock import FileLock
 from numpy.typing import NDArray
 from platformdirs import user_data_path
 
-from chary.core.envelope import Kind
 from chary.core.errors import InputError
 from chary.core.files import StrPath
+from chary.core.stored import Kind
 from chary.core.tables import normal_name
 from chary.covert import bits
 from chary.covert.bits import Packed

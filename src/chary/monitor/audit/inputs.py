@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.files import StrPath
-from chary.core.tables.table import listing
 from chary.monitor.logs import read_head
 from chary.monitor.mapping import CLIENT_NAMES, PREDICTION_NAMES, Mapping, Roles, usual_field
 

@@ -25,9 +25,10 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from chary.core.compiled import compiled
 
 DIMENSION = 32
 MEMORY = 256  # distinct queries remembered per client
@@ -87,7 +88,7 @@ class Ring(NamedTuple):
     twins: NDArray[np.int16]  # how many calibration rows equal each
 
 
-@njit(cache=True)
+@compiled()
 def share(query: int) -> float:
     """Weights over queries 0, 1, 2, ... that sum to 1 and fall about as slowly as that allows."""
     here = query + SHARE_OFFSET
@@ -95,13 +96,13 @@ def share(query: int) -> float:
     return math.log(SHARE_OFFSET) * step / (math.log(here) * (math.log(here) + step))
 
 
-@njit(cache=True)
+@compiled()
 def surprise_at(query: int, false_alarm: float) -> float:
     """Minus the logarithm of the chance with which each of a query's bounds may fail."""
     return math.log(BOUNDS_PER_QUERY / ((1 - BETTING_SHARE) * false_alarm * share(query)))
 
 
-@njit(cache=True)
+@compiled()
 def rate_bound(count: int, draws: int, surprise: float) -> float:
     """Chernoff's upper bound on a rate seen `count` times; it fails with chance exp(-surprise)."""
     if count >= draws:
@@ -127,7 +128,7 @@ def _count_ones(context: Any, word: Any) -> Any:
 _popcount: Any = intrinsic(_count_ones)
 
 
-@njit(cache=True)
+@compiled()
 def sketch_distance(crowd: Sketches, sketch: Sketches) -> int:
     """The least Hamming distance to a column of `crowd`, leaving out identical sketches."""
     low, high, one = sketch[0], sketch[1], np.uint64(1)
@@ -138,7 +139,7 @@ def sketch_distance(crowd: Sketches, sketch: Sketches) -> int:
     return int(least) + 1
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def squared_distances(columns: Floats, start: int, stop: int, point: NDArray[np.int16]) -> Floats:
     total = np.zeros(stop - start, np.float32)
     for axis in range(0, DIMENSION, 4):
@@ -152,7 +153,7 @@ def squared_distances(columns: Floats, start: int, stop: int, point: NDArray[np.
     return total
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def landmark_distance(columns: Floats, start: int, stop: int, point: NDArray[np.int16]) -> float:
     # Nonnegative floats order as their bits do, and a minimum of integers vectorises.
     distances = squared_distances(columns, start, stop, point)
@@ -164,7 +165,7 @@ def landmark_distance(columns: Floats, start: int, stop: int, point: NDArray[np.
     return math.sqrt(distances[0])
 
 
-@njit(cache=True)
+@compiled()
 def _count_below(ascending: NDArray[Any], value: float) -> int:
     low, high = 0, len(ascending)
     while low < high:
@@ -176,13 +177,13 @@ def _count_below(ascending: NDArray[Any], value: float) -> int:
     return low
 
 
-@njit(cache=True)
+@compiled()
 def _count_twins(ranking: Ranking, group: int, fingerprint: int) -> int:
     known = ranking.prints[ranking.starts[group] : ranking.starts[group + 1]]
     return _count_below(known, fingerprint + 0.5) - _count_below(known, fingerprint - 0.5)
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _own_rank(
     ranking: Ranking, group: int, point: NDArray[np.int16], ring: Ring, window: NDArray[np.int64]
 ) -> int:
@@ -212,7 +213,7 @@ def _own_rank(
     return max(rank, 0)
 
 
-@njit(cache=True)
+@compiled()
 def _other_rank(ranking: Ranking, group: int, crowd: Sketches, distance: int) -> int:
     """How many calibration rows lie as near to other accounts' queries as the query does."""
     start, stop = ranking.starts[group], ranking.starts[group + 1]
@@ -224,7 +225,7 @@ def _other_rank(ranking: Ranking, group: int, crowd: Sketches, distance: int) ->
     return rank
 
 
-@njit(cache=True)
+@compiled()
 def _settle(
     wealth: NDArray[np.float64],
     ranks: NDArray[np.int64],
@@ -255,7 +256,7 @@ def _settle(
     return total
 
 
-@njit(cache=True)
+@compiled()
 def play(
     ranking: Ranking,
     batch: Batch,

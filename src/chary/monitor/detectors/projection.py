@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 from msgspec import Struct
-from numba import njit
 from numpy.typing import NDArray
 
+from chary.core.compiled import compiled
 from chary.monitor.checks import require, require_array
 from chary.monitor.detectors.betting import DIMENSION
 
@@ -55,7 +55,7 @@ class Projection(Struct, frozen=True, eq=False):
         return points, np.packbits(folded @ self.rotation > 0, axis=1).view(np.uint64)
 
 
-@njit(cache=True, fastmath=True)
+@compiled(fastmath=True)
 def _reduce(
     rows: NDArray[np.float32],
     components: NDArray[np.float32],

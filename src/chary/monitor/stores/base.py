@@ -6,8 +6,8 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from chary.core.envelope import Kind
 from chary.core.errors import CharyError, InputError
+from chary.core.stored import Kind
 from chary.monitor.checks import require
 from chary.monitor.detectors import History
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from threading import RLock
 from typing import TypeVar
 
-from chary.core.envelope import Kind
 from chary.core.files import StrPath
+from chary.core.stored import Kind
 from chary.monitor.detectors.conformal import CROWD
 from chary.monitor.stores.base import (
     ACCOUNT,

@@ -1,9 +1,8 @@
-"""What every Chary server and its clients share: where to listen, TLS, tokens and size caps."""
+"""What every Chary server shares: where to listen, TLS, tokens and size caps."""
 
 import hmac
 import ipaddress
 import socket
-import ssl
 import threading
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from chary.core.errors import InputError, UnsafeParameters
 from chary.core.files import StrPath
 
 if TYPE_CHECKING:
-    import httpx
     from starlette.requests import Request
     from starlette.types import ASGIApp
 
@@ -126,33 +124,3 @@ async def capped_body(request: "Request", limit: int) -> AsyncIterator[bytes]:
             yield chunk
     except ClientDisconnect:
         raise HTTPException(400, "The request broke off.") from None
-
-
-def connect(
-    url: str, *, ca: StrPath | None = None, token: str | None = None, timeout: float | None = 60
-) -> "httpx.Client":
-    """A client for the server at `url`, trusting only `ca` if given. Plain HTTP needs loopback."""
-    import httpx
-
-    try:
-        address = httpx.URL(url)
-    except httpx.InvalidURL as error:
-        raise InputError(f"{url!r} is not a URL: {error}") from None
-    if address.scheme not in ("http", "https") or not address.host:
-        raise InputError(f"{url!r} is not a server's URL. Write it like https://host:8443.")
-    local = is_loopback(address.host)
-    if address.scheme == "http" and not local:
-        raise UnsafeParameters(f"{url} is on another machine, so it must use https.")
-    if token is not None and not (token.isascii() and token.isprintable()):
-        raise InputError("An access token must be one line of printable ASCII.")
-    try:
-        trust = ssl.create_default_context(cafile=ca) if ca is not None else True
-    except OSError as error:
-        raise InputError(f"Cannot use {ca} as a certificate authority: {error}") from None
-    return httpx.Client(
-        base_url=address,
-        verify=trust,
-        timeout=timeout,
-        headers={} if token is None else {"Authorization": f"Bearer {token}"},
-        trust_env=not local,  # a proxy must not see loopback traffic
-    )

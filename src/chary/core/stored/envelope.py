@@ -13,8 +13,9 @@ import mmap
 import os
 import struct
 import typing
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -38,11 +39,42 @@ _DTYPES = frozenset(
 )
 
 
+class Migration(NamedTuple):
+    """An earlier version of a kind: the type that it held, and the step to the next version's."""
+
+    holds: type
+    upgrade: Callable[[Any], Any]
+
+
+class Stored:
+    """Gives the type that a `Kind` holds its methods for saving and loading."""
+
+    __slots__ = ()
+    kind: ClassVar["Kind[Any]"]
+
+    def to_bytes(self) -> bytes:
+        return self.kind.pack(self)
+
+    @classmethod
+    def from_bytes(cls, data: Buffer) -> Self:
+        return cast(Self, cls.kind.unpack(data))
+
+    def save(self, path: StrPath, *, replace: bool | None = None) -> None:
+        """Write a file atomically. A secret replaces an existing file only with `replace=True`."""
+        self.kind.save(path, self, replace=replace)
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Read a file that this or any earlier release saved."""
+        return cast(Self, cls.kind.load(path))
+
+
 class Kind(Generic[T]):
     """A kind of file or message, holding one dataclass or `msgspec.Struct`.
 
     Unpacking checks the value against its annotations and runs its `__post_init__`. `blame` is the
-    error raised for a bad one: `PeerError` where another party sent it.
+    error raised for a bad one: `PeerError` where another party sent it. `earlier` holds a
+    migration for each version that is still read; every kind that users store needs them all.
     """
 
     known: ClassVar[dict[str, "Kind[Any]"]] = {}
@@ -57,12 +89,16 @@ class Kind(Generic[T]):
         max_field_bytes: int = MAX_FIELD_BYTES,
         secret: bool = False,
         blame: type[CharyError] = InputError,
+        earlier: Mapping[int, Migration] | None = None,
     ) -> None:
         self.name, self.version, self.holds = name, version, holds
         self.max_bytes, self.secret, self.blame = max_bytes, secret, blame
         self.max_field_bytes = min(max_bytes, max_field_bytes)
         self._label = name.encode("ascii")
+        self.earlier = dict(earlier or {})
         self.known[name] = self
+        if issubclass(holds, Stored):
+            holds.kind = self
 
     def parts(self, value: T) -> list[Buffer]:
         """The encoding in pieces that share the arrays' memory, for streaming."""
@@ -100,21 +136,24 @@ class Kind(Generic[T]):
     def unpack(self, data: Buffer, *, source: str = "The message") -> T:
         """Check and decode `data`. Arrays in the result are read-only views of it."""
         view = memoryview(data).toreadonly()
-        start, middle = self._frame(view, len(view), source)
+        version, start, middle = self._frame(view, len(view), source)
         content = view[: -_CHECKSUM.size]
         if _CHECKSUM.pack(crc32(content)) != view[-_CHECKSUM.size :]:
             raise self.blame(f"{source} is damaged: its checksum is wrong. Get a fresh copy.")
         arrays = _Arrays(content, middle)
         try:
-            value = msgspec.msgpack.decode(
-                view[start:middle], type=self.holds, dec_hook=arrays.take
+            holds = self.holds if version == self.version else self.earlier[version].holds
+            value: Any = msgspec.msgpack.decode(
+                view[start:middle], type=holds, dec_hook=arrays.take
             )
             canonical = _encode(value)[0] == view[start:middle] and arrays.offset == len(content)
+            for step in range(version, self.version):
+                value = self.earlier[step].upgrade(value)
         except (msgspec.MsgspecError, CharyError, UnicodeError, RecursionError) as error:
             raise self.blame(f"{source} is not a valid {self.name}: {error}") from None
         if not canonical:
             raise self.blame(f"{source} is not a valid {self.name}: it is not canonically encoded.")
-        return value
+        return cast(T, value)
 
     def save(self, path: StrPath, value: T, *, replace: bool | None = None) -> None:
         """Write atomically. Only `replace=True` lets a file of a secret kind replace anything."""
@@ -132,8 +171,8 @@ class Kind(Generic[T]):
             data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else file.read()
         return self.unpack(memoryview(data), source=str(path))
 
-    def _frame(self, head: memoryview, size: int, source: str) -> tuple[int, int]:
-        """Check all that the prefix and the size can tell, and return where the fields lie."""
+    def _frame(self, head: memoryview, size: int, source: str) -> tuple[int, int, int]:
+        """Check all that the prefix and size can tell. Return the version and the fields' span."""
         if head[: len(MAGIC)] != MAGIC[:size]:
             raise self.blame(f"{source} was not written by Chary; expected its {self.name}.")
         if size < _PREFIX.size:
@@ -143,10 +182,10 @@ class Kind(Generic[T]):
         total = start + field_bytes + array_bytes + _CHECKSUM.size
         if size >= start and head[_PREFIX.size : start] != self._label:
             raise self.blame(f"{source} is of the kind {kind_of(head)!r}, not {self.name!r}.")
-        if version != self.version:
+        if version != self.version and version not in self.earlier:
             raise self.blame(
                 f"{source} has format version {version}, and this Chary reads version "
-                f"{self.version}. Upgrade Chary."
+                f"{self.version}. Upgrade Chary {'here' if version > self.version else 'there'}."
             )
         if total > self.max_bytes or field_bytes > self.max_field_bytes:
             raise self.blame(self._too_large(source))
@@ -154,7 +193,7 @@ class Kind(Generic[T]):
             raise self.blame(f"{source} is truncated: it has {size:,} of its {total:,} bytes.")
         if size > total:
             raise self.blame(f"{source} has {size - total:,} trailing bytes.")
-        return start, start + field_bytes
+        return version, start, start + field_bytes
 
     def _too_large(self, source: str) -> str:
         return (

@@ -1,0 +1,1 @@
+"""What every Chary server and its clients share: TLS, tokens, size caps and retries."""
