@@ -8,8 +8,8 @@ import numpy as np
 
 from benchmarks.certify.published import arguments, compiled
 from chary import certify
-from chary.certify.precision import NoiseModel
-from chary.certify.reading import read_slots
+from chary.certify.circuit.precision import NoiseModel
+from chary.certify.protocol.reading import read_slots
 from chary.core.randomness import Coins
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from chary import certify
-from chary.certify.datasets import Dataset
+from chary.certify.model.datasets import Dataset
 
 COLUMNS = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from chary import certify
-from chary.certify.rehearsal import Curve
+from chary.certify.server.curve import Curve
 
 SIGMA, SAMPLES, RADIUS = 0.5, 128, 0.353
 

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from chary import certify
-from chary.certify.network import Affine, Network, Quadratic
+from chary.certify.model.network import Affine, Network, Quadratic
 
 
 def loans(count=600, seed=0):

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from chary import certify
-from chary.certify.reading import read_slots
+from chary.certify.protocol.reading import read_slots
 from chary.core.randomness import Coins
 
 

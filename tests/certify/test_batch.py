@@ -9,7 +9,7 @@ import distributed
 import pytest
 
 from chary import certify
-from chary.certify import batch
+from chary.certify.server import batch
 from chary.core.errors import InputError
 from tests.certify.examples import ROWS, assert_right, plain_service
 
@@ -93,7 +93,7 @@ def test_dask_sends_the_keys_to_each_worker_once_and_again_to_one_that_lost_them
             return super().run(function, *arguments, workers=workers, **options)
 
     def forget():
-        from chary.certify import batch
+        from chary.certify.server import batch
 
         held = [*batch._inboxes, *batch._resident]
         for name in held:

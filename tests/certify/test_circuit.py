@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from chary import certify
-from chary.certify.network import winners
-from chary.certify.verdict import NO_SELECTION, OUT_OF_RANGE, OUTSIDE_BOX
+from chary.certify.model.network import winners
+from chary.certify.smoothing.verdict import NO_SELECTION, OUT_OF_RANGE, OUTSIDE_BOX
 from chary.core.randomness import Coins
 from tests.certify.helpers import random_network, rehearsed, rows, same_noise, tiny_service
 

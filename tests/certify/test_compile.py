@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from chary import InputError, UnsafeParameters, certify
-from chary.certify.backend import route
+from chary.certify.circuit.backend import route
 from chary.certify.ckks.parameters import Parameters
-from chary.certify.planner import KEY_BYTES, REQUEST_BYTES
+from chary.certify.compiler.planner import KEY_BYTES, REQUEST_BYTES
 from tests.certify.helpers import random_network, rows, tiny_service
 
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from chary import CharyError, InputError, PeerError, certify
+from chary.certify.circuit.precision import NoiseModel
 from chary.certify.ckks.ring import pack, ring_for
-from chary.certify.precision import NoiseModel
-from chary.certify.verdict import OUT_OF_RANGE
+from chary.certify.smoothing.verdict import OUT_OF_RANGE
 from chary.core.randomness import Coins
 from tests.certify.helpers import (
     connect,

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from chary import certify
-from chary.certify.columns import Column
-from chary.certify.fairness import down
-from chary.certify.network import Affine, Network
-from chary.certify.schema import Schema
-from chary.certify.units import noise_for
-from chary.certify.verdict import Tally
+from chary.certify.client.fairness import down
+from chary.certify.model.columns import Column
+from chary.certify.model.network import Affine, Network
+from chary.certify.model.schema import Schema
+from chary.certify.model.units import noise_for
+from chary.certify.smoothing.verdict import Tally
 from chary.core.errors import InputError
 
 COLUMNS = (

@@ -7,8 +7,8 @@ import pytest
 
 from chary import InputError, certify
 from chary.certify.ckks.ring import pack, ring_for
-from chary.certify.keys import Manifest, SwitchingKey
-from chary.certify.reading import read_slots
+from chary.certify.protocol.keys import Manifest, SwitchingKey
+from chary.certify.protocol.reading import read_slots
 from chary.core.randomness import Coins
 from tests.certify.helpers import rows, tiny_service
 from tests.envelopes import valid_vectors

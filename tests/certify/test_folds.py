@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chary.certify.enclosure import Enclosure
-from chary.certify.fold_order import propose
-from chary.certify.folds import Fold, prove, selector_folds, sharpest_schedule
+from chary.certify.folds.enclosure import Enclosure, Fold
+from chary.certify.folds.proof import prove, selector_folds, sharpest_schedule
+from chary.certify.folds.search import propose
 
 SCHEDULES = [(1, 8), (1, 14), (2, 12), (4, 15), (9, 18)]
 each_schedule = pytest.mark.parametrize(("rivals", "folds"), SCHEDULES)

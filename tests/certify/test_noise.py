@@ -4,7 +4,7 @@ from scipy import stats
 
 from chary import InputError, UnsafeParameters
 from chary.certify import Gaussian, Uniform
-from chary.certify.verdict import check_attainable, probability_bound, votes_needed
+from chary.certify.smoothing.verdict import check_attainable, probability_bound, votes_needed
 from chary.core.randomness import Coins
 
 COVARIANCE = np.array([[4.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 0.0]])
@@ -101,8 +101,8 @@ def test_features_without_noise_of_their_own_are_not_covered():
         (lambda: Gaussian(), "either"),
         (lambda: Gaussian(0), "positive"),
         (lambda: Gaussian([1, -1]), "positive"),
-        (lambda: Gaussian(np.nan), "NaN"),
-        (lambda: Gaussian("much"), "real numbers"),
+        (lambda: Gaussian(np.nan), "finite"),
+        (lambda: Gaussian("much"), "must be numbers"),
         (lambda: Gaussian(np.eye(2)), "covariance="),
         (lambda: Gaussian(covariance=[1, 2]), "square matrix"),
         (lambda: Gaussian(covariance=[[1, 2], [2, 1]]), "semidefinite"),

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from chary.certify.columns import Column, learn_column
-from chary.certify.datasets import Dataset
-from chary.certify.noise import Gaussian, Uniform
-from chary.certify.schema import Schema, as_rows
-from chary.certify.units import check_noise, noise_for
+from chary.certify.model.columns import Column, learn_column
+from chary.certify.model.datasets import Dataset
+from chary.certify.model.schema import Schema, as_rows
+from chary.certify.model.units import check_noise, noise_for
+from chary.certify.smoothing.noise import Gaussian, Uniform
 from chary.core.errors import InputError
 from tests.certify.examples import write_csv
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from chary.core.errors import InputError
 
 # The most bits of modulus that SEAL accepts at 128-bit security, by ring degree.
+NOISE_TAIL = 2.0**-40  # the chance that any bound on a circuit's noise fails
 MODULUS_BITS = {1 << 13: 218, 1 << 14: 438, 1 << 15: 881}
 MAX_PRIME_BITS = 60
 SEED_BYTES = 64

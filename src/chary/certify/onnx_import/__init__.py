@@ -2,10 +2,10 @@
 
 import onnx
 
-from chary.certify.model import Model, read_notes
+from chary.certify.model.annotated import Model, read_notes
+from chary.certify.model.schema import Schema
 from chary.certify.onnx_import.graph import NeedsDistilling, takes_bytes, trace
 from chary.certify.onnx_import.head import class_names
-from chary.certify.schema import Schema
 from chary.core import onnx_files
 from chary.core.errors import InputError
 from chary.core.files import StrPath

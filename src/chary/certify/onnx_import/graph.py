@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 import onnx
 
-from chary.certify.network import Network
+from chary.certify.model.network import Network
 from chary.certify.onnx_import.head import Head, find_head
 from chary.certify.onnx_import.operators import ON_CONSTANTS, ON_FORMULAS, Call, apply
 from chary.certify.onnx_import.tensors import Formula, Shape, Unsupported, Value, positions_of

@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from chary.certify.network import Affine, Floats, Network, Quadratic
+from chary.certify.model.network import Affine, Network, Quadratic
+from chary.core.types import Floats
 
 MAX_TENSOR = 1 << 22
 MAX_WEIGHTS = 1 << 25

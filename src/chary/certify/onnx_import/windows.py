@@ -7,7 +7,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from chary.certify.network import Floats
 from chary.certify.onnx_import.tensors import (
     MAX_WEIGHTS,
     Formula,
@@ -16,6 +15,7 @@ from chary.certify.onnx_import.tensors import (
     mixing,
     positions_of,
 )
+from chary.core.types import Floats
 
 PADDING = -1
 # Where `ceil_mode` lets a last window hang over the padding. No average counts these.

@@ -13,7 +13,7 @@ from chary.core.files import StrPath
 from chary.core.http.server import Listener, serving
 
 if TYPE_CHECKING:
-    from chary.certify import Service
+    from chary.certify.server.service import Service
     from chary.certify.serving.pool import Pool
 
 DEFAULT_QUOTA = 20 * 10**9

@@ -9,7 +9,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from chary.certify import Service
+from chary.certify.server.service import Service
 from chary.certify.serving.worker import Job
 from chary.core.errors import CharyError
 

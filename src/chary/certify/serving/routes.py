@@ -11,7 +11,8 @@ import fastapi
 from fastapi import Depends, FastAPI, HTTPException, Response
 from fastapi.responses import JSONResponse
 
-from chary.certify import Request, Service
+from chary.certify.protocol.messages import Request
+from chary.certify.server.service import Service
 from chary.certify.serving.key_cache import Busy, KeyCache
 from chary.certify.serving.pool import Pool, WorkerLost
 from chary.certify.serving.worker import BadKeys, Job, read_keys

@@ -14,7 +14,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from chary.certify import EvaluationKeys, Request, Service, Session
+from chary.certify.protocol.keys import EvaluationKeys
+from chary.certify.protocol.messages import Request
+from chary.certify.server.service import Service
+from chary.certify.server.session import Session
 from chary.core.errors import CharyError, InputError
 
 

@@ -9,23 +9,24 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
-from chary import certify
-from chary.certify.datasets import Dataset
-from chary.certify.model import Model
-from chary.certify.network import Affine, Floats, Network
-from chary.certify.schema import Input, Schema
+from chary.certify.compiler.compiler import compile
+from chary.certify.model.annotated import Model
+from chary.certify.model.datasets import Dataset
+from chary.certify.model.network import Affine, Network
+from chary.certify.model.schema import Input, Schema
+from chary.certify.model.units import StatedNoise, check_noise, noise_for
 from chary.certify.training import examples as preparing
 from chary.certify.training import teachers
 from chary.certify.training.assessment import Assessment, assess
 from chary.certify.training.examples import Examples
 from chary.certify.training.fitting import BATCH, fit
-from chary.certify.units import StatedNoise, check_noise, noise_for
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.randomness import Coins
+from chary.core.types import Floats
 
 if TYPE_CHECKING:
-    from chary.certify.service import Service
+    from chary.certify.server.service import Service
 
 MAX_UNITS = 256
 MAX_HELD_OUT = 4000
@@ -49,7 +50,7 @@ class Training:
 
     def compile(self, **options: Any) -> "Service":
         """The model as a service, under the noise it was trained with. See `certify.compile`."""
-        return certify.compile(self.model, calibration=self.calibration, **options)
+        return compile(self.model, calibration=self.calibration, **options)
 
     def assess(self, service: "Service") -> Assessment:
         """Accuracy, agreement with the teacher, and the service's rates by group."""

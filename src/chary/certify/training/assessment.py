@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
-from chary.certify.datasets import UNLABELLED
-from chary.certify.network import Floats, winners
+from chary.certify.model.datasets import UNLABELLED
+from chary.certify.model.network import winners
 from chary.certify.training.examples import Examples
+from chary.core.types import Floats
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.certify.card import MAX_CLASSES
-from chary.certify.columns import MISSING, category_key, learn_column, spellings
-from chary.certify.datasets import UNLABELLED, Dataset
-from chary.certify.layout import MAX_WIDTH
-from chary.certify.network import Floats
-from chary.certify.schema import Schema
+from chary.certify.circuit.layout import MAX_WIDTH
+from chary.certify.model.columns import MISSING, category_key, learn_column, spellings
+from chary.certify.model.datasets import UNLABELLED, Dataset
+from chary.certify.model.schema import Schema
+from chary.certify.protocol.card import MAX_CLASSES
 from chary.core.errors import InputError, listing
 from chary.core.tables import Table, normal_name
 from chary.core.tables.cells import readings
+from chary.core.types import Floats
 
 MAX_GROUPS = 50
 

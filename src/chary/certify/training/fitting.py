@@ -11,9 +11,10 @@ from autograd import grad
 from autograd.tracer import getval
 from numpy.typing import NDArray
 
-from chary.certify.network import Affine, Floats, Network, Quadratic
+from chary.certify.model.network import Affine, Network, Quadratic
 from chary.core.errors import InputError
 from chary.core.progress import track
+from chary.core.types import Floats
 
 Singles = NDArray[np.float32]
 Weights = list[Any]

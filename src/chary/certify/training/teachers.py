@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit, softmax
 
-from chary.certify.network import Floats, finite_array
+from chary.certify.model.network import finite_array
+from chary.certify.model.schema import Schema
 from chary.certify.onnx_import.graph import takes_bytes
 from chary.certify.onnx_import.head import class_names
-from chary.certify.schema import Schema
 from chary.core import onnx_files
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.tables import Table
+from chary.core.types import Floats
 
 
 def ask_teacher(path: StrPath, schema: Schema, inputs: Floats) -> tuple[Floats, tuple[str, ...]]:

@@ -12,7 +12,7 @@ from chary.core.errors import InputError
 
 if TYPE_CHECKING:
     from chary.certify import Card, Verdict
-    from chary.certify.datasets import Dataset
+    from chary.certify.model.datasets import Dataset
 
 Inputs = Annotated[Path, typer.Argument(help="Raw rows (CSV, xlsx, npz, npy) or a PNG image.")]
 Key = Annotated[Path, typer.Option(help="Your secret key.")]
@@ -161,7 +161,7 @@ def ask(
 def _read(
     card: "Card", path: Path, row: int | None, label: str | None, columns: str | None
 ) -> tuple["Dataset", range]:
-    from chary.certify.datasets import Dataset
+    from chary.certify.model.datasets import Dataset
     from chary.core.tables import Table
 
     rows = Dataset.for_model(card.schema, path, label, options.names(columns))
@@ -185,7 +185,7 @@ def _report(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    from chary.certify.fairness import down, explain
+    from chary.certify.client.fairness import down, explain
 
     lines: list[str] = []
     result: dict[str, object] = {"verdicts": list(verdicts.values()), "rows": list(verdicts)}

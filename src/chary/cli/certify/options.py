@@ -61,7 +61,7 @@ def names(text: str | None) -> list[str] | None:
 
 
 def stated_noise(sigma: str | None, half_width: float | None) -> "Noise | str | None":
-    from chary.certify.noise import Uniform
+    from chary.certify.smoothing.noise import Uniform
 
     if sigma is not None and half_width is not None:
         raise InputError("Give --sigma or --uniform, not both.")

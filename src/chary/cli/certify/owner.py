@@ -43,7 +43,7 @@ def compile(
     A model from `train` knows its noise. Any other needs --sigma, --uniform or --covariance.
     """
     from chary import certify
-    from chary.certify.datasets import Dataset
+    from chary.certify.model.datasets import Dataset
     from chary.certify.onnx_import import NeedsDistilling
 
     out = out or model.with_suffix(".service")
@@ -76,7 +76,7 @@ def compile(
 
 
 def _matrix(path: Path) -> Any:
-    from chary.certify.datasets import Dataset
+    from chary.certify.model.datasets import Dataset
 
     if path.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"Save the covariance with numpy.save: {path} is not an npy or npz file.")
@@ -116,9 +116,10 @@ def rehearse(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the circuit unencrypted on a data set: certified accuracy against radius."""
-    from chary.certify import Service, rehearsal
-    from chary.certify.datasets import UNLABELLED, Dataset
-    from chary.certify.verdict import check_radius
+    from chary.certify import Service
+    from chary.certify.model.datasets import UNLABELLED, Dataset
+    from chary.certify.server import curve as rehearsal
+    from chary.certify.smoothing.verdict import check_radius
 
     options.check_outputs([service, data], plot)
     loaded = Service.load(service)

@@ -61,7 +61,7 @@ def train(
 ) -> None:
     """Train a network that can run encrypted, from labels or from another model, and compile it."""
     from chary import certify
-    from chary.certify.units import named_numbers
+    from chary.certify.model.units import named_numbers
 
     noise = options.stated_noise(sigma, half_width)
     if noise is None and reveal != options.Reveal.SCORES:
@@ -111,7 +111,7 @@ def train(
 
 def _default_model() -> Path:
     """An earlier result of training may be replaced unasked, but no other model."""
-    from chary.certify.model import read_notes
+    from chary.certify.model.annotated import read_notes
     from chary.core.onnx_files import load_model
 
     path = Path("model.onnx")

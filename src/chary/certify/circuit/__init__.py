@@ -1,0 +1,1 @@
+"""The one circuit, its plan, and the three back ends that run it."""

@@ -1,0 +1,107 @@
+"""The slot-vector interface that the circuit is written against, and its unencrypted back end."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.certify.ckks.parameters import Parameters
+from chary.core.types import Floats
+
+V = TypeVar("V")
+
+PLAINTEXT_CACHE_BYTES = 2 << 30
+
+
+class Plain(NamedTuple):
+    """Unencrypted slots, as a pattern to repeat. Named ones are the same in every request."""
+
+    name: Hashable
+    make: Callable[[], NDArray[Any]]
+
+
+class Backend(Protocol[V]):
+    """Arithmetic on vectors of slots. No operation changes its operands."""
+
+    def add(self, left: V, right: V) -> V: ...
+
+    def add_plain(self, value: V, plain: Plain) -> V: ...
+
+    def multiply_plain(self, value: V, plain: Plain) -> V: ...
+
+    def multiply(self, left: V, right: V) -> V: ...
+
+    def rotate(self, value: V, step: int) -> V:
+        """Slot i receives slot i + step."""
+
+    def conjugate(self, value: V) -> V: ...
+
+    def rescale(self, value: V, primes: int) -> V:
+        """Divide by the last `primes` primes, and drop them."""
+
+    def lower(self, value: V, primes: int) -> V:
+        """Drop the last `primes` primes without dividing."""
+
+
+def route(step: int, keys: Iterable[int]) -> list[int]:
+    """Rotations with keys that add up to `step`, or none at all if the keys do not reach it."""
+    hops: list[int] = []
+    for key in sorted((key for key in keys if key > 0), reverse=True):
+        count, step = divmod(step, key)
+        hops += [key] * count
+    return [] if step else hops
+
+
+class Slots(NamedTuple):
+    values: Floats
+    level: int
+
+
+class Rehearsal:
+    """The circuit in NumPy: the same slots and primes, without encryption and its noise."""
+
+    def __init__(self, parameters: Parameters) -> None:
+        self._parameters = parameters
+        self._patterns: dict[Hashable, Floats] = {}
+
+    def fresh(self, pattern: Floats) -> Slots:
+        repeats = self._parameters.slots // len(pattern)
+        return Slots(np.tile(pattern, repeats), self._parameters.top)
+
+    def _with_plain(self, operation: np.ufunc, value: Slots, plain: Plain) -> Slots:
+        pattern = self._patterns.get(plain.name)
+        if pattern is None:
+            pattern = plain.make().real
+            if plain.name is not None:
+                self._patterns[plain.name] = pattern
+        rows = value.values.reshape(-1, len(pattern))
+        return Slots(operation(rows, pattern).ravel(), value.level)
+
+    def add(self, left: Slots, right: Slots) -> Slots:
+        return Slots(left.values + right.values, left.level)
+
+    def add_plain(self, value: Slots, plain: Plain) -> Slots:
+        return self._with_plain(np.add, value, plain)
+
+    def multiply_plain(self, value: Slots, plain: Plain) -> Slots:
+        return self._with_plain(np.multiply, value, plain)
+
+    def multiply(self, left: Slots, right: Slots) -> Slots:
+        return Slots(left.values * right.values, left.level)
+
+    def rotate(self, value: Slots, step: int) -> Slots:
+        return Slots(np.concatenate((value.values[step:], value.values[:step])), value.level)
+
+    def conjugate(self, value: Slots) -> Slots:
+        return value
+
+    def rescale(self, value: Slots, primes: int) -> Slots:
+        values, level = value
+        for _ in range(primes):
+            level -= 1
+            values = values * (1 / self._parameters.primes[level])
+        return Slots(values, level)
+
+    def lower(self, value: Slots, primes: int) -> Slots:
+        return Slots(value.values, value.level - primes)

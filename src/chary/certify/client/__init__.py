@@ -1,0 +1,1 @@
+"""The party with the private input and the secret key."""

@@ -1,0 +1,103 @@
+"""The party with the private input and the secret key."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from chary.certify.ckks.secret import KeyHolder, Ternary, draw_secret
+from chary.certify.model.schema import Input
+from chary.certify.protocol.card import Card
+from chary.certify.protocol.keys import EvaluationKeys, Manifest, SwitchingKey
+from chary.certify.protocol.messages import Reply, Request
+from chary.certify.protocol.reading import read_slots
+from chary.certify.smoothing.verdict import Verdict
+from chary.core.errors import InputError, PeerError
+from chary.core.files import StrPath
+from chary.core.randomness import Coins
+from chary.core.stored import Kind
+
+
+@dataclass(frozen=True, eq=False)
+class _Secret:
+    card: Card
+    key_id: str
+    coefficients: Ternary = field(repr=False)
+
+    def __post_init__(self) -> None:
+        Manifest(self.card.id, self.key_id, 0)
+        values = self.coefficients
+        if values.shape != (self.card.parameters.degree,) or not np.isin(values, (-1, 0, 1)).all():
+            raise InputError("its secret does not suit its card")
+
+
+SECRET_KEY = Kind("certify-secret-key", 1, _Secret, max_bytes=17 << 20, secret=True)
+
+
+class Client:
+    """Encrypts inputs for the service that `card` describes, under a fresh secret key."""
+
+    def __init__(self, card: Card) -> None:
+        if not isinstance(card, Card):
+            raise InputError("A client is made from a card: use service.card or Card.load(path).")
+        self._secret = _Secret(card, Coins().token(16).hex(), draw_secret(card.parameters.degree))
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        client = cls.__new__(cls)
+        client._secret = SECRET_KEY.load(path)
+        return client
+
+    def save(self, path: StrPath) -> None:
+        """Write the secret key and the card, readable by their owner alone. Nothing is replaced."""
+        SECRET_KEY.save(path, self._secret)
+
+    @property
+    def card(self) -> Card:
+        return self._secret.card
+
+    @property
+    def key_id(self) -> str:
+        return self._secret.key_id
+
+    @cached_property
+    def _holder(self) -> KeyHolder:
+        return KeyHolder(self.card.parameters, self._secret.coefficients)
+
+    @property
+    def evaluation_keys(self) -> EvaluationKeys:
+        """The keys for the server. They are made anew each time they are read, so save them."""
+        address = self.card.id, self.key_id
+        return EvaluationKeys(
+            Manifest(*address, len(self.card.keys)),
+            lambda: (
+                SwitchingKey(*address, spec.step, self._holder.switching_key(spec))
+                for spec in self.card.keys
+            ),
+        )
+
+    def encrypt(self, x: Input) -> Request:
+        """Encrypt one input: an array, cells by column name, or the path of an image."""
+        patterns = self.card.patterns(self.card.schema.encode_one(x))
+        return Request(self.card.id, self.key_id, tuple(map(self._holder.encrypt, patterns)))
+
+    def open(self, reply: Reply, radius: float | None = None) -> Verdict:
+        """Decrypt a reply. With `radius`, abstain unless at least that much is certified."""
+        return self.card.verdict(read_slots(self.card, self._slots(reply)), radius)
+
+    def _slots(self, reply: Reply) -> list[np.ndarray[tuple[int, ...], np.dtype[np.complex128]]]:
+        if not isinstance(reply, Reply):
+            raise InputError("Only a reply can be opened: pass what session.evaluate returned.")
+        reply.check_address("This reply was", self.card.id, self.key_id)
+        if len(reply.ciphertexts) != self.card.reply_ciphertexts:
+            raise PeerError("The server's reply has the wrong number of ciphertexts for the card.")
+        try:
+            return [
+                self._holder.decrypt(each, self.card.readout.level) for each in reply.ciphertexts
+            ]
+        except InputError as error:
+            raise PeerError(f"The server's reply is malformed. {error}") from None
+
+    def __repr__(self) -> str:
+        return f"Client(key {self.key_id[:8]} for card {self.card.id[:8]})"

@@ -1,0 +1,1 @@
+"""A user's model and data: the network, and what its inputs and classes mean."""

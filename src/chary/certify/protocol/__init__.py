@@ -1,0 +1,1 @@
+"""What client and server both know: the card, the keys and the messages."""

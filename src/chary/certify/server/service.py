@@ -1,0 +1,153 @@
+"""The party with the model: a compiled service, and rehearsals of it without encryption."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from chary.certify.circuit.backend import Rehearsal, Slots
+from chary.certify.circuit.circuit import Circuit
+from chary.certify.circuit.plan import Plan
+from chary.certify.model.network import Network, winners
+from chary.certify.model.schema import Rows
+from chary.certify.protocol.card import Card
+from chary.certify.protocol.keys import EvaluationKeys
+from chary.certify.protocol.reading import read_slots
+from chary.certify.server.report import Compilation
+from chary.certify.server.session import Session
+from chary.certify.smoothing.noise import Sampler
+from chary.certify.smoothing.verdict import OUTSIDE_BOX, Tally, Verdict
+from chary.core.errors import InputError
+from chary.core.files import StrPath
+from chary.core.progress import track
+from chary.core.randomness import Coins
+from chary.core.stored import Kind, Stored
+from chary.core.types import Floats
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The circuit beside exact, unencrypted smoothing, on the same noise.
+
+    `overcounts` is the number of inputs with a count above the exact one. It should be 0.
+    """
+
+    rehearsed: list[Verdict]
+    exact: list[Verdict]
+    overcounts: int
+
+    def agreement(self, radius: float = 0.0) -> float:
+        """The share of inputs on which both certify the same label at `radius`, or neither does."""
+
+        def decision(verdict: Verdict) -> int | None:
+            return verdict.label if verdict.radius >= radius else None
+
+        pairs = zip(self.rehearsed, self.exact, strict=True)
+        return sum(decision(ours) == decision(exact) for ours, exact in pairs) / len(self.exact)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Service(Stored):
+    """A compiled model. It holds the weights, so only its `card` is for clients."""
+
+    card: Card
+    network: Network
+    plan: Plan
+    report: Compilation
+
+    def __post_init__(self) -> None:
+        card, plan = self.card, self.plan
+        if (
+            card.parameters != plan.chain.parameters
+            or card.packing != plan.layout.packing
+            or (card.reveal, card.samples)
+            != (plan.program.reveal, plan.program.counted(plan.layout))
+            or (card.readout.level, card.readout.block)
+            != (plan.chain.reply_level, plan.layout.block)
+            or not card.features == self.network.inputs == plan.program.layers[0].inputs
+            or not card.classes == self.network.classes == plan.program.classes
+        ):
+            raise InputError("its card does not describe its plan")
+
+    def save(self, path: StrPath) -> None:
+        """Write the service, readable by its owner alone. It may replace an earlier service."""
+        self.kind.save(path, self, replace=True)
+
+    def session(self, keys: EvaluationKeys, processes: int = 1) -> Session:
+        """Load one client's keys. Extra `processes` share the ciphertexts of a large request."""
+        return Session(self, keys, processes)
+
+    def rehearse(self, x: Rows, radius: float | None = None) -> list[Verdict]:
+        """The verdicts that the encrypted circuit would give, under fresh noise."""
+        trials = self._trials(x, Coins(), exact=False)
+        return [self.card.verdict(tally, radius) for tally, _ in trials]
+
+    def compare(self, x: Rows, radius: float | None = None) -> Comparison:
+        """Rehearse, and count exactly as well."""
+        return self._compare(x, Coins(), radius)
+
+    def _compare(self, x: Rows, coins: Coins, radius: float | None = None) -> Comparison:
+        trials = list(self._trials(x, coins, exact=True))
+        return Comparison(
+            [self.card.verdict(tally, radius) for tally, _ in trials],
+            [self.card.verdict(exact, radius) for _, exact in trials],
+            sum(any(map(int.__gt__, tally.counts, exact.counts)) for tally, exact in trials),
+        )
+
+    def _trials(self, x: Rows, coins: Coins, *, exact: bool) -> Iterator[tuple[Tally, Tally]]:
+        width = self.plan.program.layers[0].outputs
+        draw = self._joint_sampler if exact else self.sampler
+        for row in track(self.card.schema.encode(x), "Rehearsing"):
+            noise = draw(coins, self.card.samples)
+            if self.card.box.outside(row).any():
+                tally = Tally(reason=OUTSIDE_BOX)
+            else:
+                tally = read_slots(self.card, self._rehearsed_slots(row, noise[:, :width]))
+            yield tally, self._exact_tally(row, noise[:, width:]) if exact else tally
+
+    def _exact_tally(self, x: Floats, first_layer_noise: Floats) -> Tally:
+        logits = self.network.finish(self.network.layers[0](x) + first_layer_noise)
+        counts = np.bincount(winners(logits), minlength=self.card.classes)
+        scores = None if self.card.noise else tuple(logits[0].tolist())
+        return Tally(tuple(counts.tolist()), scores=scores)
+
+    def _rehearsed_slots(self, x: Floats, noise: Floats) -> list[Floats]:
+        backend, circuit = self._rehearsal
+        with np.errstate(over="ignore", invalid="ignore"):  # a tripped guard overflows
+            first = circuit.first_layer([backend.fresh(each) for each in self.card.patterns(x)])
+            merged = circuit.batches(first, range(self.plan.layout.batches), noise)
+            return [slots.values for slots in circuit.finish(merged, None)]
+
+    @cached_property
+    def _rehearsal(self) -> tuple[Rehearsal, Circuit[Slots]]:
+        backend = Rehearsal(self.card.parameters)
+        return backend, Circuit(self.plan, backend)
+
+    def _through(self, weights: Floats) -> Sampler:
+        if self.card.noise:
+            return self.card.noise.through(weights)
+        return lambda _, count: np.zeros((count, len(weights)))
+
+    @property
+    def _first_weights(self) -> Floats:
+        return self.plan.program.layers[0].weights / self.card.box.half_widths
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """Draws the smoothing noise as the circuit's first layer sees it."""
+        return self._through(self._first_weights)
+
+    @cached_property
+    def _joint_sampler(self) -> Sampler:
+        """The same, and beside it that noise as the original network's first layer sees it."""
+        return self._through(np.vstack([self._first_weights, self.network.layers[0].weights]))
+
+    def __reduce__(self) -> tuple[type["Service"], tuple[Card, Network, Plan, Compilation]]:
+        return Service, (self.card, self.network, self.plan, self.report)  # without the caches
+
+    def __repr__(self) -> str:
+        return f"Service({self.network}, {self.card})"
+
+
+Kind("certify-service", 1, Service, max_bytes=1 << 30, secret=True)

@@ -1,0 +1,1 @@
+"""Randomized smoothing without encryption: the noise, and the certificate that votes support."""
