@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from chary import covert
 from chary.core.errors import UnsafeParameters
-from chary.covert import bits
+from chary.covert.space import bits
 from tests.covert.hard_targets import (
     complete_tree,
     flipped,

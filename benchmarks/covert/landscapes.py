@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV
 
-from chary.covert import bits
+from chary.covert.space import bits
 
 BUDGETS = {
     "poelwijk2019": (96, 384, 400),

@@ -12,9 +12,9 @@ import numpy as np
 
 from chary import covert
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.cheats import STRENGTHS
-from chary.covert.simulation import rehearse
+from chary.covert.simulation.cheats import STRENGTHS
+from chary.covert.simulation.rehearsal import rehearse
+from chary.covert.space import bits
 
 FACTORS, FRESH_ROWS = 64, 50_000
 SHAPE = {"labs": 2, "max_degree": 2, "max_terms": 3, "budget": 500}

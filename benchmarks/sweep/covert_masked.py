@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.sweep.cases import case
 from chary import covert
-from chary.covert import bits
+from chary.covert.space import bits
 from tests.covert.hard_targets import complete_tree, flipped, long_terms, respond
 
 PARITY = {"labs": 1, "max_degree": 24, "max_terms": 1, "flip_rate": 0.005}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from chary.covert import bits
+from chary.covert.space import bits
 
 _KEY_BITS = 40
 

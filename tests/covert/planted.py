@@ -3,10 +3,10 @@
 import numpy as np
 
 from chary.core.randomness import Coins
-from chary.covert import bits
 from chary.covert.learning.observations import Observations
 from chary.covert.learning.probes import sparse_probes
-from chary.covert.relations import Relations
+from chary.covert.learning.relations import Relations
+from chary.covert.space import bits
 
 
 def random_terms(rng, factors, count, degree, *, full_degree=False):

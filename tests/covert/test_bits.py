@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from chary.covert import bits
-from chary.covert.relations import Relations
+from chary.covert.learning.relations import Relations
+from chary.covert.space import bits
 
 SHAPES = [(0, 5), (1, 1), (63, 64), (64, 65), (130, 200), (700, 4100)]
 

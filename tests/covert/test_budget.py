@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from chary.core.randomness import Coins
-from chary.covert import bits
 from chary.covert.learning.budget import rows_needed, sparse_probes_suffice, uniform_affordable
 from chary.covert.learning.learner import learn
 from chary.covert.learning.probes import probe_rate, sparse_probes
+from chary.covert.space import bits
 from tests.covert.planted import observe, random_terms
 
 

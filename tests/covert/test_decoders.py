@@ -8,12 +8,13 @@ from scipy.stats import binom
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.covert import bits, decoders, masked
-from chary.covert.covers import split
+from chary.covert import decoders, masked
 from chary.covert.decoders import Goal, goldreich_levin
 from chary.covert.decoders.plain import PlainGoldreichLevin
 from chary.covert.decoders.walsh import walsh
-from chary.covert.designing import _design
+from chary.covert.designs.covers import split
+from chary.covert.designs.drawing import _design
+from chary.covert.space import bits
 from tests.covert.hard_targets import flipped, long_terms, respond, xor_and_majority
 
 

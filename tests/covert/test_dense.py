@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from chary.core.randomness import Coins
-from chary.covert import bits
 from chary.covert.learning.dense import assay_limits, fit_dense
 from chary.covert.learning.dense_prior import DensePrior
 from chary.covert.learning.fitting import fit_terms
 from chary.covert.learning.learner import learn
-from chary.covert.learning.model import Model
 from chary.covert.learning.observations import Observations
+from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.sample import Sample
+from chary.covert.space import bits
 from tests.covert.planted import observe
 
 WEIGHTS = np.array([1.5, -1.2, 1.0, 0.9, -0.7, 0.5, 0.3, 0.2, 0.1, 0.0])
@@ -89,7 +89,7 @@ def test_the_prior_lists_each_term_once_by_falling_variance():
     ],
 )
 def test_an_inconsistent_model_is_refused(change, words):
-    model = Model.of(5, [(), (1, 4)], np.ones(2), np.eye(2), 0.1)
+    model = Polynomial.of(5, [(), (1, 4)], np.ones(2), np.eye(2), 0.1)
     with pytest.raises(ValueError, match=words):
         replace(model, **change)
 

@@ -6,11 +6,11 @@ from scipy.stats import binom
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.covert import bits
 from chary.covert.learning import regression
 from chary.covert.learning.fitting import fit_terms
 from chary.covert.learning.learner import learn
 from chary.covert.learning.observations import Observations
+from chary.covert.space import bits
 from tests.covert.planted import evaluate, observe, random_terms
 
 TERMS = {(3,): 1.0, (5, 40): -0.8, (7, 20, 59): 0.6}

@@ -6,11 +6,12 @@ from scipy.stats import chisquare
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.covert import bits, masked
+from chary.covert import masked
 from chary.covert.decoders import Goal, goldreich_levin
 from chary.covert.masked.cover import mask_probes
 from chary.covert.masked.security import STATISTICAL, decoding_bits
-from chary.covert.request import MAX_CELLS
+from chary.covert.planning.request import MAX_CELLS
+from chary.covert.space import bits
 from tests.covert.meet_in_the_middle import pair_sums_to_a_relation
 
 PARITY = Goal(4096, max_degree=64, max_terms=1, flip_rate=1 / 64)

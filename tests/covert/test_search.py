@@ -3,9 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from chary.covert import bits
 from chary.covert.learning import screening, search
 from chary.covert.learning.screening import Screen
+from chary.covert.space import bits
 from tests.covert.planted import observe
 
 

@@ -5,9 +5,10 @@ import pytest
 from matplotlib.figure import Figure
 
 from chary.core.randomness import Coins
-from chary.covert import bits, decoders
-from chary.covert.covers import split
+from chary.covert import decoders
 from chary.covert.decoders.tree import HIGH, LOW, Tree
+from chary.covert.designs.covers import split
+from chary.covert.space import bits
 from tests.covert.hard_targets import (
     complete_tree,
     flipped,

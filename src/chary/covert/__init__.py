@@ -4,16 +4,16 @@
 results into the response's heavy terms.
 """
 
-from chary.covert.cheats import Cheat
-from chary.covert.designing import design
-from chary.covert.factors import Factors
-from chary.covert.finding import Finding
-from chary.covert.model import Model
-from chary.covert.oracles import Landscape, Planted, planted
-from chary.covert.planning import Plan, plan
-from chary.covert.results import Results
-from chary.covert.simulation import Rehearsal, simulate
-from chary.covert.study import Study
+from chary.covert.designs.drawing import design
+from chary.covert.models.model import Model
+from chary.covert.planning.plans import Plan, plan
+from chary.covert.sheets.results import Results
+from chary.covert.simulation.cheats import Cheat
+from chary.covert.simulation.oracles import Landscape, Planted, planted
+from chary.covert.simulation.rehearsal import Rehearsal, simulate
+from chary.covert.space.factors import Factors
+from chary.covert.studies.finding import Finding
+from chary.covert.studies.study import Study
 from chary.covert.verification.checks import Tampering
 from chary.covert.verification.verdict import Verification
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from chary import covert
 from chary.core.randomness import Coins
-from chary.covert.designing import _design
-from chary.covert.simulation import rehearse
+from chary.covert.designs.drawing import _design
+from chary.covert.simulation.rehearsal import rehearse
 
 FACTORS = 64
 SMALL = {"max_degree": 2, "max_terms": 3}

@@ -6,7 +6,7 @@ import pytest
 
 from chary import covert
 from chary.cli.covert import options
-from chary.covert.request import Options, Request
+from chary.covert.planning.request import Options, Request
 from tests.covert.product.helpers import SMALL, design, fill, oracle, random_rows, read, write
 
 SHAPE = "--max-degree 2 --max-terms 3"
@@ -17,7 +17,7 @@ def seeded(monkeypatch):
     from chary.core.randomness import Coins
 
     seeds = iter(range(10**6))
-    for module in ("designing", "simulation"):
+    for module in ("designs.drawing", "simulation.rehearsal"):
         monkeypatch.setattr(f"chary.covert.{module}.Coins", lambda: Coins._seeded(next(seeds)))
 
 

@@ -5,8 +5,8 @@ import pytest
 
 from chary import covert
 from chary.core.errors import InputError, UnsafeParameters
-from chary.covert.exposure import disclosure
-from chary.covert.planning import assumptions
+from chary.covert.analysis.exposure import disclosure
+from chary.covert.planning.plans import assumptions
 from tests.covert.product.helpers import SMALL, design, oracle
 
 TREE = {"max_degree": 8, "max_terms": 4}

@@ -9,9 +9,11 @@ from scipy import stats
 
 from chary import covert
 from chary.core.randomness import Coins
-from chary.covert import bits, covers, designing
+from chary.covert.designs import covers
+from chary.covert.designs import drawing as designing
+from chary.covert.designs.uniformity import uniformity
 from chary.covert.learning.probes import sparse_probes
-from chary.covert.verification.uniformity import uniformity
+from chary.covert.space import bits
 from tests.covert.product.helpers import SMALL, design
 
 RARE = 1e-6  # a correct design fails each statistical check once in a million runs

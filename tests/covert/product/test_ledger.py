@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from chary.core.errors import InputError
-from chary.covert.verification import ledger
+from chary.covert.designs import ledger
 from tests.covert.product.helpers import SMALL, design, random_rows
 
 

@@ -5,7 +5,7 @@ from scipy import stats
 from chary import covert
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.covert.designing import _test_rounds
+from chary.covert.designs.drawing import _test_rounds
 from chary.covert.verification import agreement, holdout
 from tests.covert.product.helpers import SMALL, design, oracle, random_rows, run, sent
 

@@ -41,7 +41,7 @@ def analyze(
     """Read the filled sheets, check the labs, and write the terms, the model and the report."""
     from chary.covert import Study
     from chary.covert.report import write_report
-    from chary.covert.sheets.findings import write_best, write_terms
+    from chary.covert.report.tables import write_best, write_terms
     from chary.covert.sheets.reading import read_reference
 
     study = Study.load(study_path)

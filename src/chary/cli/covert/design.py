@@ -33,7 +33,7 @@ def plan(
 ) -> None:
     """Choose the cover and suggest a budget."""
     from chary import covert
-    from chary.covert.planning import assumptions
+    from chary.covert.planning.plans import assumptions
 
     named = read_factors(factors)
     found = covert.plan(named, suspects=read_suspects(suspects, named), **options)
@@ -80,10 +80,10 @@ def design(
     """Write one sheet for each lab, and the secret study file."""
     from chary import covert
     from chary.core.files import refuse_existing
-    from chary.covert import bits
+    from chary.covert.designs.ledger import Ledger
     from chary.covert.sheets.reading import read_rows
     from chary.covert.sheets.writing import check_sheets, sheet_paths
-    from chary.covert.verification.ledger import Ledger
+    from chary.covert.space import bits
 
     named, columns = read_factors(factors, levels), comma_list(responses) or ["result"]
     _keep_apart(study_path, folder)

@@ -12,7 +12,7 @@ from chary.cli.common import comma_list
 from chary.core.errors import InputError
 
 if TYPE_CHECKING:
-    from chary.covert.factors import Factors
+    from chary.covert.space.factors import Factors
 
 _FACTORS = "A count, names such as A12G,L45M, or a table with the columns name, off and on."
 FactorsOption = Annotated[str, typer.Option(help=_FACTORS)]
@@ -76,8 +76,8 @@ def with_request(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def read_factors(text: str, levels: str | None = None) -> "Factors":
-    from chary.covert.factors import Factors
     from chary.covert.sheets.factor_list import read_factor_list
+    from chary.covert.space.factors import Factors
 
     if is_file(text):
         factors = read_factor_list(text)

@@ -24,7 +24,7 @@ from chary.core.functions import load_function
 
 if TYPE_CHECKING:
     from chary.covert import Rehearsal
-    from chary.covert.oracles import Oracle
+    from chary.covert.simulation.oracles import Oracle
 
 
 @with_request
@@ -58,9 +58,9 @@ def simulate(
     """Rehearse a study against a table, a Python function, or else a planted random response."""
     from chary import covert
     from chary.core.progress import track
-    from chary.covert.oracles import planted_for
-    from chary.covert.planning import shape
-    from chary.covert.request import Options, Request
+    from chary.covert.planning.plans import shape
+    from chary.covert.planning.request import Options, Request
+    from chary.covert.simulation.oracles import planted_for
 
     if (table is None) == (factors is None) or (table and function):
         raise InputError("Give --table, or --factors with or without --function.")

@@ -9,7 +9,7 @@ from chary.cli.common import aligned
 if TYPE_CHECKING:
     from chary.covert import Finding
     from chary.covert.learning.fitting import Effect
-    from chary.covert.ranking import Combination
+    from chary.covert.models.ranking import Combination
 
 _SHOWN = 10
 

@@ -1,6 +1,5 @@
 """Decoders for what the low-degree learner cannot reach: terms of any degree, and trees."""
 
-from chary.covert.decoders import drawing
 from chary.covert.decoders.goal import Goal
 from chary.covert.decoders.probing import (
     Probing,
@@ -21,7 +20,6 @@ __all__ = [
     "decode",
     "distil_tree",
     "draw_probes",
-    "drawing",
     "learn_tree",
     "plan_probing",
     "relations_needed",

@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
 from chary.covert.decoders.peeling import Indices, tamed
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
 
 _SURPLUS = 20  # a wrong answer satisfies this many spare equations once in a million
 _ATTEMPTS = 8

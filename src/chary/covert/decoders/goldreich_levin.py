@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.bits import Packed
 from chary.covert.decoders.goal import Goal
 from chary.covert.decoders.peeling import SIGNIFICANCE, Indices, Peeler
 from chary.covert.decoders.walsh import walsh
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
 
 MOST_DIMENSIONS = 24
 _TABLE_CELLS = 1 << 25  # buckets times suspects, unless the terms are so small as to need more

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
 from chary.covert.decoders.walsh import walsh
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
 
 Indices = NDArray[np.integer[Any]]
 

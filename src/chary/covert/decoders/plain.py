@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.bits import Term
 from chary.covert.decoders.goldreich_levin import draw_subspace, span
 from chary.covert.decoders.walsh import walsh
+from chary.covert.space import bits
+from chary.covert.space.bits import Term
 
 _SMALLEST_SHARE = 0.1  # of the largest term
 

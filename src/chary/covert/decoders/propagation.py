@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.bits import Packed
 from chary.covert.decoders.goal import Goal
 from chary.covert.decoders.peeling import SIGNIFICANCE, Indices, Peeler
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
 
 _MARGIN = 1.25  # the forecast is for infinitely many factors
 _HEADWAY = 0.15  # what every round must add to the signal-to-noise ratio

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert.bits import Packed, Term
+from chary.covert.space.bits import Packed, Term
 
 LOW, HIGH = -1, -2
 """The two kinds of leaf."""

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
 from chary.covert.decoders.peeling import Indices
 from chary.covert.decoders.tree import HIGH, LOW, MOST_DEPTH, Tree
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
 
 _HELD_OUT_EVERY = 10
 _MOST_FACTORS = 256

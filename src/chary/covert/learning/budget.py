@@ -8,7 +8,6 @@ import math
 
 from chary.covert.learning.probes import probe_rate
 from chary.covert.learning.regression import thresholds
-from chary.covert.rounding import coarsely
 
 HIGHEST_DEGREE = 12
 """Past this degree the combinations of even the relevant factors are too many to try."""
@@ -96,3 +95,12 @@ def _affordable(factors: int, degree: int, terms: float) -> bool:
 def _reach(terms: float) -> float:
     """How many candidates the search can try: the more terms are missing, the longer each takes."""
     return MOST_WORK / max(4, terms / 4)
+
+
+def coarsely(rows: float) -> int:
+    """Round up to 1, 1.5, 2, 3, 4, 6 or 8 times a power of ten.
+
+    The number of rows is public, so a planned budget must say little about the request.
+    """
+    unit = 10 ** max(1, math.floor(math.log10(rows)))
+    return next(int(step * unit) for step in (1, 1.5, 2, 3, 4, 6, 8, 10) if step * unit >= rows)

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from chary.covert.bits import Term
 from chary.covert.learning.censoring import tail_moments
 from chary.covert.learning.dense_prior import DensePrior
-from chary.covert.learning.model import Model
 from chary.covert.learning.observations import Floats, Indices
+from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.predictor import Predictor
 from chary.covert.learning.sample import Sample
+from chary.covert.space.bits import Term
 
 _TERMS = (256, 600)
 _MOST_ROWS = 10_000  # more would hardly improve so few terms
@@ -58,7 +58,7 @@ def fit_dense(sample: Sample, factors: Indices, seeds: Sequence[Term]) -> Predic
     doubt = 1.96 * spread * posterior.root[: terms.stop]
     noise = spread * math.sqrt(posterior.noise * posterior.freedom / (posterior.freedom - 2))
     width = sample.observations.factors
-    model = Model.of(width, [(), *prior.terms], sizes, doubt, noise, (floor, ceiling))
+    model = Polynomial.of(width, [(), *prior.terms], sizes, doubt, noise, (floor, ceiling))
     return Predictor(model, sample.offsets(spread * mean[offsets]))
 
 

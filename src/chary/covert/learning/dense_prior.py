@@ -12,8 +12,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from chary.covert.bits import Term
 from chary.covert.learning.observations import Floats, Indices
+from chary.covert.space.bits import Term
 
 _HIGHEST_DEGREE = 8
 # Each kind of weight is held to its prior as if by this many terms.

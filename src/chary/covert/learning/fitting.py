@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from chary.covert.bits import Term
 from chary.covert.learning import regression
 from chary.covert.learning.dense import assay_limits, fit_dense
-from chary.covert.learning.model import Model
 from chary.covert.learning.observations import Floats, Indices, Observations
 from chary.covert.learning.outliers import raw_deviations, wild_rows
+from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.predictor import Predictor, Validation, cross_validate
 from chary.covert.learning.regression import FALSE_TERM_RATE, Regression, regress
 from chary.covert.learning.sample import Offsets, Sample
+from chary.covert.space.bits import Term
 
 FEWEST_ROWS = 8
 
@@ -39,7 +39,7 @@ class Effect:
 class Fit:
     effects: tuple[Effect, ...]
     """The constant, then the significant terms, largest first."""
-    model: Model
+    model: Polynomial
     """The best predictor. On a dense landscape it also holds terms too small to be significant."""
     held_out_r2: float
     offsets: Offsets
@@ -162,7 +162,9 @@ def without_data(observations: Observations) -> Fit:
     centre, spread = (
         (float(np.median(values)), float(np.ptp(values))) if len(values) else (0.0, 0.0)
     )
-    model = Model.of(observations.factors, [()], np.array([centre]), np.array([[spread]]), spread)
+    model = Polynomial.of(
+        observations.factors, [()], np.array([centre]), np.array([[spread]]), spread
+    )
     effect = Effect((), centre, centre - spread, centre + spread)
     return Fit((effect,), model, 0.0, tuple({} for _ in observations.groups), (), len(values), 0.0)
 
@@ -199,7 +201,9 @@ def _sparse(fit: Regression, *, with_doubt: bool = False) -> Predictor:
         variances, directions = np.linalg.eigh(fit.covariance)
         doubt = _quantile(fit) * directions * np.sqrt(np.maximum(variances, 0))
     width = fit.sample.observations.factors
-    return Predictor(Model.of(width, [(), *fit.terms], fit.sizes, doubt, fit.noise), fit.offsets)
+    return Predictor(
+        Polynomial.of(width, [(), *fit.terms], fit.sizes, doubt, fit.noise), fit.offsets
+    )
 
 
 def _unexplained(sample: Sample, predictor: Predictor, held_out_r2: float) -> float:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chary.covert.bits import Term
 from chary.covert.learning import fitting
 from chary.covert.learning.budget import HIGHEST_DEGREE, MOST_WORK
 from chary.covert.learning.observations import Floats, Indices, Observations
 from chary.covert.learning.regression import Regression, prune, thresholds
 from chary.covert.learning.screening import Screen
 from chary.covert.learning.search import Search
+from chary.covert.space.bits import Term
 
 DEFAULT_DEGREE = 8
 

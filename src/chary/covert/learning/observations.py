@@ -8,14 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError
-from chary.covert import bits
-from chary.covert.relations import Relations
+from chary.covert.learning.relations import Relations
+from chary.covert.space import bits
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 
 LARGEST_VALUE = 1e100
 """Results are capped here, so that no square of a falsified one overflows."""
+
+
+def exact_tolerance(values: Floats) -> float:
+    """How far equal results may differ after a trip through a spreadsheet or single precision."""
+    return 1e-6 * float(np.abs(values).max())
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
 from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.covert.space import bits
 
 MOST_WILD = 0.05
 """The largest share of the results that may be set aside."""

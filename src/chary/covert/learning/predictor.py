@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from chary.covert.learning.model import Model
 from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.regression import RESOLUTION
 from chary.covert.learning.sample import Offsets, Sample
 
@@ -16,7 +16,7 @@ _FEW_ROWS = 250  # below this, leaving out a fifth would make the model clearly 
 
 @dataclass(frozen=True, eq=False)
 class Predictor:
-    model: Model
+    model: Polynomial
     offsets: Offsets
 
     def shifts(self, observations: Observations, rows: Indices) -> Floats:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from chary.covert.bits import Term
 from chary.covert.learning.censoring import fit_censored
 from chary.covert.learning.observations import Floats
 from chary.covert.learning.sample import Offsets, Sample
+from chary.covert.space.bits import Term
 
 FALSE_TERM_RATE = 0.005
 """The chance that a study reports any term that is not there."""

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError
-from chary.covert import bits
 from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.covert.space import bits
 
 MOST_OFFSETS = 2_000
 

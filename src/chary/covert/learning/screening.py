@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from chary.core.compiled import compiled
-from chary.covert import bits
 from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.covert.space import bits
 
 _COUNTS = 6  # a probe flips 0, 1, ... relevant factors; the last stands for that many or more
 _EDGES = np.append(np.linspace(0, 4**0.7, 17) ** (1 / 0.7), np.inf)  # of a difference over its RMS

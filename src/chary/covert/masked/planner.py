@@ -13,9 +13,9 @@ import numpy as np
 from chary.core.errors import InputError, UnsafeParameters
 from chary.covert import decoders
 from chary.covert.decoders import Goal, Probing, goldreich_levin
+from chary.covert.learning.budget import coarsely
 from chary.covert.masked.security import estimate, security_bits
-from chary.covert.request import MAX_CELLS, MAX_ROWS
-from chary.covert.rounding import coarsely
+from chary.covert.planning.request import MAX_CELLS, MAX_ROWS
 
 FEWEST_PIVOTS_PER_ROW = 3  # with fewer, masked rows fall near each other for anyone to see
 MOST_PIVOTS_PER_ROW = 128

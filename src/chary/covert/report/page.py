@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from chary.core.files import StrPath
 from chary.core.report import Report
-from chary.covert.decoders.drawing import draw_tree
-from chary.covert.finding import Finding
 from chary.covert.report import plots
-from chary.covert.study import Study
+from chary.covert.report.trees import draw_tree
+from chary.covert.studies.finding import Finding
+from chary.covert.studies.study import Study
 
 _MOST_EFFECTS = 40
 _MOST_OFFSETS = 40

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
-from chary.covert.bits import Term
-from chary.covert.finding import Finding
+from chary.covert.space import bits
+from chary.covert.space.bits import Term
+from chary.covert.studies.finding import Finding
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,7 +3,7 @@
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.tables import read_table
-from chary.covert.factors import Factors
+from chary.covert.space.factors import Factors
 
 
 def read_factor_list(path: StrPath) -> Factors:

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from chary.core.errors import InputError
 from chary.core.tables import Table, normal_name
 from chary.core.tables.cells import clean, readings
-from chary.covert.factors import Factors
-from chary.covert.study import CHANGES_COLUMN
+from chary.covert.space.factors import Factors
+from chary.covert.studies.study import CHANGES_COLUMN
 
 _SPREADSHEET_TRUTH = {"false": "0", "true": "1"}
 _NO_CHANGES = ("", "(none)")

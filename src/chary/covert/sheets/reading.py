@@ -12,13 +12,13 @@ from chary.core.files import StrPath
 from chary.core.progress import track
 from chary.core.tables import Table, is_missing, normal_name, stream_table
 from chary.core.tables.cells import clean
-from chary.covert import bits
-from chary.covert.bits import Packed
-from chary.covert.factors import Factors
-from chary.covert.results import Floats, Results
 from chary.covert.sheets.levels import LevelReader
+from chary.covert.sheets.results import Floats, Results
 from chary.covert.sheets.writing import REFERENCE_CODE
-from chary.covert.study import CODE_LENGTH, CODE_LETTERS, ID_COLUMN, Study
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
+from chary.covert.space.factors import Factors
+from chary.covert.studies.study import CODE_LENGTH, CODE_LETTERS, ID_COLUMN, Study
 
 Numbers = NDArray[np.intp]
 Sheets = Mapping[str, NDArray[np.integer]]

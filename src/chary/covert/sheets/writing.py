@@ -15,11 +15,11 @@ from chary.core.files import atomic_write, refuse_existing
 from chary.core.progress import track
 from chary.core.tables import as_text_cell, write_table
 from chary.core.tables.sources import XLSX_COLUMNS, XLSX_ROWS
-from chary.covert import bits
-from chary.covert.bits import Packed
-from chary.covert.factors import Factors
-from chary.covert.request import MAX_LABS
-from chary.covert.study import CHANGES_COLUMN, ID_COLUMN, Study
+from chary.covert.planning.request import MAX_LABS
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
+from chary.covert.space.factors import Factors
+from chary.covert.studies.study import CHANGES_COLUMN, ID_COLUMN, Study
 
 FILE_TYPES = ("csv", "xlsx")
 LAYOUTS = ("columns", "changes", "both")

@@ -6,10 +6,10 @@ The rows are canaries (a lab's result beside the user's) or twins (one lab's bes
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import bdtr, bdtrc, chdtrc
 
-Floats = NDArray[np.float64]
+from chary.core.types import Floats
+from chary.covert.learning.observations import exact_tolerance
 
 _ROUNDING = 0.02  # of the results' spread; a smaller gap may come from reporting fewer digits
 _FAR = 3.0  # standard deviations of a difference
@@ -23,11 +23,6 @@ class Comparison:
     differing: int
     tolerance: float
     p_value: float
-
-
-def exact_tolerance(values: Floats) -> float:
-    """How far equal results may differ after a trip through a spreadsheet or single precision."""
-    return 1e-6 * float(np.abs(values).max())
 
 
 def compare_labels(

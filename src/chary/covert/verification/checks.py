@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 
 from chary.core import binomial
 from chary.core.errors import PeerError
-from chary.covert import bits
-from chary.covert.bits import Term
-from chary.covert.model import Model
-from chary.covert.results import Floats, Results
-from chary.covert.study import Study
+from chary.covert.models.model import Model
+from chary.covert.sheets.results import Floats, Results
+from chary.covert.space import bits
+from chary.covert.space.bits import Term
+from chary.covert.studies.study import Study
 from chary.covert.verification import agreement
 from chary.covert.verification.agreement import Comparison
 from chary.covert.verification.limits import Readings, within_limits

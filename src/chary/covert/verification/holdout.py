@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import bdtr, rel_entr
 
 from chary.core import binomial
-from chary.covert.verification.agreement import exact_tolerance
+from chary.covert.learning.observations import exact_tolerance
 
 Floats = NDArray[np.float64]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert.results import Floats
+from chary.covert.sheets.results import Floats
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from chary.covert.bits import Packed
-from chary.covert.model import Model
-from chary.covert.results import Floats, Results
-from chary.covert.study import Study
+from chary.covert.models.model import Model
+from chary.covert.sheets.results import Floats, Results
+from chary.covert.space.bits import Packed
+from chary.covert.studies.study import Study
 from chary.covert.verification import holdout
 from chary.covert.verification.checks import Check
 from chary.covert.verification.holdout import Loss

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from chary.core.errors import UnsafeParameters
 from chary.core.randomness import Coins
 from chary.covert.decoders.plain import PlainGoldreichLevin
-from chary.covert.designing import _design
-from chary.covert.study import Study
+from chary.covert.designs.drawing import _design
+from chary.covert.studies.study import Study
 from chary.monitor.audit.copying import Terms, fourier_copy
 from chary.monitor.audit.extractors import Run
 from chary.monitor.audit.target import Target

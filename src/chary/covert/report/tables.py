@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from chary.core.files import StrPath
 from chary.core.tables import write_table
-from chary.covert.finding import Finding
-from chary.covert.ranking import Combination
+from chary.covert.models.ranking import Combination
+from chary.covert.studies.finding import Finding
 
 
 def write_terms(finding: Finding, path: StrPath) -> None:

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betainc
 
-from chary.covert import bits
-from chary.covert.bits import Packed
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
 
 _PAIRED = 2048  # the most rows, and the most factors, that are compared in pairs
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
-from chary.covert.model import Model
-from chary.covert.results import Floats
+from chary.covert.models.model import Model
+from chary.covert.sheets.results import Floats
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
 
 _EXHAUSTIVE = 16  # factors
 _BEAM = 24

@@ -10,16 +10,16 @@ from numpy.typing import ArrayLike
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.covers import draw_round
-from chary.covert.factors import Factors, FactorSpec
-from chary.covert.planning import Plan, make_plan
-from chary.covert.request import MAX_CELLS, MAX_ROWS, Options, Request, whole
-from chary.covert.results import as_numbers
-from chary.covert.study import CODE_LENGTH, CODE_LETTERS, Study, check_columns
-from chary.covert.verification import reference as references
-from chary.covert.verification.ledger import Ledger
-from chary.covert.verification.reference import Reference, Stock
+from chary.covert.designs import reference as references
+from chary.covert.designs.covers import draw_round
+from chary.covert.designs.ledger import Ledger
+from chary.covert.designs.reference import Reference, Stock
+from chary.covert.planning.plans import Plan, make_plan
+from chary.covert.planning.request import MAX_CELLS, MAX_ROWS, Options, Request, whole
+from chary.covert.sheets.results import as_numbers
+from chary.covert.space import bits
+from chary.covert.space.factors import Factors, FactorSpec
+from chary.covert.studies.study import CODE_LENGTH, CODE_LETTERS, Study, check_columns
 
 ReferenceSpec = int | tuple[ArrayLike, ArrayLike] | None
 

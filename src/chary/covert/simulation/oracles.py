@@ -11,14 +11,14 @@ from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.tables import Table, normal_name, read_table
 from chary.core.tables.cells import readings
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
-from chary.covert.factors import Factors, FactorSpec
-from chary.covert.planning import shape
-from chary.covert.ranking import row_keys
-from chary.covert.request import Request
-from chary.covert.results import Floats
+from chary.covert.models.ranking import row_keys
+from chary.covert.planning.plans import shape
+from chary.covert.planning.request import Request
 from chary.covert.sheets.reading import read_rows
+from chary.covert.sheets.results import Floats
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
+from chary.covert.space.factors import Factors, FactorSpec
 
 Oracle = Callable[[NDArray[np.uint8]], ArrayLike]
 """Takes rows of zeros and ones, and returns one result a row."""

@@ -9,11 +9,11 @@ from scipy.special import pdtrc
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.bits import Packed
-from chary.covert.factors import Factors
-from chary.covert.verification.ledger import as_held_out, digests
-from chary.covert.verification.uniformity import uniformity
+from chary.covert.designs.ledger import as_held_out, digests
+from chary.covert.designs.uniformity import uniformity
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
+from chary.covert.space.factors import Factors
 
 MAX_UNSENT = 1000
 _SUSPICIOUS = 1e-3

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from chary.covert import bits, decoders
-from chary.covert.bits import Term
+from chary.covert import decoders
 from chary.covert.learning.fitting import Fit, fit_terms
 from chary.covert.learning.learner import learn
 from chary.covert.learning.observations import Observations
-from chary.covert.planning import OUT_OF_REACH
-from chary.covert.results import Results
-from chary.covert.study import Study
+from chary.covert.planning.plans import OUT_OF_REACH
+from chary.covert.sheets.results import Results
+from chary.covert.space import bits
+from chary.covert.space.bits import Term
+from chary.covert.studies.study import Study
 
 _AFFORDABLE_BITS = 40  # terms that a lab with a rented cluster could try
 _EFFORT = 0.2

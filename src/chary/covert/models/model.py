@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.stored import Kind
-from chary.covert.bits import Packed
 from chary.covert.decoders import Tree
-from chary.covert.factors import Factors
-from chary.covert.learning.model import Model as Polynomial
-from chary.covert.results import Floats
+from chary.covert.learning.polynomial import Polynomial
+from chary.covert.sheets.results import Floats
+from chary.covert.space.bits import Packed
+from chary.covert.space.factors import Factors
 
 
 @dataclass(frozen=True, eq=False)

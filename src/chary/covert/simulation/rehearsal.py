@@ -9,16 +9,16 @@ import numpy as np
 from chary.core.errors import InputError
 from chary.core.progress import track
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
-from chary.covert.cheats import Cheat
-from chary.covert.designing import design
-from chary.covert.factors import Factors, FactorSpec
-from chary.covert.finding import Finding
-from chary.covert.oracles import Landscape, Oracle, Planted
-from chary.covert.request import Options
-from chary.covert.results import Floats, as_numbers
-from chary.covert.study import Study
+from chary.covert.designs.drawing import design
+from chary.covert.planning.request import Options
+from chary.covert.sheets.results import Floats, as_numbers
+from chary.covert.simulation.cheats import Cheat
+from chary.covert.simulation.oracles import Landscape, Oracle, Planted
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
+from chary.covert.space.factors import Factors, FactorSpec
+from chary.covert.studies.finding import Finding
+from chary.covert.studies.study import Study
 from chary.covert.verification.checks import Tampering
 
 _FRESH_ROWS = 2000

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
+from chary.covert.space import bits
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from scipy.linalg import hadamard
 
 from chary.core.randomness import Coins
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
-from chary.covert.learning.observations import Floats, Observations
-from chary.covert.verification.agreement import exact_tolerance
+from chary.covert.learning.observations import Floats, Observations, exact_tolerance
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
 
 _BLOCK_CELLS = 1 << 20
 

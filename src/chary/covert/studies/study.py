@@ -13,16 +13,16 @@ from numpy.typing import ArrayLike, NDArray
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.stored import Kind
-from chary.covert import bits
-from chary.covert.bits import Packed
-from chary.covert.factors import Factors, check_names
-from chary.covert.planning import Plan
-from chary.covert.request import Request
-from chary.covert.results import Results
-from chary.covert.verification.reference import Reference
+from chary.covert.designs.reference import Reference
+from chary.covert.planning.plans import Plan
+from chary.covert.planning.request import Request
+from chary.covert.sheets.results import Results
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
+from chary.covert.space.factors import Factors, check_names
 
 if TYPE_CHECKING:
-    from chary.covert.finding import Finding
+    from chary.covert.studies.finding import Finding
 
 ID_COLUMN = "id"
 CHANGES_COLUMN = "changes"
@@ -100,7 +100,7 @@ class Study:
     @property
     def notes(self) -> list[str]:
         """What to know before the sheets go out: what they show, and what the study lacks."""
-        from chary.covert.exposure import disclosure
+        from chary.covert.analysis.exposure import disclosure
 
         return disclosure(self)
 
@@ -150,7 +150,7 @@ class Study:
         plate or batch. `response_range` takes the place of the design's, and must be what is
         possible, not what was seen. Raises `Tampering` if a lab is caught cheating.
         """
-        from chary.covert.analysis import analyze
+        from chary.covert.analysis.pipeline import analyze
 
         if not isinstance(results, Results):
             results = Results.from_labs(self.responses[0], self.sheet_rows, results, plates)

@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from chary.core.errors import InputError
 from chary.core.tables import normal_name
-from chary.covert import bits
-from chary.covert.bits import Packed, Term
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed, Term
 
 MAX_FACTORS = 100_000
 MAX_NAME_LENGTH = 200

@@ -19,9 +19,9 @@ from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.stored import Kind
 from chary.core.tables import normal_name
-from chary.covert import bits
-from chary.covert.bits import Packed
-from chary.covert.factors import Factors
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
+from chary.covert.space.factors import Factors
 
 _DIGEST_BYTES = 16
 # With fewer factors fresh rows often equal spent ones, and leaving those out would bias the rest.

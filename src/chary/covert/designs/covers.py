@@ -4,11 +4,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.randomness import Coins
-from chary.covert import bits, decoders, masked
-from chary.covert.bits import Packed
+from chary.covert import decoders, masked
+from chary.covert.decoders import junta
 from chary.covert.learning.probes import sparse_probes
-from chary.covert.planning import Plan, shape
-from chary.covert.verification import junta
+from chary.covert.planning.plans import Plan, shape
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
 
 Members = NDArray[np.int32]
 

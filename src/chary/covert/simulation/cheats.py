@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from chary.core.errors import InputError
-from chary.covert import bits
-from chary.covert.bits import Packed
-from chary.covert.results import Floats
+from chary.covert.sheets.results import Floats
+from chary.covert.space import bits
+from chary.covert.space.bits import Packed
 
 STRENGTHS = {"flip": 0.3, "bias": 0.5, "swap": 1.0, "huge": 0.01}
 

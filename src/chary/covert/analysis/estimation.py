@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.covert import decoders
-from chary.covert.bits import Term
+from chary.covert.decoders import junta
 from chary.covert.learning.fitting import Effect, Fit, fit_terms
 from chary.covert.learning.learner import learn
-from chary.covert.learning.model import Model as Polynomial
 from chary.covert.learning.observations import Floats, Observations
-from chary.covert.model import Model
-from chary.covert.relations import Relations
-from chary.covert.results import Results
-from chary.covert.study import Study
-from chary.covert.verification import junta
+from chary.covert.learning.polynomial import Polynomial
+from chary.covert.learning.relations import Relations
+from chary.covert.models.model import Model
+from chary.covert.sheets.results import Results
+from chary.covert.space.bits import Term
+from chary.covert.studies.study import Study
 
 Labels = tuple[float, float] | None
 

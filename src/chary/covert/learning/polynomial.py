@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert import bits
 from chary.covert.learning.observations import Floats
+from chary.covert.space import bits
 
 _BLOCK_CELLS = 1 << 21
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Polynomial:
     """A sum of Walsh terms, held between `floor` and `ceiling`, with its uncertainty."""
 
     factors: int
@@ -55,7 +55,7 @@ class Model:
         doubt: Floats,
         noise: float,
         limits: tuple[float | None, float | None] = (None, None),
-    ) -> "Model":
+    ) -> "Polynomial":
         degrees = np.array([len(term) for term in terms], np.int32)
         members = np.array([factor for term in terms for factor in term], np.int32)
         return cls(factors, degrees, members, sizes, np.ascontiguousarray(doubt), noise, *limits)

@@ -8,15 +8,15 @@ from numpy.typing import ArrayLike
 
 from chary.core.files import StrPath
 from chary.covert import decoders
-from chary.covert.bits import Term
-from chary.covert.estimation import Estimate
-from chary.covert.exposure import Exposure, expose
+from chary.covert.analysis.estimation import Estimate
+from chary.covert.analysis.exposure import Exposure, expose
+from chary.covert.learning.budget import coarsely
 from chary.covert.learning.fitting import Effect
-from chary.covert.model import Model
-from chary.covert.ranking import Combination, best_untested
-from chary.covert.results import Floats, Results
-from chary.covert.rounding import coarsely
-from chary.covert.study import Study
+from chary.covert.models.model import Model
+from chary.covert.models.ranking import Combination, best_untested
+from chary.covert.sheets.results import Floats, Results
+from chary.covert.space.bits import Term
+from chary.covert.studies.study import Study
 from chary.covert.verification.verdict import Verification
 
 _SOUND_R2 = 0.5

@@ -7,11 +7,11 @@ from typing import Unpack
 
 from chary.core.errors import InputError, UnsafeParameters
 from chary.covert import decoders, masked
-from chary.covert.factors import Factors, FactorSpec
+from chary.covert.decoders import junta
 from chary.covert.learning import budget as learner_budget
-from chary.covert.request import COVERS, MAX_ROWS, Options, Request
-from chary.covert.rounding import coarsely
-from chary.covert.verification import junta
+from chary.covert.learning.budget import coarsely
+from chary.covert.planning.request import COVERS, MAX_ROWS, Options, Request
+from chary.covert.space.factors import Factors, FactorSpec
 
 ASSUMED_DEGREE = 4
 ASSUMED_TERMS = 20

@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 
 from chary.core.errors import InputError
 from chary.core.progress import track
-from chary.covert.estimation import Estimate, Labels, estimate, plate_names
-from chary.covert.finding import Finding
+from chary.covert.analysis.estimation import Estimate, Labels, estimate, plate_names
+from chary.covert.designs.reference import check_results
 from chary.covert.learning.observations import LARGEST_VALUE
-from chary.covert.results import Floats, Results, as_numbers
-from chary.covert.study import Study
+from chary.covert.sheets.results import Floats, Results, as_numbers
+from chary.covert.studies.finding import Finding
+from chary.covert.studies.study import Study
 from chary.covert.verification.checks import check_labs
-from chary.covert.verification.reference import check_results
 from chary.covert.verification.verdict import choose_and_verify, unverified
 
 _LABELS = ((-1.0, 1.0), (0.0, 1.0))

@@ -1,0 +1,1 @@
+"""From results to a model, its checks, and what it means."""

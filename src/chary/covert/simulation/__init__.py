@@ -1,0 +1,1 @@
+"""Rehearsing a study against a known response, with labs that may cheat."""

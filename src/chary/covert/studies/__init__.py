@@ -1,0 +1,1 @@
+"""The objects that users call: a study, and the finding that comes of it."""
