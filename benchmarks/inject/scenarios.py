@@ -9,7 +9,7 @@ from scipy import stats
 
 from chary import inject
 from chary.core.randomness import Coins
-from chary.inject.mixing import _mix
+from chary.inject.release.mixing import _mix
 
 SHARES = np.array([0.5, 0.25, 0.15, 0.08, 0.02])
 LINE, OTHER_LINE = np.array([1.0, 2.0, -1.0]), np.array([-1.0, 0.0, 1.0])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats import binom
 
 from chary import inject
-from chary.inject.frequencies import onto_simplex
+from chary.inject.estimators.frequencies import onto_simplex
 
 
 def worst_rmse(records, genuine):

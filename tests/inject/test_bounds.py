@@ -7,7 +7,7 @@ from scipy import special, stats
 
 from benchmarks.inject.tightness import planned_over_target, worst_rmse
 from chary import InputError, UnsafeParameters, inject
-from chary.inject.minimax import cube_fano
+from chary.inject.bounds.minimax import cube_fano
 
 
 def compositions(total, parts):
@@ -140,7 +140,7 @@ def test_without_decoys_the_bounds_are_the_normal_variance_over_e():
     ids=repr,
 )
 def test_no_estimator_beats_its_bound_in_simulation(problem, monkeypatch):
-    monkeypatch.setattr("chary.inject.curves._CELLS_PER_POINT", 700_000)
+    monkeypatch.setattr("chary.inject.bounds.curves._CELLS_PER_POINT", 700_000)
     [point] = inject.error_curve(problem, [(200, 0.7)])
     assert point.bound.rmse < point.simulated < 8 * point.bound.rmse
     assert point.bound.effective_records <= 0.7 * 200

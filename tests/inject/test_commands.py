@@ -13,8 +13,8 @@ SMOKER = "--column smoker=yes,no"
 @pytest.fixture(autouse=True)
 def survey(chary, monkeypatch):
     """Smokers are 10% in the north and 40% in the south, and pay = 5 + 2·hours on average."""
-    monkeypatch.setattr("chary.inject.mixing.Coins", lambda: Coins._seeded(0))
-    monkeypatch.setattr("chary.inject.curves._CELLS_PER_POINT", 200_000)
+    monkeypatch.setattr("chary.inject.release.mixing.Coins", lambda: Coins._seeded(0))
+    monkeypatch.setattr("chary.inject.bounds.curves._CELLS_PER_POINT", 200_000)
     random = np.random.default_rng(0)
     south, hours = random.random(RECORDS) < 0.5, random.integers(0, 11, RECORDS)
     table = {
@@ -245,7 +245,7 @@ def test_the_demo_runs(chary):
         ("estimate survey.csv --column smoker --genuine 0.5 --decoys maybe=1", "unknown category"),
         ("estimate survey.csv --column smoker --genuine 0.5 --decoys 3", "add --mean"),
         ("estimate survey.csv --column smoker --genuine 0.5 --by smoker", "only one of"),
-        ("estimate done.csv --column smoker --genuine 0.9", "--no-recipe"),
+        ("estimate done.csv --column smoker --genuine 0.9", "Leave the share out"),
         ("estimate done.csv --column smoker=yes,no,maybe", "differ from the recipe"),
         ("estimate survey.csv --column pay --recipe done.csv.recipe", "not this table's"),
         (f"mix done.csv {SMOKER} --genuine 0.5 --out m.csv", "mixed already"),

@@ -195,7 +195,7 @@ def test_shares_outside_the_unit_interval(share):
         (lambda: inject.estimate_frequencies([[1, 2]], 0.5), "dimension"),
         (lambda: inject.estimate_frequencies([1, 2], 0.5, "mimic"), "names no distribution"),
         (lambda: inject.estimate_frequencies([1, 2], 0.5, {"a": 1}), "by name"),
-        (lambda: inject.estimate_frequencies([1, 2], 0.5, confidence=95), "such as 0.95"),
+        (lambda: inject.estimate_frequencies([1, 2], 0.5, confidence=95), "below 1"),
         (lambda: inject.estimate_mean([1, np.nan], 0.5, 0), "entry 1 is nan"),
         (lambda: inject.estimate_mean([1], 0.5, 0), "more than 1"),
         (lambda: inject.estimate_mean(TEN, 0.5, "uniform"), "bounds="),

@@ -8,7 +8,7 @@ from scipy import stats
 
 from chary import InputError, UnsafeParameters, inject
 from chary.core.randomness import Coins
-from chary.inject.response import overwrite
+from chary.inject.mechanisms.direct import overwrite
 
 JOBS = ["Sales", "Tech support", "Farming"]
 FALSE_ALARM = 1e-6
@@ -18,7 +18,7 @@ FALSE_ALARM = 1e-6
 def seeded(request, monkeypatch):
     if "fresh" not in request.node.name:
         coins = Coins._seeded(0)
-        for module in ("mixing", "response"):
+        for module in ("release.mixing", "mechanisms.direct"):
             monkeypatch.setattr(f"chary.inject.{module}.Coins", lambda: coins)
 
 
@@ -241,7 +241,7 @@ XY = {"a": ["x", "y"]}
         (ONE, XY, {"genuine": 1.2}, "must lie in"),
         (ONE, XY, {"genuine": 1e-12}, "too large"),
         (ONE, XY, {"epsilon": 1}, "either"),
-        (ONE, XY, {"genuine": None, "epsilon": 0, "replace": True}, "positive"),
+        (ONE, XY, {"genuine": None, "epsilon": 0, "replace": True}, "above 0"),
         (ONE, XY, {"genuine": None, "epsilon": 99, "replace": True}, "protects nothing"),
         (ONE, XY, {"drop": ["a"]}, "only one of"),
         (ONE, XY, {"like": ONE}, "mimic"),

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chary.cli.common import JsonFlag, emit
+from chary.cli.common import JsonFlag, emit, reads_tables
 from chary.cli.inject import options
 from chary.cli.inject.sizes import Sizes, find_sizes
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
-    from chary.inject.curves import Point, Problem
+    from chary.inject.bounds.curves import Point, Problem
 
 
 class Attack(StrEnum):
@@ -21,6 +21,7 @@ class Attack(StrEnum):
     UNRESTRICTED = "unrestricted"
 
 
+@reads_tables
 def bound(
     table: options.OptionalTable = None,
     column: options.OptionalColumn = None,
@@ -48,7 +49,8 @@ def bound(
     """
     from dataclasses import asdict
 
-    from chary.inject import error_curve, pictures
+    from chary.inject import error_curve
+    from chary.inject.report import pictures
 
     refuse_overwriting([table], [plot, report])
     sizes = find_sizes(table, column, header, categories, span)

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chary.cli.common import JsonFlag, aligned, emit
+from chary.cli.common import JsonFlag, aligned, emit, reads_tables
 from chary.cli.inject import options
 from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.inject import Findings
-    from chary.inject.questions import Answer
+    from chary.inject.survey.questions import Answer
 
 
+@reads_tables
 def estimate(
     table: options.TableFile,
     column: Annotated[
@@ -59,7 +60,7 @@ def estimate(
 ) -> None:
     """Estimate the genuine records' shares, mean or regression line, with intervals."""
     from chary import inject
-    from chary.inject import pictures
+    from chary.inject.report import pictures
 
     refuse_overwriting([table, decoys], [plot, report])
     *features, response = declared = [options.parse_column(each) for each in [*(on or []), column]]

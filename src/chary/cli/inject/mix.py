@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chary.cli.common import JsonFlag, aligned, comma_list, emit
+from chary.cli.common import JsonFlag, aligned, comma_list, emit, reads_tables
 from chary.cli.inject import options
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
@@ -20,6 +20,7 @@ class Decoys(StrEnum):
     MIMIC = "mimic"
 
 
+@reads_tables
 def mix(
     table: options.TableFile,
     columns: Annotated[
@@ -60,7 +61,7 @@ def mix(
     FILE.recipe says how it was mixed. It is not secret, and `estimate` reads it.
     """
     from chary import inject
-    from chary.inject.recipe import recipe_beside
+    from chary.inject.release.recipe import recipe_beside
 
     refuse_overwriting([table, like], [out])
     if recipe_beside(table).exists():

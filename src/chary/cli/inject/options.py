@@ -15,7 +15,7 @@ from chary.core.errors import InputError
 if TYPE_CHECKING:
     from chary.core.tables import Table
     from chary.inject import Range, Recipe
-    from chary.inject.domains import Domain
+    from chary.inject.domains.declared import Domain
 
 COLUMN = "NAME[=VALUES]"
 VALUES_HELP = "VALUES is a,b,c or @FILE with one category a line, or LOW..HIGH[:STEP]."
@@ -51,7 +51,7 @@ def parse_column(text: str) -> tuple[str, "Domain | None"]:
 def _parse_values(text: str) -> "Domain":
     from chary.core.files import open_input
     from chary.core.tables.sources import text_lines
-    from chary.inject.domains import Categories
+    from chary.inject.domains.declared import Categories
 
     if text.startswith("@"):
         with open_input(text[1:]) as file:
@@ -122,6 +122,6 @@ def load_table(path: Path, expect: Sequence[str], header: str | None) -> "Table"
 
 
 def find_recipe(table: Path) -> "Recipe | None":
-    from chary.inject.recipe import Recipe, recipe_beside
+    from chary.inject.release.recipe import Recipe, recipe_beside
 
     return Recipe.load(recipe_beside(table)) if recipe_beside(table).exists() else None

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from chary.cli.common import JsonFlag, emit
+from chary.cli.common import JsonFlag, emit, reads_tables
 from chary.cli.inject import options
 from chary.cli.inject.sizes import find_sizes
 
 
+@reads_tables
 def plan(
     table: options.OptionalTable = None,
     column: options.OptionalColumn = None,
@@ -35,7 +36,7 @@ def plan(
     from functools import partial
 
     from chary import inject
-    from chary.inject import pictures
+    from chary.inject.report import pictures
 
     sizes = find_sizes(table, column, header, categories, span)
     if records is None and (error is None or (genuine is None and epsilon is None)):

@@ -25,7 +25,7 @@ def find_sizes(
     span: str | None,
 ) -> Sizes:
     from chary.inject import Range
-    from chary.inject.domains import observed_categories
+    from chary.inject.domains.declared import observed_categories
 
     if path is None and column is None:
         ends = None if span is None else parse_range(span)

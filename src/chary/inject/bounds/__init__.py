@@ -1,0 +1,1 @@
+"""Divergences, the best attack, and the error that no estimator can beat."""

@@ -1,0 +1,71 @@
+"""What every estimator returns, and the sampling arithmetic that they share."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from chary.core.errors import InputError
+from chary.core.types import Floats
+from chary.inject.domains import arguments
+
+Quantity = TypeVar("Quantity", float, Floats)
+
+ANY_DECOYS = "blind, against any decoys"
+
+# A fixed count of decoys removes variance. The removal is estimated, so it stops at this share.
+_LEAST_VARIANCE_LEFT = 0.02
+
+
+@dataclass(frozen=True)
+class Estimate(Generic[Quantity]):
+    """A property of the genuine records, with an interval for each of its entries."""
+
+    value: Quantity | None
+    """None where the data cannot identify it. `notes` then says why."""
+    low: Quantity
+    high: Quantity
+    confidence: float
+    method: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def identifiable(self) -> bool:
+        return self.value is not None
+
+
+def unit_weights(weights: ArrayLike | None, records: int) -> Floats:
+    """Survey weights that sum to 1."""
+    if weights is None:
+        return np.full(records, 1 / records)
+    checked = arguments.masses(weights, "The weights", records)
+    checked = checked / float(checked.max())
+    return checked / float(checked.sum())
+
+
+def effective_records(weights: Floats) -> float:
+    """Kish's effective sample size."""
+    return float(1 / (weights @ weights))
+
+
+def critical_value(confidence: float, weights: Floats, parameters: int = 1) -> float:
+    """Standard errors to each side: Student's quantile, corrected for the fitted `parameters`."""
+    records = effective_records(weights)
+    if np.count_nonzero(weights) <= parameters:
+        raise InputError(
+            f"An interval needs more than {parameters} record(s), "
+            f"but there are {np.count_nonzero(weights)}."
+        )
+    freedom = max(records - parameters, 1)
+    return float(scipy.special.stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(records / freedom))
+
+
+def fixed_count_factor(variance: Floats | float, genuine: float, gap: Floats | float) -> Floats:
+    """The part of a record's `variance` that is left when the number of decoys is fixed.
+
+    Chance in that number contributes α(1 - α)·gap², with `gap` between the two kinds' means.
+    """
+    removed = genuine * (1 - genuine) * np.square(gap) / np.maximum(variance, 1e-300)
+    return np.asarray(np.maximum(1 - removed, _LEAST_VARIANCE_LEFT))

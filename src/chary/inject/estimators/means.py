@@ -1,0 +1,164 @@
+"""The mean of the genuine records."""
+
+from numbers import Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from chary.core import checks
+from chary.core.errors import InputError
+from chary.core.types import Floats
+from chary.inject.domains import arguments
+from chary.inject.domains.arguments import Frozen
+from chary.inject.estimators.estimates import (
+    ANY_DECOYS,
+    Estimate,
+    critical_value,
+    effective_records,
+    fixed_count_factor,
+    unit_weights,
+)
+from chary.inject.estimators.misfit import FALSE_ALARM, lacks_uniform_decoys
+from chary.inject.estimators.mixtures import FAMILIES, fit_mixture
+
+UNIFORM_ONLY = "This holds only if the decoys are uniform over a range that holds all the rest."
+_HOLDS_ANYWAY = "This interval holds for any decoys, if the genuine share is right."
+_REFUTED = f"The records do not fit those decoys at that genuine share. {_HOLDS_ANYWAY}"
+_SCIPY_NAMES = {"norm": "normal", "expon": "exponential"}
+
+
+def estimate_mean(
+    values: ArrayLike,
+    genuine: float,
+    decoys: Frozen | float | str | None,
+    *,
+    family: str | Frozen | None = None,
+    bounds: tuple[float, float] | None = None,
+    weights: ArrayLike | None = None,
+    confidence: float = 0.95,
+    fixed_count: bool = False,
+) -> Estimate[float]:
+    """The mean of the genuine share of `values`, all of which lie within `bounds` if given.
+
+    An informed learner gives `decoys`: a `scipy.stats` distribution, their mean, or "uniform"
+    over `bounds`. A blind one gives None, and perhaps a `family`:
+
+    - "normal", "poisson" or "exponential": genuine records and decoys are each some member of it.
+    - "uniform": the decoys are uniform over an unknown range that holds the genuine records.
+    - None: the decoys can be anything, and only an interval exists.
+
+    Records that refute the decoys or the family get that interval too, and no estimate.
+    """
+    sample = checks.numbers(values, "The values", 1)
+    genuine, confidence = arguments.share(genuine), checks.probability(confidence, "confidence")
+    shares = unit_weights(weights, len(sample))
+    critical = critical_value(confidence, shares)
+    limits = (-np.inf, np.inf) if bounds is None else checks.interval(bounds, "bounds")
+    if sample.min() < limits[0] or sample.max() > limits[1]:
+        raise InputError(
+            f"The values run from {sample.min():g} to {sample.max():g}, "
+            f"outside the bounds {limits[0]:g} to {limits[1]:g}."
+        )
+    if family is not None:
+        name = getattr(family, "name", family)
+        family = checks.choice(_SCIPY_NAMES.get(name, name), "family", [*FAMILIES, "uniform"])
+        if decoys is not None:
+            raise InputError("A family is for a blind learner. Give decoys or a family, not both.")
+
+    def against_anything(why: str) -> Estimate[float]:
+        low = -_highest_mean(-sample, shares, genuine, -limits[0], critical)
+        high = _highest_mean(sample, shares, genuine, limits[1], critical)
+        return _clipped(Estimate(None, low, high, confidence, ANY_DECOYS, (why,)), limits)
+
+    if decoys is not None or genuine == 1:
+        decoy_mean = 0.0 if decoys is None else mean_of(decoys, bounds)
+        value, error = _debiased(sample, shares, genuine, decoy_mean, fixed_count)
+        if isinstance(decoys, str) and lacks_uniform_decoys(sample, shares, genuine, limits):
+            return against_anything(_REFUTED)
+        method, notes = "informed, debiased", []
+    elif family == "uniform":
+        ends = float(sample.min()), float(sample.max())
+        if lacks_uniform_decoys(sample, shares, genuine, ends):
+            return against_anything(_REFUTED)
+        value, error = _debiased(sample, shares, genuine, sum(ends) / 2, fixed_count)
+        # The ends of the range are estimated, from about this many decoys.
+        planted = (1 - genuine) * len(sample)
+        range_error = (1 - genuine) / genuine * np.ptp(sample) / (planted + 1)
+        error = float(np.hypot(error, range_error))
+        method, notes = "blind, uniform decoys", [UNIFORM_ONLY]
+    elif family is not None:
+        fit = fit_mixture(np.ones((len(sample), 1)), sample, shares, genuine, family, confidence)
+        if fit is None:
+            return against_anything(
+                f"The records do not have the shape of two {family} distributions in these shares, "
+                f"so that fit would be biased. {_HOLDS_ANYWAY}"
+            )
+        centre = None if fit.value is None else float(fit.value[0])
+        ends = float(fit.low[0]), float(fit.high[0])
+        return _clipped(Estimate(centre, *ends, confidence, fit.method, fit.notes), limits)
+    else:
+        return against_anything(
+            "Unknown decoys could be the highest records or the lowest, so the mean cannot be "
+            "identified. More records will not close this interval."
+        )
+
+    leeway = critical_value(1 - FALSE_ALARM, shares) * error + 1e-9 * (limits[1] - limits[0])
+    if not limits[0] - leeway <= value <= limits[1] + leeway:
+        return against_anything(_REFUTED)
+    # A mean that falls past the bounds by chance must not seem exactly known.
+    value = float(np.clip(value, limits[0] - error, limits[1] + error))
+    ends = value - critical * error, value + critical * error
+    return _clipped(Estimate(value, *ends, confidence, method, tuple(notes)), limits)
+
+
+def mean_of(decoys: Frozen | float | str, bounds: tuple[float, float] | None) -> float:
+    if isinstance(decoys, str):
+        checks.choice(decoys, "Decoys given by name", ["uniform"])
+        if bounds is None:
+            raise InputError("Uniform decoys need their range: give bounds=(low, high).")
+        return (bounds[0] + bounds[1]) / 2
+    if arguments.is_frozen(decoys):
+        moments = decoys.stats("mv")  # type: ignore[union-attr]
+        if np.isfinite(moments).all():
+            return float(moments[0])
+    elif isinstance(decoys, Real) and np.isfinite(float(decoys)):
+        return float(decoys)
+    raise InputError(
+        "The decoys must be 'uniform', their mean, or a scipy.stats distribution with a finite "
+        "mean and variance."
+    )
+
+
+def _debiased(
+    sample: Floats, weights: Floats, genuine: float, decoy_mean: float, fixed_count: bool
+) -> tuple[float, float]:
+    """(mean - (1 - α)·decoy mean)/α, and its standard error."""
+    mean = float(weights @ sample)
+    squares = np.square(sample - mean)
+    variance = weights**2 @ squares
+    if fixed_count:
+        variance *= fixed_count_factor(weights @ squares, genuine, (mean - decoy_mean) / genuine)
+    return decoy_mean + (mean - decoy_mean) / genuine, float(np.sqrt(variance)) / genuine
+
+
+def _highest_mean(
+    sample: Floats, weights: Floats, genuine: float, limit: float, critical: float
+) -> float:
+    """An upper confidence limit for the mean of the top α of the mixture (Horowitz and Manski).
+
+    For every cut q, the genuine mean is at most q + E(x - q)₊/α. The best cut is a quantile.
+    """
+    if np.isfinite(limit):  # two records at the limit stand for a rare tail that was not drawn
+        weights = unit_weights(
+            np.append(weights, [1 / effective_records(weights)] * 2), len(sample) + 2
+        )
+        sample = np.append(sample, [limit, limit])
+    cut = np.quantile(sample, 1 - genuine, weights=weights, method="inverted_cdf")
+    excess, error = _debiased(np.maximum(sample - cut, 0), weights, genuine, 0.0, False)
+    return float(cut + excess + critical * error)
+
+
+def _clipped(estimate: Estimate[float], limits: tuple[float, float]) -> Estimate[float]:
+    low, high = np.clip([estimate.low, estimate.high], *limits).tolist()
+    value = None if estimate.value is None else float(np.clip(estimate.value, *limits))
+    return Estimate(value, low, high, estimate.confidence, estimate.method, estimate.notes)

@@ -1,0 +1,1 @@
+"""Randomising values so that each report is ε-locally private."""

@@ -1,0 +1,1 @@
+"""Planning a release, mixing a table, and the recipe that goes with it."""

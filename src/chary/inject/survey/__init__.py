@@ -1,0 +1,1 @@
+"""Estimates from a table, with its recipe, weights and groups."""
