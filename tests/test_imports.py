@@ -37,7 +37,7 @@ def test_imports_go_one_way(layer):
     assert paths
     for path in paths:
         parts = path.relative_to(SOURCE.parent).with_suffix("").parts
-        allowed = {layer, "core"} | ({"covert"} if parts[1:3] == ("monitor", "audit") else set())
+        allowed = {layer, "core"} | ({"covert"} if parts[1:3] == ("monitor", "auditing") else set())
         assert layers_imported(path.read_text("utf-8"), ".".join(parts[:-1])) <= allowed, path
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from benchmarks.monitor.data import Mnist, parser
 from chary import monitor
-from chary.monitor.audit.extractors import boundary_search
-from chary.monitor.audit.target import Target
+from chary.monitor.auditing.extractors import boundary_search
+from chary.monitor.auditing.target import Target
 
 LENGTH = 400
 rng = np.random.default_rng(0)

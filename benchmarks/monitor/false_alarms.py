@@ -14,7 +14,7 @@ from sklearn.feature_extraction import DictVectorizer
 
 from benchmarks.monitor.data import Mnist, adult, parser
 from chary import monitor
-from chary.monitor.columns import RecordColumns
+from chary.monitor.records.columns import RecordColumns
 
 rng = np.random.default_rng(0)
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from chary import monitor
 from chary.core.report import canvas, save_figure
-from chary.monitor.audit import designs, extractors
-from chary.monitor.audit.report import draw_fidelity
-from chary.monitor.audit.running import _alarms
-from chary.monitor.audit.target import Target
+from chary.monitor.auditing import designs, extractors
+from chary.monitor.auditing.report import draw_fidelity
+from chary.monitor.auditing.running import _alarms
+from chary.monitor.auditing.target import Target
 from chary.monitor.detectors import DETECTORS
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from chary.core.randomness import Coins
 from chary.monitor import Monitor
-from chary.monitor.calibrating import Recipe, from_arrays, from_log
+from chary.monitor.watching.calibrating import Recipe, from_arrays, from_log
 
 WIDTH = 48
 _MIX = np.random.default_rng(0).normal(size=(10, WIDTH))

@@ -3,10 +3,10 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
 from chary import InputError, UnsafeParameters, monitor
-from chary.monitor.audit.extractors import Run, honest_data
-from chary.monitor.audit.running import _audit, _cast
-from chary.monitor.audit.target import Target
-from chary.monitor.calibrating import Recipe
+from chary.monitor.auditing.extractors import Run, honest_data
+from chary.monitor.auditing.running import _audit, _cast
+from chary.monitor.auditing.target import Target
+from chary.monitor.watching.calibrating import Recipe
 from tests.monitor.helpers import honest, label, noise, tree
 
 METHODS = ["default", "prada", "extraction", "vardetect"]

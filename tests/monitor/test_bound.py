@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from chary.monitor import queries
-from chary.monitor.detectors import betting, projection
+from chary.monitor.detectors.default import betting, projection
+from chary.monitor.features import queries
 from tests.monitor.helpers import fit, honest, label, near_duplicates, noise, send
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from chary import InputError, UnsafeParameters, monitor
-from chary.monitor.outcomes import Outcomes
+from chary.monitor.features.outcomes import Outcomes
 from tests.monitor.helpers import fit, honest, label, noise, send
 
 

@@ -96,7 +96,7 @@ def test_prada_matches_the_published_rule_applied_query_by_query(rng):
 
 
 def test_prada_stops_growing_at_its_cap(rng, monkeypatch):
-    monkeypatch.setattr("chary.monitor.detectors.prada.MAX_VALUES", 20_000)
+    monkeypatch.setattr("chary.monitor.detectors.published.prada.MAX_VALUES", 20_000)
     watch = calibrated("prada").using()
     send(watch, "c", honest(rng, 2000))
     assert sum(grown.rows.size for grown in watch._store.memory("c").history.sets) < 35_000

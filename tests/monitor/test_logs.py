@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from chary import InputError, monitor
-from chary.monitor.columns import RecordColumns
+from chary.monitor.records.columns import RecordColumns
 from tests.monitor.helpers import fit_log, honest, label, loans, noise, odd_loans, write_log
 
 
@@ -95,9 +95,9 @@ def test_a_long_log_streams_and_calibration_takes_its_head(
     name, lender, tmp_path, rng, monkeypatch
 ):
     path = write_log(tmp_path / name, loans(rng, 1500) + odd_loans(rng, 50))
-    monkeypatch.setattr("chary.monitor.logs.PIECE_CHARACTERS", 20_000)
+    monkeypatch.setattr("chary.monitor.records.logs.PIECE_CHARACTERS", 20_000)
     monkeypatch.setattr("chary.core.tables.reading._CHUNK_CELLS", 1000)
-    monkeypatch.setattr("chary.monitor.logs.HEAD_VALUES", 6000)
+    monkeypatch.setattr("chary.monitor.records.logs.HEAD_VALUES", 6000)
     found = monitor.scan(lender.using(), path)
     assert (found.queries, [status.client for status in found.flagged]) == (1550, ["thief"])
     made = fit_log(path).calibration

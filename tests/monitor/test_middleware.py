@@ -10,8 +10,8 @@ from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.testclient import TestClient
 
 from chary import InputError, monitor
-from chary.monitor.bodies import read_answers, read_request
-from chary.monitor.mapping import Field, Mapping, Roles
+from chary.monitor.features.mapping import Field, Mapping, Roles
+from chary.monitor.serving.bodies import read_answers, read_request
 from tests.monitor.helpers import decide, loans, odd_loans
 
 
@@ -137,11 +137,11 @@ def test_a_lost_store_is_left_alone_for_a_while(lender, rng, tmp_path, monkeypat
     (tmp_path / "state").write_bytes(b"damaged" * 100)
     api = serve(watch)
     for now in (100, 101, 106):
-        monkeypatch.setattr("chary.monitor.middleware.monotonic", lambda now=now: now)
+        monkeypatch.setattr("chary.monitor.serving.middleware.monotonic", lambda now=now: now)
         assert codes(api, loans(rng, 1)) == [200]
     assert caplog.text.count("Cannot use") == 2
     (tmp_path / "state").unlink()
-    monkeypatch.setattr("chary.monitor.middleware.monotonic", lambda: 112)
+    monkeypatch.setattr("chary.monitor.serving.middleware.monotonic", lambda: 112)
     codes(api, loans(rng, 3, "ann"))
     assert watch.status("ann").queries == 3
 

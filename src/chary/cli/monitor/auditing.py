@@ -43,7 +43,7 @@ def audit(
     from chary import monitor
     from chary.core.errors import listing
     from chary.core.stored import protect_secret
-    from chary.monitor.audit.inputs import read_inputs
+    from chary.monitor.auditing.inputs import read_inputs
 
     refuse_overwriting([inputs, model, model.rpartition(":")[0]], [report])
     protect_secret(report)

@@ -96,7 +96,7 @@ def reset(
 def _opened(saved: Path, state: str | None, budget: int | None) -> "Monitor":
     from chary import monitor
     from chary.monitor.stores import is_redis
-    from chary.monitor.watch import default_state
+    from chary.monitor.watching.watch import default_state
 
     state = state or default_state(saved)
     if saved.exists() and not is_redis(state) and "://" not in state and not Path(state).exists():

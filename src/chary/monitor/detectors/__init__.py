@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from chary.monitor.detectors.conformal import Conformal, ConformalHistory
-from chary.monitor.detectors.extraction import ExtractionHistory, ExtractionMonitor
-from chary.monitor.detectors.prada import Prada, PradaHistory
-from chary.monitor.detectors.vardetect import VarDetect, VarDetectHistory
+from chary.monitor.detectors.default.conformal import Conformal, ConformalHistory
+from chary.monitor.detectors.published.extraction import ExtractionHistory, ExtractionMonitor
+from chary.monitor.detectors.published.prada import Prada, PradaHistory
+from chary.monitor.detectors.published.vardetect import VarDetect, VarDetectHistory
 
 Method = Literal["default", "prada", "extraction", "vardetect"]
 Detector = Conformal | Prada | ExtractionMonitor | VarDetect

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.monitor.queries import Queries
+from chary.monitor.features.queries import Queries
 
 
 class Honest(NamedTuple):

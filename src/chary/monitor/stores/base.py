@@ -6,9 +6,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from chary.core.checks import require
 from chary.core.errors import CharyError, InputError
 from chary.core.stored import Kind
-from chary.monitor.checks import require
 from chary.monitor.detectors import History
 
 T = TypeVar("T")

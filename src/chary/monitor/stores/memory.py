@@ -6,7 +6,7 @@ from itertools import islice
 from threading import Lock
 from typing import TypeVar
 
-from chary.monitor.detectors.conformal import CROWD
+from chary.monitor.detectors.default.conformal import CROWD
 from chary.monitor.stores.base import Account, Memory, Post, Step, Store
 
 T = TypeVar("T")

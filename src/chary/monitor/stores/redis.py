@@ -7,7 +7,7 @@ from typing import Any
 
 import redis
 
-from chary.monitor.detectors.conformal import CROWD
+from chary.monitor.detectors.default.conformal import CROWD
 from chary.monitor.stores.base import (
     ACCOUNT,
     HISTORY,

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from chary.core.files import StrPath
 from chary.core.stored import Kind
-from chary.monitor.detectors.conformal import CROWD
+from chary.monitor.detectors.default.conformal import CROWD
 from chary.monitor.stores.base import (
     ACCOUNT,
     HISTORY,

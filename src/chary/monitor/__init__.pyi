@@ -1,0 +1,13 @@
+from .auditing.findings import Audit as Audit
+from .auditing.running import audit as audit
+from .calibration.saved import HeldOut as HeldOut
+from .serving.middleware import Middleware as Middleware
+from .stores.base import StateError as StateError
+from .watching.calibrating import calibrate as calibrate
+from .watching.calibrating import calibrate_log as calibrate_log
+from .watching.scanning import Scan as Scan
+from .watching.scanning import scan as scan
+from .watching.watch import Monitor as Monitor
+from .watching.watch import OverBudget as OverBudget
+from .watching.watch import Status as Status
+from .watching.watch import load as load

@@ -1,0 +1,1 @@
+"""The default detector. `betting` proves its bound on false alarms."""

@@ -1,0 +1,1 @@
+"""The detectors of three papers, to compare with."""

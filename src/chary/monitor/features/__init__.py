@@ -1,0 +1,1 @@
+"""From fields and predictions to the numbers that a detector takes."""

@@ -1,0 +1,1 @@
+"""Logs and JSON records, as columns by field name."""

@@ -1,0 +1,1 @@
+"""A monitor in front of an HTTP API."""

@@ -1,0 +1,1 @@
+"""The running monitor: clients, budgets and notices."""
