@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from chary import aggregate
-from chary.aggregate.messages import UPLOAD
+from chary.aggregate.protocol.messages import UPLOAD
 from chary.core.report import canvas, save_figure
 
 CLIENTS = 30

@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from chary import aggregate
-from chary.aggregate.lazy import random_updates
+from chary.aggregate.simulation.lazy import random_updates
 from chary.cli.common import aligned
 
 # Clients, values, dropouts.

@@ -8,9 +8,11 @@ import numpy as np
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy.sparse.csgraph import shortest_path
 
-from chary.aggregate import Refused, Stage, derivation, masks, messages, shamir
-from chary.aggregate.budget import Budget
-from chary.aggregate.messages import SHARE_BYTES, Directory, Invitation, Parcels, Survivors
+from chary.aggregate import Refused, Stage
+from chary.aggregate.crypto import shamir
+from chary.aggregate.encoding.layout import Layout
+from chary.aggregate.protocol import derivation, masks, messages
+from chary.aggregate.protocol.messages import SHARE_BYTES, Directory, Invitation, Parcels, Survivors
 
 
 class Liar:
@@ -105,7 +107,7 @@ class Liar:
         """The smallest groups of honest clients whose true sum it can compute."""
         seeds, secrets = self._rebuild()
         hidden, lanes = np.zeros((len(self.roster),) * 2), {}
-        budget = Budget(self.plan, self.federation.task.slots)
+        budget = Layout(self.plan, self.federation.task.slots)
         for client in self.uploads.keys() & seeds.keys():
             subject = derivation.subject(self.tasks[client].digest, ())
             known = [self.derive.self_mask(seeds[client], client, subject)]

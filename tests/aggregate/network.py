@@ -8,7 +8,7 @@ import numpy as np
 
 from chary import aggregate
 from chary.aggregate import Deadlines
-from chary.aggregate.network.connection import Connection
+from chary.aggregate.http.connection import Connection
 from tests.aggregate.helpers import Federation
 
 MODEL = {"w": np.zeros(3, np.float32), "steps": np.array(0)}

@@ -11,18 +11,10 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from msgspec.structs import replace
 
 from chary import aggregate
-from chary.aggregate import (
-    Aborted,
-    Contribution,
-    Coordinator,
-    Refused,
-    Stage,
-    Task,
-    derivation,
-    messages,
-)
-from chary.aggregate.derivation import Derivation
-from chary.aggregate.messages import KEYS, PARCELS, UPLOAD, Parcels
+from chary.aggregate import Aborted, Contribution, Coordinator, Refused, Stage, Task
+from chary.aggregate.protocol import derivation, messages
+from chary.aggregate.protocol.derivation import Derivation
+from chary.aggregate.protocol.messages import KEYS, PARCELS, UPLOAD, Parcels
 from chary.core.errors import InputError
 from tests.aggregate.helpers import Federation
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from chary import aggregate
-from chary.aggregate.network.file_trainer import FileTrainer
+from chary.aggregate.http.file_trainer import FileTrainer
 from chary.core.errors import InputError
 from tests.aggregate.network import WAIT, Network, background, stepper
 

@@ -11,7 +11,7 @@ from flwr.common.serde import message_from_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from scipy.stats import chisquare
 
-from chary.aggregate import messages
+from chary.aggregate.protocol import messages
 from chary.core.stored import kind_of
 from tests.aggregate.network import WAIT
 

@@ -20,10 +20,10 @@ from chary.aggregate import (
     Refused,
     Stage,
     Task,
-    messages,
 )
-from chary.aggregate.budget import Budget
-from chary.aggregate.messages import Parcels, Survivors
+from chary.aggregate.encoding.layout import Layout
+from chary.aggregate.protocol import messages
+from chary.aggregate.protocol.messages import Parcels, Survivors
 from tests.aggregate.helpers import Federation
 from tests.aggregate.liar import Liar
 
@@ -201,7 +201,7 @@ def test_the_unmasked_words_depend_on_the_sum_alone(precision):
 
     def words(values):
         parts = [Contribution(plan, task, [float(v)], 1, {"m": v}).take() for v in values]
-        packed = Budget(plan, task.slots).pack(sum(part.values for part in parts))
+        packed = Layout(plan, task.slots).pack(sum(part.values for part in parts))
         return packed.tobytes(), sum(part.tally for part in parts).tobytes()
 
     assert words([3, -1, -1, -1, 0]) == words([-4, 1, 1, 1, 1]) == words([0] * 5)

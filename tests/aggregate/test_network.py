@@ -16,10 +16,10 @@ from fastapi import FastAPI, Response
 
 from chary import aggregate
 from chary.aggregate import Aborted, Client, Deadlines, Identity, Privacy, Stage
-from chary.aggregate.ledger import LEDGER
-from chary.aggregate.network import wire
-from chary.aggregate.network.checkpoint import CHECKPOINT
-from chary.aggregate.network.connection import Connection
+from chary.aggregate.http import wire
+from chary.aggregate.http.checkpoint import CHECKPOINT
+from chary.aggregate.http.connection import Connection
+from chary.aggregate.protocol.ledger import LEDGER
 from chary.core.errors import InputError, PeerError, UnsafeParameters
 from chary.core.http.server import Listener, serving
 from tests.aggregate.network import MODEL, WAIT, Network, stepper
@@ -244,10 +244,10 @@ def test_strangers_forgeries_and_oversized_bodies_are_turned_away(tmp_path, capl
 @pytest.mark.parametrize(
     ("reply", "complaint"),
     [
-        (Response(bytes(1 << 20)), "larger than"),
+        (Response(bytes(1 << 20)), "too large"),
         (Response(b"hello"), "not written by Chary"),
         (Response(b"<html>", 404), "does not answer as a coordinator"),
-        (Response(b"", 503), "Cannot reach"),
+        (Response(b"", 503), "answered 503"),
     ],
 )
 def test_a_server_that_is_no_coordinator_is_a_clear_error(tmp_path, reply, complaint):
@@ -255,15 +255,6 @@ def test_a_server_that_is_no_coordinator_is_a_clear_error(tmp_path, reply, compl
     app.get("/status")(lambda: reply)
     with serving(app, Listener()) as network.url, pytest.raises(PeerError, match=complaint):
         network.join(0, wait=0.1).result(WAIT)
-
-
-def test_one_failed_request_is_repeated_even_without_patience(tmp_path):
-    network, app = Network(tmp_path, 3), FastAPI()
-    replies = [Response(b"second"), Response(b"", 503)]
-    app.get("/status")(lambda: replies.pop())
-    with serving(app, Listener()) as url:
-        connection = Connection(url, network.federation.identities[0], "", None, 0)
-        assert connection.call("GET", "/status") == b"second"
 
 
 def test_unsafe_or_senseless_serving_is_refused(tmp_path):

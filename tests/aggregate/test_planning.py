@@ -5,7 +5,7 @@ from scipy.stats import hypergeom
 
 from chary import aggregate
 from chary.aggregate import Client, Identity, Member, Plan, Roster, Task
-from chary.aggregate.tolerance import trade_offs
+from chary.aggregate.planning.tolerance import trade_offs
 from chary.core.errors import InputError, UnsafeParameters
 from tests.aggregate.helpers import identities
 

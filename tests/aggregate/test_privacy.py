@@ -4,7 +4,7 @@ from scipy import optimize, stats
 
 from chary import aggregate
 from chary.aggregate import Aborted, Privacy, simulate
-from chary.aggregate.privacy import Noise
+from chary.aggregate.planning.privacy import Noise
 from chary.core.errors import InputError, UnsafeParameters
 from chary.core.randomness import Coins
 from tests.aggregate.helpers import Federation

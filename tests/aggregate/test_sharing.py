@@ -7,8 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chisquare
 
-from chary.aggregate import combine, shamir, split_shamir, split_xor
-from chary.aggregate.sharing import SHARE
+from chary.aggregate import combine, split_shamir, split_xor
+from chary.aggregate.crypto import shamir
+from chary.aggregate.crypto.sharing import SHARE
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
 

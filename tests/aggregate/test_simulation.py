@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from chary import aggregate
 from chary.aggregate import Aborted, Stage, simulate
-from chary.aggregate.lazy import random_updates
+from chary.aggregate.simulation.lazy import random_updates
 from chary.core.errors import InputError, UnsafeParameters
 
 ONES = [np.ones(4)] * 5

@@ -4,56 +4,6 @@
 `chary.aggregate.flower` runs them on Flower. `Client` and `Coordinator` are the bare protocol.
 """
 
-from chary.aggregate.client import Client
-from chary.aggregate.coordinator import Coordinator
-from chary.aggregate.decoding import Result
-from chary.aggregate.encoding import Contribution
-from chary.aggregate.errors import Aborted, Refused
-from chary.aggregate.identity import Identity
-from chary.aggregate.ledger import FileLedger, Ledger
-from chary.aggregate.messages import Stage
-from chary.aggregate.model_files import load_arrays, save_arrays
-from chary.aggregate.network.checkpoint import RoundRecord
-from chary.aggregate.network.exchange import Deadlines
-from chary.aggregate.network.server import Training, serve
-from chary.aggregate.network.site import Participation, join
-from chary.aggregate.planning import Plan, plan
-from chary.aggregate.privacy import Privacy
-from chary.aggregate.roster import Member, Roster
-from chary.aggregate.sharing import combine, split_shamir, split_xor
-from chary.aggregate.simulation import Outcome, simulate
-from chary.aggregate.suggestion import suggest_bounds
-from chary.aggregate.task import Task
+import lazy_loader
 
-__all__ = [
-    "Aborted",
-    "Client",
-    "Contribution",
-    "Coordinator",
-    "Deadlines",
-    "FileLedger",
-    "Identity",
-    "Ledger",
-    "Member",
-    "Outcome",
-    "Participation",
-    "Plan",
-    "Privacy",
-    "Refused",
-    "Result",
-    "Roster",
-    "RoundRecord",
-    "Stage",
-    "Task",
-    "Training",
-    "combine",
-    "join",
-    "load_arrays",
-    "plan",
-    "save_arrays",
-    "serve",
-    "simulate",
-    "split_shamir",
-    "split_xor",
-    "suggest_bounds",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

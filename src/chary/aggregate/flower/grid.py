@@ -9,14 +9,14 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
-from chary.aggregate import tensors
-from chary.aggregate.coordinator import Coordinator, next_serial
-from chary.aggregate.decoding import Result
+from chary.aggregate.encoding.result import Result
 from chary.aggregate.errors import Aborted, Refused
 from chary.aggregate.flower import records
-from chary.aggregate.messages import Stage
-from chary.aggregate.planning import Plan
-from chary.aggregate.roster import Roster
+from chary.aggregate.membership.roster import Roster
+from chary.aggregate.models import tensors
+from chary.aggregate.planning.plans import Plan
+from chary.aggregate.protocol.coordinator import Coordinator, next_serial
+from chary.aggregate.protocol.messages import Stage
 from chary.core.errors import InputError
 
 log = logging.getLogger("flwr")

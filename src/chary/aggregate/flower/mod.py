@@ -6,16 +6,16 @@ from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordD
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
-from chary.aggregate import planning
-from chary.aggregate.client import Client
-from chary.aggregate.encoding import Contribution
+from chary.aggregate.encoding.contribution import Contribution
 from chary.aggregate.errors import Refused
 from chary.aggregate.flower import records
-from chary.aggregate.identity import Identity
-from chary.aggregate.ledger import FileLedger
-from chary.aggregate.messages import Stage
-from chary.aggregate.planning import Plan
-from chary.aggregate.roster import Roster
+from chary.aggregate.membership.identity import Identity
+from chary.aggregate.membership.roster import Roster
+from chary.aggregate.planning import plans
+from chary.aggregate.planning.plans import Plan
+from chary.aggregate.protocol.client import Client
+from chary.aggregate.protocol.ledger import FileLedger
+from chary.aggregate.protocol.messages import Stage
 from chary.core.errors import CharyError, InputError
 
 log = logging.getLogger("flwr")
@@ -96,7 +96,7 @@ def _client(context: Context) -> tuple[Client, Plan]:
     if not {"chary-identity", "chary-roster"} <= paths.keys():
         raise InputError("Give the SuperNode's --node-config chary-identity and chary-roster.")
     identity, roster = paths["chary-identity"], Roster.load(paths["chary-roster"])
-    plan = Plan.load(paths["chary-plan"]) if "chary-plan" in paths else planning.plan(len(roster))
+    plan = Plan.load(paths["chary-plan"]) if "chary-plan" in paths else plans.plan(len(roster))
     own = paths.get("chary-ledger")
     ledger = FileLedger(own) if own else FileLedger.beside(identity)
     return Client(Identity.load(identity), roster, plan, ledger), plan

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import msgspec
 from flwr.app import ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
 
-from chary.aggregate.task import Task
-from chary.aggregate.tensors import Arrays
+from chary.aggregate.encoding.task import Task
+from chary.aggregate.models.tensors import Arrays
 from chary.core.errors import InputError
 
 RECORD = "chary"

@@ -9,11 +9,12 @@ from flwr.serverapp import Grid
 from flwr.serverapp import strategy as strategies
 from flwr.serverapp.strategy import Result, Strategy
 
-from chary.aggregate import derivation, planning
 from chary.aggregate.flower.grid import SecureGrid
 from chary.aggregate.flower.records import DEFAULT_WEIGHT_KEY
-from chary.aggregate.planning import Plan
-from chary.aggregate.roster import Roster
+from chary.aggregate.membership.roster import Roster
+from chary.aggregate.planning import plans
+from chary.aggregate.planning.plans import Plan
+from chary.aggregate.protocol import derivation
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 
@@ -56,7 +57,7 @@ class SecureAggregation(Strategy):
     ) -> None:
         self.strategy, self._deadline = strategy, deadline
         self.roster = roster if isinstance(roster, Roster) else Roster.load(roster)
-        plan = planning.plan(len(self.roster)) if plan is None else plan
+        plan = plans.plan(len(self.roster)) if plan is None else plan
         self.plan = plan if isinstance(plan, Plan) else Plan.load(plan)
         derivation.federation(self.roster, self.plan)
         self._weight_key = DEFAULT_WEIGHT_KEY

@@ -15,7 +15,7 @@ from chary.core.functions import load_function
 
 if TYPE_CHECKING:
     from chary.aggregate import Plan, Roster, RoundRecord, Training
-    from chary.aggregate.network.site import Trainer
+    from chary.aggregate.http.site import Trainer
 
 RosterFile = Annotated[Path, Option("--roster", help="The roster that all sites have checked.")]
 PlanFile = Annotated[
@@ -117,7 +117,7 @@ def join(
 ) -> None:
     """Take part in every round as one site. Run it again to rejoin after a crash."""
     from chary import aggregate
-    from chary.aggregate.network.file_trainer import FileTrainer
+    from chary.aggregate.http.file_trainer import FileTrainer
     from chary.core.stored import protect_secret
 
     for output in (out, inbox):

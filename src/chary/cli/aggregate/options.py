@@ -8,7 +8,7 @@ import typer
 from chary.core.errors import InputError
 
 if TYPE_CHECKING:
-    from chary.aggregate.tolerance import Adversary
+    from chary.aggregate.planning.tolerance import Adversary
 
 
 class CoordinatorKind(StrEnum):

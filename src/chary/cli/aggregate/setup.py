@@ -57,7 +57,7 @@ def plan(
 ) -> None:
     """Derive the parameters, and say what they withstand and cost."""
     from chary import aggregate
-    from chary.aggregate import planning
+    from chary.aggregate.planning import plans
 
     refuse_overwriting([like], [out])
     model = aggregate.load_arrays(like) if like else None
@@ -78,11 +78,11 @@ def plan(
     elif {epsilon, clip_norm, rounds, delta} != {None}:
         raise InputError("Differential privacy needs all of --epsilon, --clip-norm and --rounds.")
     bounds = options.parse_bounds(bound)
-    if model and (unknown := bounds.keys() - {*model, planning.EVERY_TENSOR}):
+    if model and (unknown := bounds.keys() - {*model, plans.EVERY_TENSOR}):
         raise InputError(f"{like} has no tensor named {min(unknown)!r}.")
-    if planning.EVERY_TENSOR not in bounds:
+    if plans.EVERY_TENSOR not in bounds:
         suggested = aggregate.suggest_bounds(model) if model else {}
-        bounds = (suggested or {planning.EVERY_TENSOR: planning.DEFAULT_BOUND}) | bounds
+        bounds = (suggested or {plans.EVERY_TENSOR: plans.DEFAULT_BOUND}) | bounds
     made = aggregate.plan(
         clients,
         bound=bounds,
@@ -149,7 +149,7 @@ def roster(
 
 
 def _compare(coordinator: CoordinatorKind, as_json: bool) -> None:
-    from chary.aggregate.tolerance import trade_offs
+    from chary.aggregate.planning.tolerance import trade_offs
 
     rows = [
         (sites, colluders, dropouts, sites - colluders - dropouts)
@@ -171,9 +171,9 @@ def _describe(made: "Plan", model: object, out: Path | None, as_json: bool) -> N
     from dataclasses import asdict
 
     from chary.aggregate import Task
-    from chary.aggregate.budget import Budget
+    from chary.aggregate.encoding.layout import Layout
 
-    upload = Budget(made, Task(like=model).slots).upload_bytes if model else None
+    upload = Layout(made, Task(like=model).slots).upload_bytes if model else None
     if out:
         made.save(out)
     lines = [*_tolerance_lines(made), *_number_lines(made)]
@@ -198,7 +198,7 @@ def _describe(made: "Plan", model: object, out: Path | None, as_json: bool) -> N
 
 
 def _tolerance_lines(made: "Plan") -> Iterator[str]:
-    from chary.aggregate.tolerance import trade_offs
+    from chary.aggregate.planning.tolerance import trade_offs
 
     limits = made.tolerance
     yield (

@@ -41,7 +41,7 @@ def simulate(
 ) -> None:
     """Run one round in this process, with real keys and masks, and report its cost."""
     from chary import aggregate
-    from chary.aggregate.lazy import LazyUpdates, random_updates
+    from chary.aggregate.simulation.lazy import LazyUpdates, random_updates
 
     refuse_overwriting([*(updates or []), model, plan], [out])
     bounds = options.parse_bounds(bound)

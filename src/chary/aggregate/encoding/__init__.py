@@ -1,0 +1,1 @@
+"""Between users' updates and the integer words that are masked and summed."""

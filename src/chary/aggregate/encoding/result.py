@@ -1,0 +1,106 @@
+"""From the unmasked sum back to users' arrays."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chary.aggregate.encoding.layout import CHECKSUM, METRICS, WEIGHT, Field, Lanes, Layout, blocks
+from chary.aggregate.encoding.task import Task
+from chary.aggregate.errors import Aborted
+from chary.aggregate.models import tensors
+from chary.aggregate.planning.plans import Plan
+
+
+@dataclass(frozen=True)
+class Tally:
+    """An unmasked sum, with all that is needed to read it."""
+
+    plan: Plan
+    task: Task
+    layout: Layout
+    lanes: Lanes
+    metric_names: tuple[str, ...]
+    included: tuple[int, ...]
+
+
+class Result:
+    """What the coordinator learns from a round.
+
+    Attributes:
+        included: Positions on the roster of the clients that are in the sum.
+        weight: Their total weight.
+        metrics: The weighted mean of each metric.
+    """
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        words = tally.lanes.tally.view("<i8")
+        self.included = list(tally.included)
+        self.weight = int(words[WEIGHT]) / tally.layout.weight_scale
+        self.metrics = {
+            name: int(words[position]) / tally.layout.metric_scale / self.weight
+            for position, name in enumerate(tally.metric_names, METRICS)
+        }
+
+    @cached_property
+    def mean(self) -> Any:
+        """The weighted mean, in the updates' structure and types. Integers are rounded."""
+        means = {field.slot.name: self._mean(field) for field in self._tally.layout.fields}
+        return tensors.rebuild(self._tally.task.structure, means)
+
+    @cached_property
+    def sum(self) -> Any:
+        """The weighted sum, in the updates' structure, as float64 or, if exact, int64 arrays."""
+        sums = {field.slot.name: self._sum(field) for field in self._tally.layout.fields}
+        return tensors.rebuild(self._tally.task.structure, sums, native=False)
+
+    def _mean(self, field: Field) -> NDArray[Any]:
+        slot, model = field.slot, self._tally.task.model
+        words, mean = self._tally.lanes.of(field), np.empty(slot.size, slot.dtype)
+        start = model[slot.name].reshape(-1) if model else None
+        for span in blocks(slot.size):
+            block = words[span] / (field.scale * self.weight)
+            if slot.whole:
+                block = np.rint(block).astype(np.int64)
+            if start is not None:
+                block += start[span].astype(block.dtype)
+            try:
+                with np.errstate(over="raise"):
+                    mean[span] = block
+            except FloatingPointError:
+                raise Aborted(f"The mean of {slot.name!r} is too large for {slot.dtype}.") from None
+        return mean.reshape(slot.shape)
+
+    def _sum(self, field: Field) -> NDArray[Any]:
+        total: NDArray[Any] = self._tally.lanes.of(field) / field.scale
+        if model := self._tally.task.model:
+            total += self.weight * model[field.slot.name].reshape(-1).astype(np.float64)
+        exact = field.slot.whole and not (total % 1).any() and (np.abs(total) <= 2.0**53).all()
+        return (total.astype(np.int64) if exact else total).reshape(field.slot.shape)
+
+
+def decode(tally: Tally) -> Result:
+    """Raise `Aborted` unless every mask cancelled and the plan's precision is met."""
+    plan, values, words = tally.plan, tally.lanes.values, tally.lanes.tally
+    if words.sum() or int(words[CHECKSUM]) != tally.layout.checksum(values):
+        raise Aborted(
+            "The masks did not cancel. Either the clients worked from different models or "
+            "settings, or one of them sent a damaged upload."
+        )
+    count = len(tally.included)
+    weight = int(words.view("<i8")[WEIGHT])
+    if weight <= 0 or weight + count < count * plan.min_weight * tally.layout.weight_scale * (
+        1 - 1e-9
+    ):
+        raise Aborted(
+            f"The clients' mean weight is below the plan's min_weight of {plan.min_weight:g}, "
+            "so the mean would miss its precision. Lower min_weight."
+        )
+    if spare := 8 * values.itemsize - plan.bits:
+        values <<= spare
+        signed = values.view(f"<i{values.itemsize}")
+        signed >>= spare
+    return Result(tally)

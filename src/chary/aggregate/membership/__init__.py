@@ -1,0 +1,1 @@
+"""Who takes part: identities, the roster, and who works with whom."""

@@ -1,0 +1,1 @@
+"""Users' models: their tensors, their files, and bounds that suit them."""

@@ -1,0 +1,47 @@
+"""Masks: AES-256-CTR key streams, added to an upload's words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from chary.aggregate.encoding.layout import Lanes
+
+_BLOCK_BYTES = 1 << 17  # A block of words stays in cache while every stream is added to it.
+_ZEROS = memoryview(bytes(_BLOCK_BYTES))
+_CIPHER_SLACK = 15  # `update_into` may ask for this much more room than it fills.
+_STREAMS_AT_ONCE = 128
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A key that is used for one mask only, and the sign with which it is added."""
+
+    key: bytes = field(repr=False)
+    positive: bool
+
+    def __neg__(self) -> "Mask":
+        return Mask(self.key, not self.positive)
+
+
+def apply(lanes: Lanes, masks: Sequence[Mask]) -> None:
+    """Add the masks in place. Each stream covers the tally first and then the values."""
+    buffer = np.empty(_BLOCK_BYTES + _CIPHER_SLACK, np.uint8)
+    room = buffer.data
+    for first in range(0, len(masks), _STREAMS_AT_ONCE):
+        streams = [
+            (
+                Cipher(algorithms.AES256(mask.key), modes.CTR(bytes(16))).encryptor().update_into,
+                np.add if mask.positive else np.subtract,
+            )
+            for mask in masks[first : first + _STREAMS_AT_ONCE]
+        ]
+        for words in (lanes.tally, lanes.values):
+            step = _BLOCK_BYTES // words.itemsize
+            for start in range(0, len(words), step):
+                block = words[start : start + step]
+                zeros, pad = _ZEROS[: block.nbytes], buffer[: block.nbytes].view(words.dtype)
+                for fill, combine in streams:
+                    fill(zeros, room)
+                    combine(block, pad, block)

@@ -1,0 +1,1 @@
+"""Whole rounds in one process."""
