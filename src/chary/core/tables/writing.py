@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
@@ -33,8 +33,12 @@ def write_table(
     rows: Iterable[Sequence[object]],
     *,
     private: bool = False,
+    before_publish: Callable[[], object] | None = None,
 ) -> None:
-    """Stream rows to an xlsx, TSV or CSV file, by the ending of `path`. None and NaN are empty."""
+    """Stream rows to an xlsx, TSV or CSV file, by the ending of `path`. None and NaN are empty.
+
+    `before_publish` runs once every row is written, and before the file takes its name.
+    """
     ending = Path(path).suffix.lower()
     if ending in (".npz", ".xls", ".ods"):
         raise InputError(f"Cannot write {path}: the name must end in .csv, .tsv or .xlsx.")
@@ -50,6 +54,9 @@ def write_table(
                 for row in chain([names], rows)
             )
             text.detach()
+        if before_publish:
+            file.flush()
+            before_publish()
 
 
 def _write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
