@@ -52,6 +52,31 @@ def test_encodings(saved, encoding):
     assert_is_clean_table(read_table(saved(CLEAN, encoding)))
 
 
+@pytest.mark.parametrize(
+    ("encoding", "cities"),
+    [
+        ("cp1250", ["Łódź", "Kraków", "Gdańsk"]),
+        ("cp1251", ["Москва", "Казань"]),
+        ("cp932", ["東京", "大阪", "京都"]),
+        ("gbk", ["北京", "上海", "广州"]),
+        ("cp949", ["서울", "부산"]),
+    ],
+)
+def test_local_code_pages(saved, encoding, cities):
+    text = "id,city\n" + "".join(f"{i},{city}\n" for i, city in enumerate(cities))
+    assert read_table(saved(text, encoding)).text("city") == cities
+
+
+def test_accents_that_first_appear_far_down(saved, monkeypatch):
+    monkeypatch.setattr(sources, "_SAMPLE_BYTES", 200)
+    assert read_table(saved("id,city\n" + "a,Oslo\n" * 90 + "b,Łódź\n")).text("city")[-1] == "Łódź"
+
+
+@pytest.mark.parametrize("cells", [["D20N; V45A", "L63M"], ["L63M", "A1G,D20N", "V4A", "A1G,V4A"]])
+def test_separators_inside_the_cells_of_a_single_column(saved, cells):
+    assert read_table(saved("\n".join(["changes", *cells, ""]))).text("changes") == cells
+
+
 @pytest.mark.parametrize("separator", ",;\t")
 def test_a_wide_sheet_with_decimal_commas(saved, separator):
     value = "0.25" if separator == "," else "0,25"
@@ -101,12 +126,15 @@ def test_other_cells_settle_the_decimal_mark(saved):
     assert read_table(saved("a;b\n1.234;0.5\n")).numbers("a") == [1.234]
 
 
-def test_streaming_gives_the_same_rows(saved, monkeypatch):
-    monkeypatch.setattr(reading, "_CHUNK_CELLS", 6)
-    path = saved("id,n\n" + "".join(f"r{i},{i}\n" for i in range(9)) + "Total,36\n")
-    assert [len(part) for part in stream_table(path)] == [3, 3, 3]
+@pytest.mark.parametrize("last", ["Total,{sum}", ",{sum}", "Average,{mean}", ",{mean}"])
+def test_streaming_gives_the_same_rows(saved, monkeypatch, last):
+    monkeypatch.setattr(reading, "_CHUNK_CELLS", 4000)
+    values = np.random.default_rng(0).integers(100, size=6010)
+    rows = "".join(f"r{i},{value}\n" for i, value in enumerate(values))
+    path = saved("id,n\n" + rows + last.format(sum=values.sum(), mean=values.mean()) + "\n")
+    assert [len(part) for part in stream_table(path)] == [2000, 2000, 2010]
     table = read_table(path).select(["N"])
-    assert table.numbers("n").tolist() == list(range(9))
+    assert table.numbers("n").tolist() == values.tolist()
     assert table.where(8).endswith("row 10")
 
 
@@ -198,10 +226,40 @@ def test_a_formula_without_a_saved_value_is_not_taken_for_missing(tmp_path):
         read_table(workbook(tmp_path / "b.xlsx", [*rows, ["d", "=B4*2"]], ["B3"]))
 
 
-def test_a_row_past_the_last_of_a_sheet_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "XLSX_ROWS", 9)
-    with pytest.raises(InputError, match="too long"):
-        read_table(workbook(tmp_path / "a.xlsx", [["y"], [1]], ["A10"]))
+def rewritten(path, change):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, change(data))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (b'<row r="3">' + b"<c><v>1</v></c>" * 20_000, "too wide"),
+        (b'<row r="1048576"><c r="XFD1048576"><v>1</v></c>', "limit"),
+    ],
+    ids=["wide", "far off"],
+)
+def test_a_sheet_past_the_limits_is_refused(tmp_path, row, message):
+    path, end = workbook(tmp_path / "a.xlsx", [["y"], [1]]), b"</sheetData>"
+    with pytest.raises(InputError, match=message):
+        read_table(rewritten(path, lambda data: data.replace(end, row + b"</row>" + end)))
+
+
+def test_a_strict_workbook(tmp_path):
+    def strict(data):
+        for part in (b"spreadsheetml/%smain", b"officeDocument/%srelationships"):
+            usual = b"schemas.openxmlformats.org/" + part % b"2006/"
+            data = data.replace(usual, b"purl.oclc.org/ooxml/" + part % b"")
+        return data
+
+    rows = [["id", "city", "price"], ["a1", "Zürich", 1200.5], ["a2", "New York", -30.25]]
+    path = rewritten(workbook(tmp_path / "a.xlsx", [*rows, ["a3", "Oslo"]]), strict)
+    assert b"purl.oclc.org" in zipfile.ZipFile(path).read("xl/workbook.xml")
+    assert_is_clean_table(read_table(path))
 
 
 def test_a_comma_in_text_does_not_scale_a_stored_number(tmp_path, saved):

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 import typer
 
-from chary.core.decimals import decimal_mark
+from chary.core import decimals
 from chary.core.options import Options
 from chary.core.rounding import rounded
 
@@ -56,13 +56,15 @@ def with_options(options: type[Options], *names: str) -> Callable[[Command], Com
 def reads_tables(command: Command) -> Command:
     """Give a command the flag --decimal."""
 
-    def run(*, decimal: str | None = None, **arguments: Any) -> None:
-        with decimal_mark(decimal):
+    def run(*, decimal_mark: str | None = None, **arguments: Any) -> None:
+        with decimals.decimal_mark(decimal_mark):
             command(**arguments)
 
-    flag = typer.Option(metavar=".|,", help="The tables' decimal mark, if they do not show it.")
+    flag = typer.Option(
+        "--decimal", metavar=".|,", help="The tables' decimal mark, if they do not show it."
+    )
     return _with_parameters(
-        command, [_parameter("decimal", None, Annotated[str | None, flag])], run
+        command, [_parameter("decimal_mark", None, Annotated[str | None, flag])], run
     )
 
 

@@ -4,12 +4,15 @@ import re
 import unicodedata
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+CURRENCY = re.compile(r"[$¢-¥\u20a0-\u20c0]")
 
 _MISSING = frozenset(
     ["", "-", "--", "–", "—", "?", ".", "na", "n/a", "n.a.", "nan", "null", "none", "missing"]
 ) | frozenset(["#n/a", "#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!", "\\n"])
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_MONEY = re.compile(rf"([+-]?){CURRENCY.pattern} ?([^ ].*)|(.*\d) ?{CURRENCY.pattern}")
+_FRACTION = re.compile(r"-?\d+([.,])(?:\d{1,2}|\d{4,})", re.ASCII)
 # For each decimal mark, a number whose thousands are grouped by something else.
 _GROUPED = {
     mark: re.compile(
@@ -49,15 +52,21 @@ def is_plain_number(cell: str) -> bool:
 
 def readings(cell: str) -> dict[str, float]:
     """The value of a cell under each decimal mark, "." and ",", that makes it a number."""
+    if fraction := _FRACTION.fullmatch(cell):  # the usual case, at a fifth of the cost
+        return {fraction[1]: float(cell.replace(",", "."))}
     text = unicodedata.normalize("NFKC", clean(cell)).replace("\u2212", "-").removeprefix("'")
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):
         text = "-" + text[:-1]
+    if money := _MONEY.fullmatch(text):
+        text = "".join(money.groups(""))
     values = {}
     for mark, other in (".,", ",."):
         grouped = _GROUPED[mark].fullmatch(text)
         digits = text.replace(grouped[1], "") if grouped else text
         if other not in digits and is_plain_number(digits := digits.replace(mark, ".")):
             values[mark] = float(digits)
+    if money and money[2] and "," in text and "." in values:
+        return {".": values["."]}  # "$54,000": where the sign leads, a comma groups thousands
     return values

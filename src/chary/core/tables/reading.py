@@ -1,6 +1,5 @@
 """From a file as people save it to a `Table`: find the header, and skip what is not data."""
 
-import math
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice, pairwise
 from statistics import median_low
@@ -12,15 +11,17 @@ from numpy.typing import NDArray
 from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
 from chary.core.tables import sources
-from chary.core.tables.cells import clean, is_missing, is_plain_number, normal_name, readings
+from chary.core.tables.cells import clean, is_plain_number, normal_name
 from chary.core.tables.sources import Row
+from chary.core.tables.summaries import without_totals, without_units
 from chary.core.tables.table import Table
+from chary.core.tables.workbooks import workbook_sheets
 
 MAX_COLUMNS = 200_000
 MAX_CELLS = 200_000_000
 HEADER_ROWS = 50
 _CHUNK_CELLS = 1 << 20
-_TOTALS = ("total", "totals", "grand total", "sum")
+_LEAST_ROWS = 64
 
 
 def read_table(
@@ -51,12 +52,12 @@ def stream_table(
         if not zipped:
             separator, rows = sources.delimited_rows(file, source)
             header, rows = _find_header(rows, source, expect, names)
-            yield from _pieces(header, rows, source, separator, workbook=False)
+            yield from _pieces(header, rows, source, separator)
         elif all(name.endswith(".npy") for name in sources.check_archive(file, source)):
             yield _array_table(read_arrays(path), source, expect)
         else:
             header, rows = _choose_sheet(file, source, expect, names)
-            yield from _pieces(header, rows, source, ",", workbook=True)
+            yield from _pieces(header, rows, source, "")
 
 
 def read_arrays(path: StrPath) -> dict[str, NDArray[Any]]:
@@ -102,11 +103,9 @@ def _choose_sheet(
     file: BinaryIO, source: str, expect: Sequence[str], names: Sequence[str] | None
 ) -> tuple[list[str], Iterator[Row]]:
     tables, faults = {}, []
-    for title, rows in sources.workbook_sheets(file, source).items():
+    for title, rows in workbook_sheets(file, source).items():
         try:
             tables[title] = _find_header(rows, source, expect, names)
-        except sources.UnsavedFormula:
-            raise  # or another sheet would be read in this one's place
         except InputError as fault:
             faults.append(fault)
     # A sheet of one column beside a wider one is a cover page or notes.
@@ -185,22 +184,18 @@ def _check_width(width: int, source: str) -> None:
         raise InputError(f"{source} is too wide: the limit is {MAX_COLUMNS:,} columns.")
 
 
-def _pieces(
-    header: list[str], rows: Iterator[Row], source: str, separator: str, *, workbook: bool
-) -> Iterator[Table]:
+def _pieces(header: list[str], rows: Iterator[Row], source: str, separator: str) -> Iterator[Table]:
     width = len(header)
     kept = [i for i, name in enumerate(header) if clean(name)]
     names = tuple(clean(header[i]) for i in kept)
 
     def fitted() -> Iterator[Row]:
         for line, cells in rows:
+            comment = cells[0].startswith("#") and (len(cells) != width or not separator)
+            if comment and (cells[0].startswith("# ") or len(cells) == 1 < width):
+                continue
             if len(cells) != width:
-                if cells[0].startswith("#" if len(cells) == 1 else "# "):
-                    continue
-                # In a workbook no stray separator can have shifted the cells.
-                if not workbook and (
-                    any(map(str.strip, cells[width:])) or len(cells) == 1 < width - 1
-                ):
+                if any(map(str.strip, cells[width:])) or len(cells) == 1 < width - 1:
                     raise InputError(
                         f"{source}, row {line} has {len(cells)} cells, but the header has {width}. "
                         f"Remove it if it is a note, or put quotes around cells that hold "
@@ -211,36 +206,26 @@ def _pieces(
                 yield line, cells
 
     data, size = fitted(), max(2, _CHUNK_CELLS // width)
-    following, whole = list(islice(data, 1)), True
+    following, top = list(islice(data, 1)), None
     if not following:
         raise InputError(f"{source} has a header but no rows.")
     while following:
         # One flat list: keeping a list for each row would busy the garbage collector.
         lines, flat = [], []
-        for line, cells in chain(following, islice(data, size - 1)):
+        for line, cells in chain(following, islice(data, max(0, size - len(following)))):
             lines.append(line)
             flat += cells
+        # A few last rows join this piece, so that totals have records to be compared with.
+        following = list(islice(data, _LEAST_ROWS))
+        if len(following) < _LEAST_ROWS:
+            lines += [line for line, _ in following]
+            flat += chain.from_iterable(cells for _, cells in following)
+            following = []
         grid = np.fromiter(flat, object, len(flat)).reshape(-1, width)
-        following = list(islice(data, 1))
-        if not following and _ends_in_total(grid, whole):
-            grid, lines = grid[:-1], lines[:-1]
-        if lines:
-            if len(kept) < width:
-                grid = grid[:, kept]  # a copy, so that unnamed columns do not stay in memory
-            yield Table(source, names, tuple(grid.T), np.array(lines), separator, workbook)
-        whole = False
-
-
-def _ends_in_total(grid: NDArray[Any], whole: bool) -> bool:
-    """Whether the last row is a spreadsheet's total, and not a record that bears the name."""
-    above, (label, *totals) = grid[:-1], grid[-1]
-    if normal_name(label).rstrip(":") not in _TOTALS or label in above[:, 0]:
-        return False
-    if not whole:  # the earlier rows are gone, so the sums cannot be checked
-        return all(readings(cell) or is_missing(cell) for cell in totals)
-    return any(
-        math.isclose(total, sum(readings(c).get(mark, 0) for c in above[:, i]), rel_tol=1e-3)
-        for i, cell in enumerate(totals, 1)
-        for mark, total in readings(cell).items()
-        if total
-    )
+        if len(kept) < width:
+            grid = grid[:, kept]  # a copy, so that unnamed columns do not stay in memory
+        piece = Table(source, names, tuple(grid.T), np.array(lines), separator, top)
+        if top is None:
+            piece = without_units(piece)
+        yield piece if following else without_totals(piece, whole=top is None)
+        top = top or (piece.head if following else None)

@@ -1,18 +1,17 @@
-"""Rows of text cells out of a delimited file or a workbook."""
+"""Rows of text cells out of a delimited file, and the checks on a zip archive."""
 
 import csv
 import io
 import re
 import warnings
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from itertools import chain
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from chary.core.errors import InputError
-from chary.core.tables.cells import StoredNumber
 
 Row = tuple[int, list[str]]  # its number in the file, and its cells
 
@@ -20,21 +19,18 @@ MAX_LINE_CHARACTERS = 16 << 20
 MAX_UNPACKED_BYTES = 4 << 30
 XLSX_ROWS, XLSX_COLUMNS = 1_048_576, 16_384
 _SAMPLE_BYTES = 1 << 20
-_FIRST_CELLS = re.compile(r"(?:[^;\t|]*+[;\t|]){40}|(?:[^,]*+,){40}(?!.*[;\t|])|.*")
 _COMMA_NUMBER = re.compile(r"\s*[+-]?[\d.]+,\d+([eE][+-]?\d+)?\s*")
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
-
-
-class UnsavedFormula(InputError):
-    """A workbook was written by a program that does not calculate."""
 
 
 def text_lines(file: BinaryIO, source: str) -> Iterator[str]:
-    """The lines of a text file in UTF-8, UTF-16 or Windows-1252, each of bounded length."""
+    """The lines of a text file, each of bounded length, in the encoding that chardet names."""
     import chardet
 
-    sample = file.read(_SAMPLE_BYTES)
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+    blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
+    first = next(blocks, b"")
+    # Plain ASCII tells nothing of how the accented letters further down are written.
+    sample = next((block for block in chain([first], blocks) if not block.isascii()), first)
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
     file.seek(0)
     text = io.TextIOWrapper(file, found["encoding"] or "utf-8", newline="")
     try:
@@ -52,8 +48,6 @@ def text_lines(file: BinaryIO, source: str) -> Iterator[str]:
 
 def delimited_rows(file: BinaryIO, source: str) -> tuple[str, Iterator[Row]]:
     """The separator of a text table, and its rows."""
-    from clevercsv import Detector
-
     lines = text_lines(file, source)
     head: list[str] = []
     size = 0
@@ -64,11 +58,12 @@ def delimited_rows(file: BinaryIO, source: str) -> tuple[str, Iterator[Row]]:
             break
     if head and (declared := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.IGNORECASE)):
         separator, head[0] = declared[1], "\n"
-    elif _is_column_of_decimal_commas(head):
-        separator = ";"
+        delimiter = separator
     else:
-        dialect = Detector().detect(_outline(head), delimiters=[",", ";", "\t", "|"])
-        separator = (dialect and dialect.delimiter) or ","
+        delimiter = _separator(head) or "\x1f"
+        # A single column is written in the custom of semicolons if its commas need no quotes.
+        bare_commas = any("," in line and '"' not in line for line in head[1:])
+        separator = delimiter.replace("\x1f", ";" if bare_commas else ",")
 
     ended = True
 
@@ -79,7 +74,7 @@ def delimited_rows(file: BinaryIO, source: str) -> tuple[str, Iterator[Row]]:
             yield line
 
     def rows() -> Iterator[Row]:
-        reader = csv.reader(watched(), delimiter=separator, skipinitialspace=True, strict=True)
+        reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True, strict=True)
         start, width = 1, 0
         try:
             for cells in reader:
@@ -96,21 +91,25 @@ def delimited_rows(file: BinaryIO, source: str) -> tuple[str, Iterator[Row]]:
     return separator, rows()
 
 
-def _is_column_of_decimal_commas(lines: list[str]) -> bool:
-    """Whether one name stands above numbers such as 1,5, which would pass for two cells."""
-    with_commas = [line for line in lines if "," in line]
-    return (
-        bool(with_commas)
-        and all(map(_COMMA_NUMBER.fullmatch, with_commas))
-        and not re.search(r"[,;\t|#]", next(filter(str.strip, lines)))
-    )
-
-
-def _outline(lines: list[str]) -> str:
-    """The lines without quoted text and cut to 40 cells, which makes sniffing quick."""
+def _separator(lines: list[str]) -> str | None:
+    """The separator that gives the most rows one width, or None if the lines are one column."""
     text = re.sub(r'"[^"]*"', "text", "".join(lines))
-    starts = (_FIRST_CELLS.match(line[:2000]) for line in text.splitlines() if line.strip())
-    return "\n".join(start[0] for start in starts if start)
+    rows = [row for row in text.splitlines() if row.strip() and not row.startswith("# ")]
+    best, most = None, 0
+    for separator in "\t;|,":  # in a tie, commas are decimal marks or belong to the text
+        counts = [row.count(separator) for row in rows]
+        usual, votes = max(Counter(filter(None, counts)).items(), key=_votes, default=(0, 0))
+        if votes > most:
+            first = counts.index(usual)
+            # Below a lone name, a separator may just be part of some cells.
+            table = votes > max(1, 0.75 * (len(rows) - first))
+            if counts[0] or (table and not _COMMA_NUMBER.fullmatch(rows[first])):
+                best, most = separator, votes
+    return best
+
+
+def _votes(tally: tuple[int, int]) -> tuple[int, int]:
+    return tally[1], tally[0]
 
 
 def check_archive(file: BinaryIO, source: str) -> list[str]:
@@ -134,51 +133,4 @@ def reading_archive(source: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(f"{source} is damaged, or not an xlsx or npz file: {error}") from None
-
-
-def _text(value: object) -> str:
-    return StoredNumber(value) if isinstance(value, float) else str(value)
-
-
-def workbook_sheets(file: BinaryIO, source: str) -> dict[str, Iterator[Row]]:
-    """The rows of each visible sheet, by its title."""
-    import openpyxl
-    from openpyxl.cell.read_only import EMPTY_CELL
-
-    @cache
-    def book(*, values: bool) -> Any:
-        return openpyxl.load_workbook(file, read_only=True, data_only=values, keep_links=False)
-
-    def stored_rows(title: str, *, values: bool) -> Iterator[tuple[int, Any]]:
-        sheet = book(values=values)[title]
-        sheet.reset_dimensions()  # some writers state a size that is too small
-        for number, cells in enumerate(sheet.iter_rows(), 1):
-            if number > XLSX_ROWS:
-                raise InputError(f"{source} is too long: a sheet holds {XLSX_ROWS:,} rows.")
-            if cells:
-                yield number, cells
-
-    def rows(title: str) -> Iterator[Row]:
-        # Only a second reading tells a formula without a value from a formatted empty cell.
-        stored, formulas = stored_rows(title, values=True), stored_rows(title, values=False)
-        while True:
-            with reading_archive(source):
-                number, cells = next(stored, (0, ()))
-                if not number:
-                    return
-                cells = [cell for cell in cells if cell is not EMPTY_CELL]
-                if blank := [c for c in cells if c.value is None and c.data_type == "n"]:
-                    written = next(row for at, row in formulas if at == number)
-                    for cell in blank:
-                        if written[cell.column - 1].data_type == "f":
-                            raise UnsavedFormula(
-                                f"{source}, sheet {title!r}: the formula in {cell.coordinate} has "
-                                "no saved value. Open the file in a spreadsheet, and save it."
-                            )
-                texts = {c.column: _text(c.value) for c in cells if c.value is not None}
-            yield number, [texts.get(column + 1, "") for column in range(max(texts, default=0))]
-
-    with reading_archive(source):
-        sheets = book(values=True).worksheets
-    return {sheet.title: rows(sheet.title) for sheet in sheets if sheet.sheet_state == "visible"}
+        raise InputError(f"{source} cannot be read as a workbook or an npz file: {error}") from None

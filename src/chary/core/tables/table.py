@@ -1,5 +1,6 @@
 """A table in memory: columns found by name, and errors that name the row."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -11,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError, listing
-from chary.core.tables.cells import StoredNumber, clean, is_missing, normal_name, readings
+from chary.core.tables.cells import CURRENCY, StoredNumber, clean, is_missing, normal_name, readings
+from chary.core.tables.numbers import column_mark, marks_of_columns
 
-_EVIDENCE_CELLS = 200_000
+_HEAD_CELLS = 50_000
+# Among plain numbers, a point that cannot be grouping thousands.
+_SURE_POINT = re.compile(r"\.(?!\d{3}\s*$)|(?<![\d])0?\.|\d{4}\.", re.MULTILINE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +30,10 @@ class Table:
     columns: tuple[NDArray[Any], ...] = field(repr=False)
     #: Each row's number as an editor or a spreadsheet shows it.
     lines: NDArray[np.int64] = field(repr=False)
+    #: What stood between the cells, or "" in a workbook.
     separator: str = ","
-    workbook: bool = False
+    #: The top of the file, if these are only some of its rows or columns.
+    top: "Table | None" = field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -73,17 +79,22 @@ class Table:
 
         `cells` stands in for the column's own, for a caller who has taken marks such as "<" off.
         """
-        column = self.raw(name) if cells is None else np.array(cells, object)
-        values = None
-        if column.dtype != object or not self._may_have_decimal_commas:
-            with suppress(ValueError):
-                values = column.astype(np.float64)
-        if values is None:
-            values = self._parse(name, column.tolist())
+        position = self.index(name)
+        column = self.columns[position] if cells is None else np.array(cells, object)
+        values = self._parse(position, column, lenient=False)
         if np.isinf(values).any():
             row = int(np.isinf(values).argmax())
             raise InputError(f"{self.where(row)}, column {name!r}: the value is infinite.")
         return values
+
+    def lenient_numbers(self, position: int) -> NDArray[np.float64]:
+        """The column at `position`, with NaN for any text. An unclear number is still refused."""
+        return self._parse(position, self.columns[position], lenient=True)
+
+    def has_decimal_commas(self, name: str) -> bool:
+        """Whether a column's numbers would be misread in a file with commas between its cells."""
+        position, column = self.index(name), self.raw(name)
+        return column.dtype == object and self._mark(position, column.tolist()) == ","
 
     def matrix(self, names: Sequence[str]) -> NDArray[np.float64]:
         """Several columns of numbers, as rows × names."""
@@ -99,7 +110,18 @@ class Table:
             self,
             names=tuple(self.names[i] for i in positions),
             columns=tuple(self.columns[i].copy() for i in positions),
+            top=self.top or self.head,
         )
+
+    def take(self, rows: slice | NDArray[Any]) -> "Table":
+        """Some of the rows."""
+        columns = tuple(column[rows] for column in self.columns)
+        return replace(self, columns=columns, lines=self.lines[rows])
+
+    @cached_property
+    def head(self) -> "Table":
+        """A copy of the first rows, which tell how the rest write their numbers."""
+        return self.take(np.arange(min(len(self), _HEAD_CELLS // max(1, len(self.columns)) + 1)))
 
     @staticmethod
     def join(parts: Sequence["Table"]) -> "Table":
@@ -121,51 +143,46 @@ class Table:
         return dict(positions)
 
     @cached_property
-    def _may_have_decimal_commas(self) -> bool:
-        """If so, "1.234" may be over a thousand."""
-        if self.separator == "," and not self.workbook:
-            return False
-        with_commas = (cell for cell in self._top_cells() if "," in cell)
-        return self.separator == ";" or "," in _marks_shown(map(readings, with_commas))
-
-    @cached_property
     def _marks(self) -> set[str]:
-        """The decimal marks that the top of the whole table shows."""
-        return _marks_shown(map(readings, self._top_cells()))
+        return marks_of_columns(c.tolist() for c in self.head.columns if c.dtype == object)
 
-    def _top_cells(self) -> set[str]:
-        depth = max(1, _EVIDENCE_CELLS // len(self.columns))
-        return {cell for c in self.columns if c.dtype == object for cell in c[:depth].tolist()}
+    def _mark(self, position: int, cells: list[str]) -> str | None:
+        top, name = self.top or self, self.names[position]
+        above = top.columns[top.names.index(name)] if self.top and name in top.names else ()
+        return column_mark([*cells, *above], self.separator, lambda: top._marks)
 
-    def _parse(self, name: str, cells: list[str]) -> NDArray[np.float64]:
+    def _parse(self, position: int, column: NDArray[Any], *, lenient: bool) -> NDArray[np.float64]:
+        if column.dtype != object:
+            return column.astype(np.float64)
+        cells = column.tolist()
+        with suppress(ValueError):
+            plain = column.astype(np.float64)
+            text = "\n".join(cells)
+            if "." not in text or _SURE_POINT.search(text):
+                return plain
         options = {cell: readings(cell) for cell in dict.fromkeys(cells)}
-        marks = _marks_shown(options.values())
-        stored = {cell for cell in self.raw(name).tolist() if isinstance(cell, StoredNumber)}
-        values = {}
+        name = self.names[position]
+        signs = sorted(set(CURRENCY.findall("".join(filter(options.__getitem__, options)))))
+        if len(signs) > 1:
+            raise InputError(f"{self.source}, column {name!r} mixes {' and '.join(signs)}.")
+        mark, values = None, {}
         for cell, option in options.items():
             meanings = set(option.values())
-            # Text such as "1,2" in another column must not turn a plain 1.234 into 1234.
-            plain = cell in stored or not (marks or self._may_have_decimal_commas)
-            if len(meanings) > 1 and "." in cell and plain:
-                meanings = {option["."]}
-            elif len(meanings) > 1:
-                default = {"."} if "." in cell and self.separator != ";" else {".", ","}
-                meanings = {option[mark] for mark in marks or self._marks or default}
+            if isinstance(cell, StoredNumber):
+                meanings = {float(cell)}
+            elif len(meanings) > 1 and (mark := mark or self._mark(position, cells)):
+                meanings = {option[mark]}
             if len(meanings) == 1:
                 values[cell] = meanings.pop()
-            elif is_missing(cell):
+            elif not meanings and (lenient or is_missing(cell)):
                 values[cell] = np.nan
             else:
                 fault = (
-                    f"could be {min(meanings):g} or {max(meanings):g}. Save the file with decimal "
-                    "points, commas between cells, and no thousands separators."
+                    f"could be {min(meanings):g} or {max(meanings):g}. State the decimal mark, "
+                    '"." or ",", with `decimal_mark`.'
                     if meanings
                     else "is not a number. Leave the cell empty if it has no value."
                 )
                 place = self.where(cells.index(cell))
                 raise InputError(f"{place}, column {name!r}: {cell[:40]!r} {fault}")
         return np.array([values[cell] for cell in cells], np.float64)
-
-
-def _marks_shown(options: Iterable[dict[str, float]]) -> set[str]:
-    return {mark for option in options if len(option) == 1 for mark in option}
