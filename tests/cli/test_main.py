@@ -10,7 +10,7 @@ import typer.main
 
 from chary import __version__
 from chary.cli.bars import progress_bars
-from chary.cli.common import emit
+from chary.cli.common import as_flags, emit
 from chary.cli.main import TOOLS, app
 from chary.core.progress import track
 
@@ -78,3 +78,16 @@ def test_no_memory_and_ctrl_c_give_no_traceback(chary, monkeypatch, fault, code)
 
     monkeypatch.setattr("chary.inject.mix", fail)
     assert ("Out of memory" in chary("demo inject", code=code).err) == (fault is MemoryError)
+
+
+def test_a_library_message_names_the_commands_own_flags():
+    flags = {"label": "--label", "decoys": "--decoys", "replace": "--replace"}
+    text = 'Give `label`, `decoys="mimic"` or `replace=True`, but not `other`.'
+    assert as_flags(text, flags) == "Give --label, --decoys mimic or --replace, but not `other`."
+
+
+def test_a_command_asks_for_the_decimal_mark_and_takes_it(chary, tmp_path):
+    (tmp_path / "pay.tsv").write_text("id\tpay\n" + "a\t2.500\nb\t950\n" * 20)
+    line = "inject estimate pay.tsv --column pay --mean --genuine 0.999 --decoys 1725 --json"
+    assert "with --decimal." in chary(line, code=2).err
+    assert "1725" in chary(line, "--decimal", ",").out

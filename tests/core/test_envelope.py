@@ -5,7 +5,7 @@ import pytest
 from numpy.typing import NDArray
 
 from chary import InputError, PeerError
-from chary.core.stored import Kind
+from chary.core.stored import Kind, Migration, Stored
 from chary.core.tables import write_table
 
 
@@ -81,3 +81,28 @@ def test_a_kind_may_allow_fewer_field_bytes(monkeypatch):
     data = Kind("nested", 1, list, max_bytes=4096).pack([[]] * 200)
     with pytest.raises(InputError, match="100 outside its arrays"):
         Kind("nested", 1, list, max_bytes=4096, max_field_bytes=100).unpack(data)
+
+
+def test_an_earlier_version_opens_through_each_migration(monkeypatch):
+    @dataclass
+    class First:
+        metres: int
+
+    @dataclass
+    class Second:
+        centimetres: int
+
+    @dataclass
+    class Third(Stored):
+        millimetres: int
+
+    monkeypatch.setattr(Kind, "known", {})
+    old = Kind("length", 1, First, max_bytes=99).pack(First(2))
+    steps = {
+        1: Migration(First, lambda first: Second(100 * first.metres)),
+        2: Migration(Second, lambda second: Third(10 * second.centimetres)),
+    }
+    Kind("length", 3, Third, max_bytes=99, earlier=steps)
+    assert Third.from_bytes(old) == Third.from_bytes(Third(2000).to_bytes()) == Third(2000)
+    with pytest.raises(InputError, match=r"version 1.*Upgrade Chary there"):
+        Kind("length", 3, Third, max_bytes=99).unpack(old)

@@ -79,3 +79,27 @@ def test_a_secret_is_written_where_there_are_no_hard_links(tmp_path, monkeypatch
     with atomic_write(tmp_path / "key", secret=True) as file:
         file.write(b"mine")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"]
+
+
+FILL_THE_DISK = """
+import resource, sys
+from chary import InputError
+from chary.core.tables import write_table
+import openpyxl
+resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+try:
+    write_table(sys.argv[1], ["n"], ([n] for n in range(int(sys.argv[2]))))
+except InputError as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the limit on a file's size is POSIX's")
+@pytest.mark.parametrize(("name", "rows"), [("a.csv", 9999), ("a.xlsx", 9999), ("a.xlsx", 3)])
+def test_a_full_disk_names_the_file_and_keeps_the_old_one(tmp_path, name, rows):
+    path = tmp_path / name
+    path.write_bytes(b"old")
+    command = [sys.executable, "-c", FILL_THE_DISK, path, str(rows)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == (f"Cannot write {path}: File too large.\n", "")
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]

@@ -1,3 +1,5 @@
+from xml.etree import ElementTree
+
 import pytest
 
 from chary import InputError
@@ -27,3 +29,14 @@ def test_a_plot_takes_its_format_from_its_name(tmp_path):
         with pytest.raises(InputError, match="must end in"):
             save_figure(figure, tmp_path / "plot.doc")
     assert (tmp_path / "plot.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.filterwarnings("error")
+def test_control_characters_reach_no_picture_page_or_warning(tmp_path):
+    name, report = "a\x1b[2J\x0c\uffff", Report("Title")
+    with report.figure(name) as figure:
+        figure.subplots().bar([name], [1])
+        save_figure(figure, tmp_path / "plot.svg")
+    report.save(tmp_path / "page.html")
+    ElementTree.parse(tmp_path / "plot.svg")
+    assert "a\ufffd[2J\ufffd\ufffd" in (tmp_path / "page.html").read_text("utf-8")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from chary.cli.common import printable
+from chary.core.printable import printable
 from chary.core.progress import watching
 
 

@@ -15,7 +15,9 @@ from typing import Annotated, Any
 import typer
 
 from chary.core import decimals
+from chary.core.errors import InputError
 from chary.core.options import Options
+from chary.core.printable import printable
 from chary.core.rounding import rounded
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -27,9 +29,6 @@ INTERRUPTED, CLOSED_PIPE = 130, 141  # a shell's exit codes for SIGINT and SIGPI
 
 #: The flags of the command that is running, by the argument that each stands for.
 running_flags: dict[str, str] = {}
-
-# Names from a file must not steer the terminal.
-_CONTROLS = {code: "\ufffd" for code in [*range(32), *range(127, 160)] if chr(code) not in "\n\t"}
 
 
 def example(*commands: str) -> str:
@@ -112,19 +111,17 @@ def show(text: str) -> None:
     """Print to standard output, and end quietly if its reader has gone."""
     try:
         print(printable(text), flush=True)
-    except BrokenPipeError:
-        # Typer would exit with 1, which here means that a peer cheated.
+    except OSError as error:
+        # Python would fail again as it flushes on exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(CLOSED_PIPE)
+        if isinstance(error, BrokenPipeError):
+            sys.exit(CLOSED_PIPE)  # Typer would exit with 1, which here means that a peer cheated
+        raise InputError(f"Cannot write to standard output: {error.strerror}.") from None
 
 
 def note(text: str) -> None:
     """Tell the user something that is not the result."""
     print(printable(as_flags(text, running_flags)), file=sys.stderr, flush=True)
-
-
-def printable(text: str) -> str:
-    return text.translate(_CONTROLS)
 
 
 def aligned(names: Sequence[str], rows: Iterable[Sequence[object]]) -> list[str]:

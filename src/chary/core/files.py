@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -70,35 +70,24 @@ def atomic_write(
     mode = 0o600 if secret else target.stat().st_mode & 0o666 if target.exists() else 0o666
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        file = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
-    try:
-        with file:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
         _publish(draft, target, replace)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
 
 
 def _publish(draft: Path, target: Path, replace: bool) -> None:
+    if replace:
+        draft.replace(target)
+        return
     try:
-        if replace:
-            draft.replace(target)
-        else:
-            try:
-                target.hardlink_to(draft)  # unlike a rename, this fails if the name is taken
-            except OSError:  # it is, or the file system has no hard links (FAT, some shares)
-                refuse_existing(target)
-                draft.rename(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
-    if os.name == "posix":
-        # A counter or a ledger must not roll back after a power cut.
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        target.hardlink_to(draft)  # unlike a rename, this fails if the name is taken
+    except OSError:  # it is, or the file system has no hard links (FAT, some shares)
+        refuse_existing(target)
+        draft.rename(target)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath, atomic_write
+from chary.core.printable import printable
 from chary.core.rounding import rounded
 from chary.core.stored import protect_secret
 
@@ -63,8 +65,18 @@ def save_figure(figure: "Figure", path: StrPath) -> None:
     if ending not in ("png", "svg", "pdf"):
         raise InputError(f"The name of a plot must end in .png, .svg or .pdf: {path}")
     protect_secret(path)
+    picture = _rendered(figure, ending, 130)
     with atomic_write(path) as file:
-        figure.savefig(file, format=ending, dpi=130)
+        file.write(printable(picture.decode()).encode() if ending == "svg" else picture)
+
+
+def _rendered(figure: "Figure", ending: str, dpi: int) -> bytes:
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
+        # The warning would print the very character, which may be one that steers the terminal.
+        warnings.filterwarnings("ignore", "(?s)Glyph .* missing")
+        figure.savefig(picture, format=ending, dpi=dpi)
+    return picture.getvalue()
 
 
 class Report:
@@ -107,11 +119,10 @@ class Report:
     @contextmanager
     def figure(self, caption: str, width: float = 7.5, height: float = 3.8) -> Iterator["Figure"]:
         """Yield a figure to draw on, and add it to the page when the block ends."""
-        picture = io.BytesIO()
         with canvas(width, height) as figure:
             yield figure
-            figure.savefig(picture, format="png", dpi=150)
-        data, text = base64.b64encode(picture.getvalue()).decode(), escape(caption)
+            picture = _rendered(figure, "png", 150)
+        data, text = base64.b64encode(picture).decode(), escape(caption)
         self._blocks.append(
             f'<figure><img width="{round(width * 110)}" alt="{text}" '
             f'src="data:image/png;base64,{data}"><figcaption>{text}</figcaption></figure>'
@@ -134,7 +145,7 @@ class Report:
         """Write the page; with `private`, for its owner's eyes only."""
         protect_secret(path)
         with atomic_write(path, secret=private, replace=True) as file:
-            file.write(self.html().encode())
+            file.write(printable(self.html()).encode())
 
 
 def _cell(tag: str, value: object, right: bool = False) -> str:

@@ -53,8 +53,11 @@ def serving(app: "ASGIApp", listener: Listener) -> Iterator[str]:
     """Serve `app` from a thread while the block runs, and yield its URL."""
     import uvicorn
 
+    from chary.core.http.protocol import ImpatientProtocol
+
     config = uvicorn.Config(
         app,
+        http=ImpatientProtocol,
         ssl_certfile=None if listener.certificate is None else str(listener.certificate),
         ssl_keyfile=None if listener.private_key is None else str(listener.private_key),
         limit_concurrency=listener.max_connections,

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -45,7 +44,7 @@ def write_table(
     protect_secret(path)
     with atomic_write(path, secret=private, replace=True) as file:
         if ending == ".xlsx":
-            _write_workbook(file, chain([names], rows))
+            file.write(_workbook(chain([names], rows)))
         else:
             # Without the byte order mark, Excel reads UTF-8 as a local code page.
             text = io.TextIOWrapper(file, "utf-8-sig", newline="")
@@ -59,11 +58,12 @@ def write_table(
             before_publish()
 
 
-def _write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
+def _workbook(rows: Iterable[Sequence[object]]) -> bytes:
     import openpyxl
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
 
-    book = openpyxl.Workbook(write_only=True)
+    # In memory, since an archive that openpyxl fails to write would fail again when collected.
+    book, archive = openpyxl.Workbook(write_only=True), io.BytesIO()
     sheet = book.create_sheet("Sheet1")
     sheet.freeze_panes = "A2"
 
@@ -88,4 +88,5 @@ def _write_workbook(file: BinaryIO, rows: Iterable[Sequence[object]]) -> None:
                 )
             sheet.append([stored(value) for value in row])
     finally:
-        book.save(file)  # also removes openpyxl's temporary copy of the rows
+        book.save(archive)  # also removes openpyxl's temporary copy of the rows
+    return archive.getvalue()
