@@ -1,4 +1,7 @@
-"""The manual's `python` and `sh` blocks run, each page's in order in an empty folder."""
+"""The manual's `python` and `sh` blocks run, each page's in order in an empty folder.
+
+So do those of every released manual, which `released/` keeps.
+"""
 
 import os
 import re
@@ -12,18 +15,28 @@ ROOT = Path(__file__).parent.parent
 PAGES = {
     str(path.relative_to(ROOT)): path.read_text("utf-8")
     for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/**/*.md")]
+    if path.parent.name != "api"  # generated
 }
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", sorted(page for page in PAGES if BLOCK.search(PAGES[page])))
+@pytest.mark.parametrize(
+    "page",
+    [
+        *sorted(page for page in PAGES if BLOCK.search(PAGES[page])),
+        *(
+            pytest.param(str(path.relative_to(ROOT)), marks=pytest.mark.released)
+            for path in sorted(ROOT.glob("tests/released/*/*.md"))
+        ),
+    ],
+)
 def test_code_blocks_run(page, tmp_path):
     script = tmp_path / "page.py"
     steps = [
         code
         if language == "python"
         else f"subprocess.run(['bash', '-euo', 'pipefail', '-c', {code!r}], check=True)\n"
-        for language, code in BLOCK.findall(PAGES[page])
+        for language, code in BLOCK.findall((ROOT / page).read_text("utf-8"))
     ]
     script.write_text("import subprocess\n" + "".join(steps), "utf-8")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
