@@ -7,7 +7,8 @@ import numpy as np
 from scipy.stats import binom
 
 from chary import inject
-from chary.inject.estimators.frequencies import onto_simplex
+from chary.inject.estimators.frequencies import Tally, best_shares
+from chary.inject.estimators.shrinkage import onto_simplex
 
 
 def worst_rmse(records, genuine):
@@ -25,14 +26,25 @@ def worst_rmse(records, genuine):
 
 
 def planned_over_target(categories, epsilon, error, runs, random):
-    """The worst share's simulated RMSE over the target, among truths from one category to all."""
+    """The worst share's simulated RMSE over the target, from one category to all.
+
+    Among the truths are lone shares near the noise, which shrinkage pulls hardest. A hyperplane's
+    counts are simulated as independent.
+    """
     plan = inject.plan(categories, epsilon=epsilon, error=error)
-    planted, worst = (1 - plan.genuine) / categories, 0.0
-    for occupied in {1, 2, min(3, categories), categories}:
-        truth = (np.arange(categories) < occupied) / occupied
-        counts = random.multinomial(plan.records, plan.genuine * truth + planted, runs)
-        estimates = onto_simplex((counts / plan.records - planted) / plan.genuine)
-        worst = max(worst, np.sqrt(np.square(estimates - truth).mean(axis=0).max()))
+    (floor, slope), records, worst = plan.scheme.rates, plan.records, 0.0
+    truths = [(np.arange(categories) < k) / k for k in {1, 2, min(3, categories), categories}]
+    for lone in plan.scheme.noise(records) * np.array([3, 5]):
+        truths.append(np.r_[1 - lone, lone, np.zeros(categories - 2)])
+    for truth in truths:
+        if plan.scheme.spread:
+            counts = random.binomial(records, floor + slope * truth, (runs, categories))
+        else:
+            counts = random.multinomial(records, floor + slope * truth, runs)
+        estimates = [best_shares(Tally(each / records, records, floor, slope)) for each in counts]
+        squares = np.square(estimates - truth)
+        for share in np.unique(truth):
+            worst = max(worst, np.sqrt(squares[:, truth == share].mean()))
     return worst / error
 
 
@@ -44,10 +56,10 @@ def main():
         print(f"{records:>8}" + "".join(f"{ratio:7.2f}" for ratio in ratios))
 
     random, levels = np.random.default_rng(0), (0.5, 1, 2, 4, 8)
-    print("\nSimulated RMSE over a target of 0.02, in 20,000 runs")
+    print("\nSimulated RMSE over a target of 0.02, in 500 runs")
     print(f"{'K':>8}" + "".join(f"{f'ε={epsilon}':>7}" for epsilon in levels))
-    for categories in (2, 3, 5, 14, 100):
-        ratios = [planned_over_target(categories, e, 0.02, 20_000, random) for e in levels]
+    for categories in (2, 5, 14, 100, 1000):
+        ratios = [planned_over_target(categories, e, 0.02, 500, random) for e in levels]
         print(f"{categories:>8}" + "".join(f"{ratio:7.2f}" for ratio in ratios))
 
 

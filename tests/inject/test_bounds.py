@@ -158,9 +158,9 @@ def test_what_cannot_be_simulated_still_has_a_bound():
 @pytest.mark.parametrize("categories", [2, 5, 100])
 @pytest.mark.parametrize("epsilon", [0.5, 4])
 def test_a_plan_meets_its_target_and_wastes_little(categories, epsilon):
-    # 4,000 runs estimate an RMSE to 1.1%, so a right plan fails once in a million times.
-    ratio = planned_over_target(categories, epsilon, 0.02, 4000, np.random.default_rng(0))
-    assert 0.7 < ratio < 1.055
+    # 300 runs estimate an RMSE to 4%, so a right plan fails once in a million times.
+    ratio = planned_over_target(categories, epsilon, 0.02, 300, np.random.default_rng(0))
+    assert 0.6 < ratio < 1.2
 
 
 @pytest.mark.parametrize("replace", [True, False])

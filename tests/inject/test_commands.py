@@ -58,7 +58,7 @@ def test_mix_then_estimate_with_groups_and_weights(chary):
 def test_groups_and_features_that_hold_decoys_too(chary, mode):
     columns = f"{SMOKER} --column region=north,south,east --column hours=0..10 --column pay=0..30"
     mixed = chary(f"inject mix survey.csv {columns} --genuine 0.7 --out m.csv --drop weight {mode}")
-    assert "No epsilon is claimed" in mixed.out
+    assert ("Epsilon is 11.39" if mode else "No epsilon is claimed") in mixed.out
     groups = chary("inject estimate m.csv --column smoker --by region --json").json["groups"]
     assert groups["north"]["value"][0] == pytest.approx(0.1, abs=0.05)
     assert groups["east"]["value"] is None
@@ -247,7 +247,7 @@ def test_the_demo_runs(chary):
         ("estimate survey.csv --column smoker --genuine 0.5 --by smoker", "only one of"),
         ("estimate done.csv --column smoker --genuine 0.9", "Leave the share out"),
         ("estimate done.csv --column smoker=yes,no,maybe", "differ from the recipe"),
-        ("estimate survey.csv --column pay --recipe done.csv.recipe", "not this table's"),
+        ("estimate survey.csv --column pay --recipe done.csv.recipe", "not the table"),
         (f"mix done.csv {SMOKER} --genuine 0.5 --out m.csv", "mixed already"),
         ("plan survey.csv --error 0.1", "its --column"),
         ("plan --categories 1 --error 0.1 --genuine 0.5", "number of categories"),

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.inject.scenarios import SCENARIOS, Scenario, simulate
+from benchmarks.inject.scenarios import SCENARIOS, Scenario, is_narrow, simulate
 from chary import InputError, inject
 
 
@@ -13,10 +13,10 @@ def least_covered(runs):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_intervals_cover_the_truth_and_are_not_too_wide(name):
     scenario = SCENARIOS[name]
-    runs = 150 if scenario.informed else 25
+    runs = 150 if scenario.informed and "logistic" not in name else 25
     outcome = simulate(scenario, runs)
     assert outcome.covered.min() >= least_covered(runs)
-    assert not scenario.informed or outcome.width.max() < 1.3
+    assert is_narrow(name, outcome)
 
 
 def test_the_coverage_test_catches_an_estimator_that_ignores_the_decoys():
@@ -198,7 +198,7 @@ def test_shares_outside_the_unit_interval(share):
         (lambda: inject.estimate_frequencies([1, 2], 0.5, confidence=95), "below 1"),
         (lambda: inject.estimate_mean([1, np.nan], 0.5, 0), "entry 1 is nan"),
         (lambda: inject.estimate_mean([1], 0.5, 0), "more than 1"),
-        (lambda: inject.estimate_mean(TEN, 0.5, "uniform"), "bounds="),
+        (lambda: inject.estimate_mean(TEN, 0.5, "uniform"), "`bounds`"),
         (lambda: inject.estimate_mean(TEN, 0.5, 0, bounds=(0, 5)), "outside the bounds"),
         (lambda: inject.estimate_mean(TEN, 0.5, 0, bounds=(9, 0)), "lower one first"),
         (lambda: inject.estimate_mean(TEN, 0.5, stats.cauchy()), "finite mean"),

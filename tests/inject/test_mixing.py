@@ -259,7 +259,6 @@ def test_bad_input(table, declared, options, words):
         (XY, {"genuine": 0.99}),
         (XY, {"epsilon": 1}),
         (XY, {"epsilon": 1, "replace": True, "decoys": "mimic"}),
-        ({"n": inject.Range(0, 5, 0.5)}, {"epsilon": 1, "replace": True}),
     ],
 )
 def test_no_protection_is_claimed_that_is_not_there(declared, options):

@@ -1,4 +1,4 @@
-"""Bounds, attacks and honest estimates for data with injected records.
+"""Local differential privacy, randomised response, and estimates from data with planted records.
 
 Records come from P = αF + (1 - α)G, where α is the `genuine` share and G the `decoys`. An informed
 learner knows G. A blind one knows its family at most. After Beatson, Wang and Liu (2016).

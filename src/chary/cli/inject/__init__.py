@@ -13,6 +13,7 @@ app.command(
     epilog=example(
         "chary inject bound --records 5000 --genuine 0.3 --plot bound.png",
         "chary inject bound --records 5000 --genuine 0.7 --range 0..10 --attack mimic",
+        "chary inject bound --records 50000 --epsilon 1 --categories 1000",
         "chary inject bound mixed.csv --column smoker",
     )
 )(bound)
@@ -31,6 +32,8 @@ app.command(
 app.command(
     epilog=example(
         "chary inject estimate mixed.csv --column smoker --by region --weights weight",
+        "chary inject estimate poll.csv --column cheated --design 'warner(0.7)' --on age --on sex",
+        "chary inject estimate reports.csv --column page --scheme page.scheme --top 10",
         "chary inject estimate reviews.csv --column stars=1,2,3,4,5 --genuine 0.9 --decoys unknown",
         "chary inject estimate sensors.csv --column heat --on load --genuine 0.7 --family linear",
     )

@@ -1,6 +1,5 @@
 """`chary inject estimate`."""
 
-import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,8 +10,7 @@ from chary.cli.inject import options
 from chary.core.files import refuse_overwriting
 
 if TYPE_CHECKING:
-    from chary.inject import Findings
-    from chary.inject.survey.questions import Answer
+    from chary.inject import Answer
 
 
 @reads_tables
@@ -23,6 +21,12 @@ def estimate(
     ],
     genuine: options.Genuine = None,
     epsilon: options.Epsilon = None,
+    design: Annotated[
+        str | None, typer.Option(help=f"How a yes or no was asked: {options.DESIGNS}.")
+    ] = None,
+    scheme: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The saved scheme that made the reports.")
+    ] = None,
     decoys: Annotated[
         str,
         typer.Option(
@@ -41,7 +45,13 @@ def estimate(
     mean: Annotated[bool, typer.Option("--mean", help="Estimate the mean, not shares.")] = False,
     on: Annotated[
         list[str] | None,
-        typer.Option(metavar=options.COLUMN, help="Fit a line on this feature. Repeatable."),
+        typer.Option(metavar=options.COLUMN, help="Regress on this column. Repeatable."),
+    ] = None,
+    logistic: Annotated[
+        bool, typer.Option("--logistic", help="With --on: a logistic regression, not a line.")
+    ] = False,
+    top: Annotated[
+        int | None, typer.Option(help="List at most this many categories that stand out.")
     ] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Also estimate by group.")] = None,
     weights: Annotated[str | None, typer.Option(metavar="NAME", help="Survey weights.")] = None,
@@ -50,6 +60,9 @@ def estimate(
         Path | None, typer.Option(metavar="FILE", help="The recipe, if it is not TABLE.recipe.")
     ] = None,
     no_recipe: Annotated[bool, typer.Option("--no-recipe", help="Ignore TABLE.recipe.")] = False,
+    subset: Annotated[
+        bool, typer.Option("--subset", help="The table holds only some of the recipe's rows.")
+    ] = False,
     fixed_count: Annotated[
         bool, typer.Option("--fixed-count", help="The genuine share is exact, not by chance.")
     ] = False,
@@ -58,18 +71,19 @@ def estimate(
     report: options.Page = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Estimate the genuine records' shares, mean or regression line, with intervals."""
+    """Estimate the genuine records' shares, mean or regression, with intervals."""
     from chary import inject
-    from chary.inject.report import pictures
 
-    refuse_overwriting([table, decoys], [plot, report])
+    refuse_overwriting([table, decoys, scheme, recipe], [plot, report])
     *features, response = declared = [options.parse_column(each) for each in [*(on or []), column]]
     wanted = [name for name, _ in declared] + [name for name in (by, weights) if name]
-    beside = None if no_recipe or recipe else options.find_recipe(table)
+    beside = None if no_recipe or recipe else inject.Recipe.beside(table)
     findings = inject.estimate(
         options.load_table(table, wanted, header),
         response[0],
         recipe=inject.Recipe.load(recipe) if recipe else beside,
+        scheme=inject.Scheme.load(scheme) if scheme else None,
+        design=options.parse_design(design) if design else None,
         genuine=genuine,
         epsilon=epsilon,
         declared={name: domain for name, domain in declared if domain is not None},
@@ -77,26 +91,18 @@ def estimate(
         family=family,
         mean=mean,
         on=[name for name, _ in features],
+        logistic=logistic,
         by=by,
         weights=weights,
         confidence=confidence,
         fixed_count=fixed_count,
+        subset=subset,
     )
-    source = " by the recipe" if recipe or beside else ""
-    summary = (
-        f"{findings.overall.rows:,} rows, a share of {findings.genuine:.4g} genuine{source}. "
-        f"Method: {findings.overall.estimate.method}; {100 * confidence:g}% intervals."
-    )
-    names, rows = _table(findings, by)
-    cautions = _cautions(findings)
+    described = inject.describe(findings, top=top)
     if plot:
-        pictures.of_findings(findings).save(plot)
+        described.plot(plot)
     if report:
-        title, picture = (
-            f"{findings.column} among the genuine records",
-            pictures.of_findings(findings),
-        )
-        pictures.page(title, [summary], picture, names, rows, cautions).save(report)
+        described.report(report)
     result = {
         "column": findings.column,
         "quantity": findings.quantity,
@@ -106,8 +112,14 @@ def estimate(
         **_as_fields(findings.overall),
         "groups": {name: _as_fields(answer) for name, answer in findings.groups.items()},
         "assumptions": findings.assumptions,
+        "advice": findings.notes,
+        "scheme": findings.mechanism and findings.mechanism.name,
+        "epsilon": findings.mechanism and findings.mechanism.epsilon,
     }
-    emit(result, [summary, *aligned(names, rows), *cautions], as_json)
+    if as_json and findings.quantity == "share":
+        result["top"] = findings.top(top)
+    shown = aligned(described.names, described.rows) if described.rows and not as_json else []
+    emit(result, [*described.summary, *shown, *described.cautions], as_json)
 
 
 def _as_fields(answer: "Answer") -> dict[str, object]:
@@ -115,34 +127,3 @@ def _as_fields(answer: "Answer") -> dict[str, object]:
     fields: dict[str, object] = {"value": found.value, "low": found.low, "high": found.high}
     fields |= {"face_value": answer.face_value, "rows": answer.rows}
     return fields | {"method": found.method, "notes": found.notes}
-
-
-def _table(findings: "Findings", by: str | None) -> tuple[list[str], list[list[object]]]:
-    first = {"share": findings.column, "mean": "column", "coefficient": "term"}[findings.quantity]
-    names = [by or "", first, findings.quantity, "low", "high", "face value"]
-    rows: list[list[object]] = [
-        [group, label, *_shown(*answer.figures(entry))]
-        for group, answer in [("(all)", findings.overall), *findings.groups.items()]
-        for entry, label in enumerate(findings.labels)
-    ]
-    return (names, rows) if by else (names[1:], [row[1:] for row in rows])
-
-
-def _shown(value: float | None, low: float, high: float, face_value: float) -> list[object]:
-    """Floats print with four digits. An interval that those would blur is written out in full."""
-    figures, width = (value, low, high, face_value), high - low
-    if not 0 < width < 0.01 * max(abs(low), abs(high)):
-        return ["-" if figure is None else figure for figure in figures]
-    decimals = min(15, max(0, 1 - math.floor(math.log10(width))))
-    return ["-" if figure is None else f"{figure:,.{decimals}f}" for figure in figures]
-
-
-def _cautions(findings: "Findings") -> list[str]:
-    general = findings.overall.estimate.notes
-    by_group = [
-        f"{group}: {note}"
-        for group, answer in findings.groups.items()
-        for note in answer.estimate.notes
-        if note not in general
-    ]
-    return [*general, *by_group, *(f"Assumed: {each}" for each in findings.assumptions)]

@@ -34,10 +34,14 @@ def mix(
     out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV, TSV or xlsx file to write.")],
     genuine: options.Genuine = None,
     epsilon: Annotated[
-        float | None, typer.Option(help="With --replace: the privacy level, summed over columns.")
+        float | None, typer.Option(help="With --replace: the privacy of a whole row.")
     ] = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Overwrite values, and append no rows.")
+    ] = False,
+    lookalike: options.Lookalike = False,
+    split: Annotated[
+        bool, typer.Option("--split", help="With --epsilon: every row reports on every column.")
     ] = False,
     decoys: Annotated[Decoys, typer.Option(help="What the decoys look like.")] = Decoys.UNIFORM,
     like: Annotated[
@@ -53,6 +57,9 @@ def mix(
         list[str] | None,
         typer.Option(metavar="A,B,...", help="Columns to release though they give a secret away."),
     ] = None,
+    allow_exposed: Annotated[
+        bool, typer.Option("--allow-exposed", help="Append even if the genuine rows stand out.")
+    ] = False,
     header: options.Header = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -61,14 +68,8 @@ def mix(
     FILE.recipe says how it was mixed. It is not secret, and `estimate` reads it.
     """
     from chary import inject
-    from chary.inject.release.recipe import recipe_beside
 
     refuse_overwriting([table, like], [out])
-    if recipe_beside(table).exists():
-        raise InputError(
-            f"{table} was mixed already, and a second recipe would not tell of the first. Mix the "
-            f"original, with all its columns at once, or remove {recipe_beside(table)}."
-        )
     declared = {}
     for name, domain in map(options.parse_column, columns):
         if domain is None:
@@ -85,35 +86,54 @@ def mix(
         genuine=genuine,
         epsilon=epsilon,
         replace=replace,
+        lookalike=lookalike,
+        split=split,
         decoys=decoys.value,
         like=like and options.load_table(like, list(declared), None),
         drop=comma_list(",".join(drop or [])),
         keep=comma_list(",".join(keep or [])),
+        allow_exposed=allow_exposed,
     )
-    mixed.save(out)
+    beside = mixed.save(out)
     protected = {
-        column.name: {"genuine": column.genuine, "epsilon": mixed.recipe.epsilon_of(column)}
+        column.name: {
+            "scheme": column.scheme.name if mixed.recipe.private else None,
+            "genuine": column.genuine,
+            "epsilon": mixed.recipe.epsilon_of(column),
+        }
         for column in mixed.recipe.columns
     }
-    result = {"out": out, "recipe": recipe_beside(out), "rows": len(mixed), "columns": protected}
-    result |= {"epsilon": mixed.epsilon, "unprotected": mixed.unprotected, "dropped": mixed.dropped}
-    wrote = f"Wrote {len(mixed):,} shuffled rows to {out}, and {recipe_beside(out)} to go with it."
-    emit(result, [wrote, *_guarantee(mixed)], as_json)
+    result = {"out": out, "recipe": beside, "rows": len(mixed), "columns": protected}
+    for name in ("epsilon", "unprotected", "dropped", "exposure", "notes"):
+        result[name] = getattr(mixed, name)
+    result["one_each"] = mixed.recipe.one_each
+    rows = [[name, *(each or "none" for each in row.values())] for name, row in protected.items()]
+    wrote = f"Wrote {len(mixed):,} shuffled rows to {out}, and {beside} to go with it."
+    shown = aligned(["column", "scheme", "genuine", "epsilon"], rows)
+    emit(result, [wrote, *shown, *_guarantee(mixed), *mixed.notes], as_json)
 
 
 def _guarantee(mixed: "Mixed") -> list[str]:
     recipe = mixed.recipe
-    rows = [(c.name, c.genuine, recipe.epsilon_of(c) or "none") for c in recipe.columns]
-    lines = aligned(["column", "genuine", "epsilon"], rows)
-    if mixed.epsilon is None:
-        lines.append("No epsilon is claimed: appended rows, mimics and ranges have none.")
-    else:
+    lines = [
+        "No epsilon is claimed: appended rows and mimics have none."
+        if mixed.epsilon is None
+        else f"Epsilon is {mixed.epsilon:.4g} a row in all. Mixing it again spends it again."
+    ]
+    if recipe.one_each:
         lines.append(
-            f"Epsilon is {mixed.epsilon:.4g} a row in all. Mixing it again spends it again."
+            "Each row reports on one of these columns, which is more accurate than a part of "
+            "epsilon for each. To relate them to each other, release with --split instead."
         )
-    if not recipe.replaced:
+    if reported := [column.name for column in recipe.columns if column.spread]:
         lines.append(
-            "Every genuine row is in there, and may stand out if the decoys are unlike it."
+            f"Reports that only the recipe can read stand in for: {', '.join(reported)}. For "
+            "values that look like answers, at a cost in accuracy, use --lookalike instead."
+        )
+    if mixed.exposure is not None:
+        lines.append(
+            f"Every genuine row is in there. Someone who picks the densest rows is right "
+            f"{mixed.exposure:.0%} of the time, and a blind guess {recipe.columns[0].genuine:.0%}."
         )
     if mixed.unprotected:
         lines.append(f"Unprotected, and released as they were: {', '.join(mixed.unprotected)}.")

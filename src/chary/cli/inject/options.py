@@ -1,9 +1,10 @@
-"""The options that the commands share, and the small notations for columns and decoys."""
+"""The options that the commands share, and the small notations for columns, decoys and designs."""
 
 import csv
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,11 +15,13 @@ from chary.core.errors import InputError
 
 if TYPE_CHECKING:
     from chary.core.tables import Table
-    from chary.inject import Range, Recipe
-    from chary.inject.domains.declared import Domain
+    from chary.inject import Design, Range, Sizes
 
 COLUMN = "NAME[=VALUES]"
 VALUES_HELP = "VALUES is a,b,c or @FILE with one category a line, or LOW..HIGH[:STEP]."
+DESIGNS = (
+    "warner(P), forced_response(YES,NO), unrelated_question(P,PREVALENCE) or crosswise(PREVALENCE)"
+)
 
 TableFile = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV, xlsx or npz file.")]
 OptionalTable = Annotated[
@@ -32,6 +35,9 @@ Header = Annotated[
 ]
 Genuine = Annotated[float | None, typer.Option(help="The share of records that are genuine, α.")]
 Epsilon = Annotated[float | None, typer.Option(help="The local privacy level, in place of α.")]
+Lookalike = Annotated[
+    bool, typer.Option("--lookalike", help="With --epsilon: every report is a possible answer.")
+]
 Records = Annotated[int | None, typer.Option(help="The number of records.")]
 CategoryCount = Annotated[
     int | None, typer.Option("--categories", help="For the shares of this many categories.")
@@ -43,22 +49,21 @@ Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw a PNG, SVG
 Page = Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Write an HTML page.")]
 
 
-def parse_column(text: str) -> tuple[str, "Domain | None"]:
+def parse_column(text: str) -> tuple[str, "list[str] | Range | None"]:
     name, declared, values = text.partition("=")
     return name.strip(), _parse_values(values.strip()) if declared else None
 
 
-def _parse_values(text: str) -> "Domain":
+def _parse_values(text: str) -> "list[str] | Range":
     from chary.core.files import open_input
     from chary.core.tables.sources import text_lines
-    from chary.inject.domains.declared import Categories
 
     if text.startswith("@"):
         with open_input(text[1:]) as file:
-            return Categories.of(filter(None, map(str.strip, text_lines(file, text[1:]))))
+            return list(filter(None, map(str.strip, text_lines(file, text[1:]))))
     if ".." in text and "," not in text:
         return parse_range(text)
-    return Categories.of(filter(None, _items(text)))
+    return list(filter(None, _items(text)))
 
 
 def _items(text: str) -> list[str]:
@@ -115,13 +120,36 @@ def _called(name: str, arguments: list[float]) -> Any:
     return family(*arguments)
 
 
+def parse_design(text: str) -> "Design":
+    from chary import inject
+
+    call = re.fullmatch(r"([\w-]+)\((.*)\)", text.strip())
+    name = call[1].lower().replace("-", "_") if call else ""
+    with suppress(ValueError, TypeError, ZeroDivisionError):
+        if call and name in ("warner", "forced_response", "unrelated_question", "crosswise"):
+            items = [item.rpartition("=") for item in comma_list(call[2])]
+            placed = [float(Fraction(value)) for key, _, value in items if not key]
+            named = {key.strip(): float(Fraction(value)) for key, _, value in items if key}
+            design: Design = getattr(inject, name)(*placed, **named)
+            return design
+    raise InputError(f"--design {text!r} is not {DESIGNS}.")
+
+
 def load_table(path: Path, expect: Sequence[str], header: str | None) -> "Table":
     from chary.core.tables import read_table
 
     return read_table(path, expect=expect, names=None if header is None else _items(header))
 
 
-def find_recipe(table: Path) -> "Recipe | None":
-    from chary.inject.release.recipe import Recipe, recipe_beside
+def find_sizes(
+    path: Path | None, column: str | None, header: str | None, count: int | None, span: str | None
+) -> "Sizes":
+    from chary import inject
 
-    return Recipe.load(recipe_beside(table)) if recipe_beside(table).exists() else None
+    if path is None and column is None:
+        return inject.Sizes(count, None if span is None else parse_range(span))
+    if path is None or column is None or count is not None or span is not None:
+        raise InputError("Give a table and its --column, or else --categories or --range.")
+    name, values = parse_column(column)
+    table = load_table(path, [name], header)
+    return inject.sizes(table, name, values, recipe=inject.Recipe.beside(path))

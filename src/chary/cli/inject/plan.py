@@ -6,7 +6,7 @@ import typer
 
 from chary.cli.common import JsonFlag, emit, reads_tables
 from chary.cli.inject import options
-from chary.cli.inject.sizes import find_sizes
+from chary.core.files import refuse_overwriting
 
 
 @reads_tables
@@ -24,38 +24,35 @@ def plan(
     replace: Annotated[
         bool, typer.Option("--replace/--append", help="Overwrite values, or add decoy rows.")
     ] = True,
+    lookalike: options.Lookalike = False,
     header: options.Header = None,
     plot: options.Plot = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Size the decoys or the sample.
+    """Size a private survey: its sample, its privacy or its error.
 
     Give two of the error, the records, and the genuine share or epsilon, to get the third.
     """
-    from dataclasses import asdict
-    from functools import partial
-
     from chary import inject
-    from chary.inject.report import pictures
 
-    sizes = find_sizes(table, column, header, categories, span)
+    refuse_overwriting([table], [plot])
+    sizes = options.find_sizes(table, column, header, categories, span)
     if records is None and (error is None or (genuine is None and epsilon is None)):
-        records = sizes.rows
-    solve = partial(inject.plan, sizes.categories, bounds=sizes.bounds, replace=replace)
-    found = solve(error=error, records=records, genuine=genuine, epsilon=epsilon)
+        records = sizes.records
+    found = inject.plan(
+        sizes.categories,
+        bounds=sizes.within,
+        error=error,
+        records=records,
+        genuine=genuine,
+        epsilon=epsilon,
+        replace=replace,
+        lookalike=lookalike,
+    )
+    described = inject.describe(found)
     if plot:
-        least = min(0.1, found.genuine)
-        shares = [least + (1 - least) * step / 40 for step in range(40)] + [1.0]
-        pictures.of_plans(found, [solve(error=found.error, genuine=s) for s in shares]).save(plot)
-
-    target = "any one share" if sizes.categories else "the mean"
-    lines = [
-        f"Records:        {found.records:,}" + ("" if replace else f", in {found.rows:,} rows"),
-        f"Genuine share:  {found.genuine:.4g}",
-        "Epsilon:        none; only replacing categories has one"
-        if found.epsilon is None
-        else f"Epsilon:        {found.epsilon:.4g}",
-        f"Error:          {found.error:.3g} at most in {target} (root mean squared)",
-        f"Against unknown decoys, an error of {found.blind_floor:.3g} would remain at any size.",
-    ]
-    emit(asdict(found), lines, as_json)
+        described.plot(plot)
+    figures = ["records", "rows", "genuine", "epsilon", "error", "blind_floor", "notes"]
+    result = {name: getattr(found, name) for name in figures}
+    result["scheme"] = found.scheme and found.scheme.name
+    emit(result, [*described.summary, *described.cautions], as_json)

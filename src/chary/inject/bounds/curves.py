@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy
@@ -15,6 +15,8 @@ import scipy
 from chary.core import checks
 from chary.core.errors import InputError
 from chary.core.progress import track
+from chary.core.randomness import Coins
+from chary.core.tables import as_table
 from chary.core.types import Floats
 from chary.inject.bounds.lower import (
     MAX_FEATURES,
@@ -22,12 +24,16 @@ from chary.inject.bounds.lower import (
     frequency_bound,
     mean_bound,
     regression_bound,
+    scheme_bound,
 )
 from chary.inject.domains.arguments import Frozen
+from chary.inject.domains.declared import Range
 from chary.inject.estimators.estimates import Estimate
-from chary.inject.estimators.frequencies import estimate_frequencies, onto_simplex
+from chary.inject.estimators.frequencies import estimate_frequencies
 from chary.inject.estimators.means import estimate_mean
 from chary.inject.estimators.regression import estimate_regression
+from chary.inject.estimators.shrinkage import onto_simplex
+from chary.inject.mechanisms.schemes import Scheme
 
 ATTACKS = ("uniform", "mimic", "unrestricted")
 _CELLS_PER_POINT = 4_000_000  # what one truth's simulation may draw; past it, the runs are fewer
@@ -59,6 +65,10 @@ class FrequencyProblem:
     categories: int = 2
     attack: str = "uniform"
 
+    @property
+    def subject(self) -> str:
+        return f"the shares of {self.categories:,} categories"
+
     def bound(self, records: int, genuine: float) -> LowerBound:
         return frequency_bound(records, genuine, self.categories, self._decoys)
 
@@ -89,6 +99,10 @@ class MeanProblem:
     within: tuple[float, float]
     noise: float = 1.0
     attack: str = "uniform"
+
+    @property
+    def subject(self) -> str:
+        return f"a mean under noise of {self.noise:.4g}"
 
     def bound(self, records: int, genuine: float) -> LowerBound:
         low, high = checks.interval(self.within, "within")
@@ -125,6 +139,10 @@ class RegressionProblem:
     attack: str = "uniform"
 
     @property
+    def subject(self) -> str:
+        return f"each of {self.features} slopes"
+
+    @property
     def _reach(self) -> float:
         """Uniform responses cover three standard deviations of the steepest line's."""
         return 3 * math.sqrt(self.noise**2 + self.features)
@@ -156,7 +174,52 @@ class RegressionProblem:
         return [partial(trial, *hardest), partial(trial, 0.8, rival)]
 
 
-Problem = FrequencyProblem | MeanProblem | RegressionProblem
+@dataclass(frozen=True)
+class SchemeProblem:
+    """The shares or the mean behind the reports of a scheme.
+
+    Args:
+        scheme: The scheme. At another genuine share it keeps its sets of reports.
+    """
+
+    scheme: Scheme
+    attack: ClassVar[str] = "uniform"
+
+    @property
+    def subject(self) -> str:
+        numeric = isinstance(self.scheme.domain, Range)
+        return f"the {'mean' if numeric else 'shares'} of {self.scheme.domain}"
+
+    def _at(self, genuine: float) -> Scheme:
+        return Scheme(self.scheme.domain, genuine, self.scheme.spread)
+
+    def bound(self, records: int, genuine: float) -> LowerBound:
+        return scheme_bound(self._at(genuine), records)
+
+    def cost(self, records: int) -> int:
+        domain = self.scheme.domain
+        return 30_000 + 5 * records + (0 if isinstance(domain, Range) else 20 * domain.size)
+
+    def trials(self, records: int, genuine: float, hardest: tuple[float, float]) -> list[Trial]:
+        scheme, domain = self._at(genuine), self.scheme.domain
+
+        def trial(truth: Any, random: np.random.Generator) -> Any:
+            if isinstance(domain, Range):
+                values = np.where(random.random(records) < 0.5, *domain.ends)
+            else:
+                values = random.choice(domain.size, records, p=truth)
+            known = scheme.read_values(as_table({"x": values}), "x") if truth is None else values
+            reports = scheme.draw(known, Coins.from_key(random.bytes(32)))
+            return scheme.estimate(reports).value - (domain.moments[0] if truth is None else truth)
+
+        if isinstance(domain, Range):
+            return [partial(trial, None)]
+        # Hardest are as many common categories as the noise can just hide.
+        common = int(np.clip(0.5 / (scheme.noise(records) or 1e-9), 2, domain.size))
+        return [partial(trial, (np.arange(domain.size) < k) / k) for k in {common, domain.size}]
+
+
+Problem = FrequencyProblem | MeanProblem | RegressionProblem | SchemeProblem
 
 
 def _for_bound(attack: str, low: float, high: float) -> Frozen | str | None:

@@ -16,6 +16,8 @@ from chary.inject.bounds.cells import blend, hellinger, kl, log, on_cells
 from chary.inject.bounds.minimax import best_gap, binary_two_point, cube_fano, fano, two_point
 from chary.inject.domains import arguments
 from chary.inject.domains.arguments import Frozen
+from chary.inject.domains.declared import Range
+from chary.inject.mechanisms.schemes import Scheme
 
 MAX_FEATURES = 10_000
 _FANO_POINTS = 5  # on a line, more points than this cost more information than they add
@@ -139,6 +141,39 @@ def _paired_categories(records: int, genuine: float, shares: Floats) -> tuple[fl
         return float(gap**2 / 2 * repeats @ np.exp(2 * records * np.log1p(-distances)))
 
     return best_gap(by_fano, 1 / pairs, records)[0], best_gap(by_assouad, 1 / pairs, records)[0]
+
+
+def scheme_bound(scheme: Scheme, records: int) -> LowerBound:
+    """The least error in the shares or the mean, from `records` reports of a scheme.
+
+    Args:
+        scheme: The scheme.
+        records: The number of reports.
+    """
+    records, genuine, sets = arguments.record_count(records), scheme.genuine, scheme.sets
+    apart = 1 - sets.overlap
+
+    def attacked(first: float, second: float) -> _Hypotheses:
+        """Everyone has one of two values. A report fits the first alone, the second, or neither."""
+        shares = np.array([[first, 1 - first], [second, 1 - second]])
+        alone = apart * (genuine * shares + (1 - genuine) / sets.dilution)
+        rest = np.maximum(1 - alone[0].sum(), 0) * np.ones((2, 1))
+        (log_p, log_q), (mixed_p, mixed_q) = log(shares), log(np.hstack([alone, rest]))
+        return _Hypotheses((log_p, log_q), (mixed_p, mixed_q))
+
+    le_cam, hardest, worth = _hardest_pair(attacked, (0, 1), records, positions=(0.5, 0.0))
+    if isinstance(domain := scheme.domain, Range):
+        means = domain.low + domain.width * hardest[0], domain.low + domain.width * hardest[1]
+        return LowerBound(le_cam * domain.width**2, 0.0, 0.0, means, worth)
+
+    def by_assouad(gap: float) -> float:
+        """As many pairs of categories as there is room for, each tilted by `gap` either way."""
+        # No report is rarer than the decoys alone make it, which bounds the Hellinger distance.
+        distance = apart * (genuine * gap) ** 2 * sets.dilution / (4 * (1 - genuine))
+        return 2 * min(domain.size // 2, int(1 / gap)) * two_point(gap, distance, records)
+
+    assouad = best_gap(by_assouad, 1.0, records)[0] if genuine < 1 else 0.0
+    return LowerBound(2 * le_cam / domain.size, 0.0, assouad / domain.size, hardest, worth)
 
 
 def _hardest_members(

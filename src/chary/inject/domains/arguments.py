@@ -15,6 +15,7 @@ Frozen: TypeAlias = Any
 
 MAX_CATEGORIES = 1_000_000
 MAX_RECORDS = 10**15
+MAX_EPSILON = 30
 
 
 def is_frozen(candidate: object) -> bool:
@@ -28,6 +29,12 @@ def share(genuine: float) -> float:
             "Write 0.75 if three records in four are genuine."
         )
     return float(genuine)
+
+
+def privacy(epsilon: float) -> float:
+    if checks.real(epsilon, "epsilon", above=0) > MAX_EPSILON:
+        raise InputError(f"An epsilon of {epsilon:g} protects nothing. The limit is {MAX_EPSILON}.")
+    return checks.real(epsilon, "epsilon", least=1e-12)
 
 
 def record_count(records: float) -> int:

@@ -1,13 +1,17 @@
-"""Columns of numbers, as they are read from a table and written to a workbook."""
+"""Reading a table's columns for an estimate, and writing them to a workbook."""
 
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from chary.core.categories import distinct, spelling
 from chary.core.errors import InputError
-from chary.core.tables import Table
-from chary.core.types import Floats
+from chary.core.tables import Table, as_table
+from chary.core.types import Flags, Floats
 
 # No leading zero or plus, as in a postcode or telephone number, and no more than Excel's 15 digits.
 _SPREADSHEET_NUMBER = re.compile(r"-?(?=[\d.]{1,15}\Z)(0|[1-9]\d*)(\.\d+)?", re.ASCII)
@@ -34,3 +38,33 @@ def full_numbers(table: Table, name: str) -> Floats:
             f"({missing.sum():,} such row(s) in all). Fill those rows in, or remove them."
         )
     return values
+
+
+def some_rows(table: Table, chosen: Flags) -> Table:
+    columns = tuple(column[chosen] for column in table.columns)
+    return replace(table, columns=columns, lines=table.lines[chosen])
+
+
+def answered(table: Table, name: str) -> Table:
+    """The rows whose cell in a column is not empty."""
+    values, positions = distinct(table.raw(name))
+    filled = np.array([bool(spelling(value)) for value in values])
+    if not filled.any():
+        raise InputError(f"{table.source}: the column {name!r} is empty.")
+    return some_rows(table, filled[positions])
+
+
+@contextmanager
+def private_column(values: Any, allowed: object) -> Iterator[tuple[Table, bool]]:
+    """True values as the column "value", and whether there was a single one.
+
+    A reader's error would quote the value, which must not reach a log.
+    """
+    single = isinstance(values, str) or not isinstance(values, Iterable)
+    table = as_table({"value": [values] if single else values}, "The list of values")
+    try:
+        yield table, single
+    except InputError:
+        raise InputError(
+            f"A value is empty, out of range or an unknown category. Declared: {allowed}."
+        ) from None

@@ -35,11 +35,16 @@ class Categories(msgspec.Struct, frozen=True, dict=True, tag="categories"):
 
     def __post_init__(self) -> None:
         arguments.category_count(len(self.names))
+        if self._are_codes:
+            return
         spellings = Counter(map(spelling, self.names))
         if "" in spellings:
             raise InputError(f"A category has no name. For empty cells, declare {BLANK}.")
         if len(spellings) < len(self.names):
             raise InputError(f"The category {spellings.most_common(1)[0][0]!r} is declared twice.")
+
+    def __str__(self) -> str:
+        return f"{self.size:,} categories"
 
     @classmethod
     def of(cls, names: int | Iterable[Any]) -> Self:
@@ -56,6 +61,23 @@ class Categories(msgspec.Struct, frozen=True, dict=True, tag="categories"):
     @property
     def size(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def levels(self) -> Floats:
+        """The categories as numbers, such as 1 to 5."""
+        return checks.numbers(self.names, "For a mean or a line, the categories", 1)
+
+    @property
+    def ends(self) -> tuple[float, float]:
+        return float(self.levels.min()), float(self.levels.max())
+
+    @property
+    def moments(self) -> tuple[float, float]:
+        """The mean and variance of a uniform draw."""
+        return float(self.levels.mean()), float(self.levels.var())
+
+    def on_grid(self) -> Self:
+        return self
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -125,7 +147,14 @@ def observed_categories(table: Table, name: str) -> tuple[list[str], Indices]:
 
 
 class Range(msgspec.Struct, frozen=True, tag="range"):
-    """The numbers from `low` to `high`: whole ones, or with `step` rounded to that grid."""
+    """The values that a number can take.
+
+    Args:
+        low: The lowest.
+        high: The highest.
+        step: Values are rounded to this grid. Without one, a release that looks like the column
+            takes whole numbers only.
+    """
 
     low: float
     high: float
@@ -145,11 +174,35 @@ class Range(msgspec.Struct, frozen=True, tag="range"):
     def size(self) -> int:
         return round((self.high - self.low) / (self.step or 1)) + 1
 
+    def __str__(self) -> str:
+        return f"numbers from {self.low:g} to {self.high:g}"
+
+    @classmethod
+    def of(cls, ends: "tuple[float, float] | Range", name: str) -> "Range":
+        return ends if isinstance(ends, Range) else cls(*checks.interval(ends, name))
+
     @property
-    def variance(self) -> float:
-        """That of a uniform draw: from the grid if there is a step, and otherwise continuous."""
-        width = self.high - self.low
-        return width * (width + 2 * (self.step or 0)) / 12
+    def ends(self) -> tuple[float, float]:
+        return self.low, self.high
+
+    @property
+    def width(self) -> float:
+        return self.high - self.low
+
+    @property
+    def moments(self) -> tuple[float, float]:
+        """The mean and variance of a uniform draw: from the grid, or else continuous."""
+        return (self.low + self.high) / 2, self.width * (self.width + 2 * (self.step or 0)) / 12
+
+    def on_grid(self, values: Floats | None = None) -> "Range":
+        """As `for_values`, where values must be rounded to a step."""
+        found = self.for_values(np.zeros(1) if values is None else values)
+        if found.step is None:
+            raise InputError(
+                f"The range from {self.low:g} to {self.high:g} needs a step, such as 0.1. Values "
+                "and decoys are rounded to it alike, so no digit tells them apart."
+            )
+        return found
 
     def read(self, table: Table, name: str) -> Floats:
         values = full_numbers(table, name)

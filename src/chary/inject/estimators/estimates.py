@@ -1,5 +1,6 @@
 """What every estimator returns, and the sampling arithmetic that they share."""
 
+import math
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -21,10 +22,18 @@ _LEAST_VARIANCE_LEFT = 0.02
 
 @dataclass(frozen=True)
 class Estimate(Generic[Quantity]):
-    """A property of the genuine records, with an interval for each of its entries."""
+    """A property of the genuine records, with an interval for each of its entries.
+
+    Args:
+        value: The estimate. None where the data cannot identify it, and `notes` then says why.
+        low: The lower end of the interval.
+        high: The upper end of the interval.
+        confidence: The level of each interval.
+        method: How it was found.
+        notes: What to know before relying on it.
+    """
 
     value: Quantity | None
-    """None where the data cannot identify it. `notes` then says why."""
     low: Quantity
     high: Quantity
     confidence: float
@@ -48,6 +57,14 @@ def unit_weights(weights: ArrayLike | None, records: int) -> Floats:
 def effective_records(weights: Floats) -> float:
     """Kish's effective sample size."""
     return float(1 / (weights @ weights))
+
+
+def least_genuine_weight(weights: Floats, genuine: float) -> float:
+    """The genuine records' share of the weight, if the decoys are the heaviest rows."""
+    if genuine == 1 or weights.min() == weights.max():
+        return genuine
+    kept = math.floor(genuine * len(weights) + 1e-9)
+    return max(float(np.sort(weights)[:kept].sum()), 1e-12)
 
 
 def critical_value(confidence: float, weights: Floats, parameters: int = 1) -> float:

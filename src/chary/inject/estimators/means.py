@@ -1,5 +1,6 @@
 """The mean of the genuine records."""
 
+from dataclasses import dataclass, replace
 from numbers import Real
 
 import numpy as np
@@ -16,6 +17,7 @@ from chary.inject.estimators.estimates import (
     critical_value,
     effective_records,
     fixed_count_factor,
+    least_genuine_weight,
     unit_weights,
 )
 from chary.inject.estimators.misfit import FALSE_ALARM, lacks_uniform_decoys
@@ -38,16 +40,23 @@ def estimate_mean(
     confidence: float = 0.95,
     fixed_count: bool = False,
 ) -> Estimate[float]:
-    """The mean of the genuine share of `values`, all of which lie within `bounds` if given.
+    """The mean of the genuine records among `values`.
 
-    An informed learner gives `decoys`: a `scipy.stats` distribution, their mean, or "uniform"
-    over `bounds`. A blind one gives None, and perhaps a `family`:
+    Records that refute the decoys or the family get no estimate, only the interval that holds for
+    any decoys.
 
-    - "normal", "poisson" or "exponential": genuine records and decoys are each some member of it.
-    - "uniform": the decoys are uniform over an unknown range that holds the genuine records.
-    - None: the decoys can be anything, and only an interval exists.
-
-    Records that refute the decoys or the family get that interval too, and no estimate.
+    Args:
+        values: The records, genuine and planted.
+        genuine: The share of them that are genuine, α.
+        decoys: Their `scipy.stats` distribution, their mean, or "uniform" over `bounds`. None if
+            they are unknown.
+        family: For unknown decoys. With "normal", "poisson" or "exponential", genuine records and
+            decoys are each some member of it. With "uniform", the decoys are uniform over a range
+            that holds the genuine records. With None there is only an interval.
+        bounds: The lowest and highest possible values.
+        weights: A survey weight for each record.
+        confidence: The level of the interval.
+        fixed_count: Exactly that share is genuine, and not each record by chance.
     """
     sample = checks.numbers(values, "The values", 1)
     genuine, confidence = arguments.share(genuine), checks.probability(confidence, "confidence")
@@ -66,13 +75,14 @@ def estimate_mean(
             raise InputError("A family is for a blind learner. Give decoys or a family, not both.")
 
     def against_anything(why: str) -> Estimate[float]:
-        low = -_highest_mean(-sample, shares, genuine, -limits[0], critical)
-        high = _highest_mean(sample, shares, genuine, limits[1], critical)
+        heaviest_planted = least_genuine_weight(shares, genuine)
+        low = -_highest_mean(-sample, shares, heaviest_planted, -limits[0], critical)
+        high = _highest_mean(sample, shares, heaviest_planted, limits[1], critical)
         return _clipped(Estimate(None, low, high, confidence, ANY_DECOYS, (why,)), limits)
 
     if decoys is not None or genuine == 1:
         decoy_mean = 0.0 if decoys is None else mean_of(decoys, bounds)
-        value, error = _debiased(sample, shares, genuine, decoy_mean, fixed_count)
+        mean = _debiased(sample, shares, genuine, decoy_mean, fixed_count)
         if isinstance(decoys, str) and lacks_uniform_decoys(sample, shares, genuine, limits):
             return against_anything(_REFUTED)
         method, notes = "informed, debiased", []
@@ -80,11 +90,11 @@ def estimate_mean(
         ends = float(sample.min()), float(sample.max())
         if lacks_uniform_decoys(sample, shares, genuine, ends):
             return against_anything(_REFUTED)
-        value, error = _debiased(sample, shares, genuine, sum(ends) / 2, fixed_count)
+        mean = _debiased(sample, shares, genuine, sum(ends) / 2, fixed_count)
         # The ends of the range are estimated, from about this many decoys.
         planted = (1 - genuine) * len(sample)
         range_error = (1 - genuine) / genuine * np.ptp(sample) / (planted + 1)
-        error = float(np.hypot(error, range_error))
+        mean = replace(mean, error=float(np.hypot(mean.error, range_error)))
         method, notes = "blind, uniform decoys", [UNIFORM_ONLY]
     elif family is not None:
         fit = fit_mixture(np.ones((len(sample), 1)), sample, shares, genuine, family, confidence)
@@ -102,20 +112,59 @@ def estimate_mean(
             "identified. More records will not close this interval."
         )
 
-    leeway = critical_value(1 - FALSE_ALARM, shares) * error + 1e-9 * (limits[1] - limits[0])
-    if not limits[0] - leeway <= value <= limits[1] + leeway:
+    leeway = critical_value(1 - FALSE_ALARM, shares) * mean.error + 1e-9 * (limits[1] - limits[0])
+    if not limits[0] - leeway <= mean.value <= limits[1] + leeway:
         return against_anything(_REFUTED)
-    # A mean that falls past the bounds by chance must not seem exactly known.
-    value = float(np.clip(value, limits[0] - error, limits[1] + error))
-    ends = value - critical * error, value + critical * error
-    return _clipped(Estimate(value, *ends, confidence, method, tuple(notes)), limits)
+    return replace(mean.within(limits, critical, confidence, method), notes=tuple(notes))
+
+
+def bounded_mean(
+    sample: Floats,
+    weights: Floats,
+    genuine: float,
+    decoy_mean: float,
+    limits: tuple[float, float],
+    confidence: float,
+    method: str,
+) -> Estimate[float]:
+    """For reports whose genuine mean lies within `limits`, though they themselves need not."""
+    critical = critical_value(checks.probability(confidence, "confidence"), weights)
+    mean = _debiased(sample, weights, genuine, decoy_mean, False)
+    return mean.within(limits, critical, confidence, method)
+
+
+@dataclass(frozen=True)
+class _Mean:
+    value: float
+    error: float
+    skewness: float
+    """Of the mean itself, so it falls as the records grow."""
+
+    def reach(self, critical: float, side: int) -> float:
+        """From the value to one end of its interval. The side of a long tail gets more room.
+
+        A sample that missed the tail has a low mean and a low variance at once. Edgeworth's
+        correction for that is skewness·(2t² + 1)/6 standard errors. Such a sample understates
+        its skewness too, and three times the correction restores a lognormal mean's coverage.
+        """
+        return self.error * (critical + max(side * self.skewness, 0) * (2 * critical**2 + 1) / 2)
+
+    def within(
+        self, limits: tuple[float, float], critical: float, confidence: float, method: str
+    ) -> Estimate[float]:
+        # A mean that falls past the bounds by chance must not seem exactly known.
+        value = float(np.clip(self.value, limits[0] - self.error, limits[1] + self.error))
+        ends = value - self.reach(critical, -1), value + self.reach(critical, 1)
+        return _clipped(Estimate(value, *ends, confidence, method), limits)
 
 
 def mean_of(decoys: Frozen | float | str, bounds: tuple[float, float] | None) -> float:
     if isinstance(decoys, str):
         checks.choice(decoys, "Decoys given by name", ["uniform"])
         if bounds is None:
-            raise InputError("Uniform decoys need their range: give bounds=(low, high).")
+            raise InputError(
+                "Uniform decoys need their range: give `bounds`, a low and a high end."
+            )
         return (bounds[0] + bounds[1]) / 2
     if arguments.is_frozen(decoys):
         moments = decoys.stats("mv")  # type: ignore[union-attr]
@@ -131,14 +180,17 @@ def mean_of(decoys: Frozen | float | str, bounds: tuple[float, float] | None) ->
 
 def _debiased(
     sample: Floats, weights: Floats, genuine: float, decoy_mean: float, fixed_count: bool
-) -> tuple[float, float]:
-    """(mean - (1 - α)·decoy mean)/α, and its standard error."""
+) -> _Mean:
+    """(mean - (1 - α)·decoy mean)/α."""
     mean = float(weights @ sample)
-    squares = np.square(sample - mean)
-    variance = weights**2 @ squares
+    parts = weights * (sample - mean)
+    variance = parts @ parts
+    skewness = float(np.square(parts) @ parts / variance**1.5) if variance > 1e-200 else 0.0
     if fixed_count:
-        variance *= fixed_count_factor(weights @ squares, genuine, (mean - decoy_mean) / genuine)
-    return decoy_mean + (mean - decoy_mean) / genuine, float(np.sqrt(variance)) / genuine
+        spread = parts @ (sample - mean)
+        variance *= fixed_count_factor(spread, genuine, (mean - decoy_mean) / genuine)
+    value = decoy_mean + (mean - decoy_mean) / genuine
+    return _Mean(value, float(np.sqrt(variance)) / genuine, skewness)
 
 
 def _highest_mean(
@@ -154,8 +206,8 @@ def _highest_mean(
         )
         sample = np.append(sample, [limit, limit])
     cut = np.quantile(sample, 1 - genuine, weights=weights, method="inverted_cdf")
-    excess, error = _debiased(np.maximum(sample - cut, 0), weights, genuine, 0.0, False)
-    return float(cut + excess + critical * error)
+    excess = _debiased(np.maximum(sample - cut, 0), weights, genuine, 0.0, False)
+    return float(cut + excess.value + excess.reach(critical, 1))
 
 
 def _clipped(estimate: Estimate[float], limits: tuple[float, float]) -> Estimate[float]:

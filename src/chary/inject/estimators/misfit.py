@@ -4,6 +4,8 @@ A false assumption gives a narrow interval in the wrong place. These tests catch
 each raises a false alarm on a true assumption about once in 10,000 data sets at most.
 """
 
+from typing import Any
+
 import numpy as np
 import scipy
 
@@ -17,10 +19,25 @@ _SHAPES = 6
 _HARMLESS_MISFIT = 0.002  # χ² a record: a density off by 4%, as rounding can leave it
 
 
-def falls_short(observed: Floats, records: Floats | float, planted: Floats | float) -> bool:
+def rate_limits(observed: Floats, records: Floats | float, miss: float) -> tuple[Floats, Floats]:
+    """Clopper-Pearson limits, each wrong with chance at most `miss`. Equal counts share work."""
+    places: Any = slice(None)
+    if np.ndim(records) == 0:
+        observed, places = np.unique(observed, return_inverse=True)
+    least, elsewhere = lower_bounds(np.array([observed, 1 - observed]) * records, records, miss)
+    return least[places], 1 - elsewhere[places]
+
+
+def falls_short(
+    observed: Floats, records: Floats | float, planted: Floats | float, alarm: float = FALSE_ALARM
+) -> bool:
     """Whether some cell holds less than the share that the decoys alone would put there."""
-    elsewhere = lower_bounds((1 - observed) * records, records, FALSE_ALARM / len(observed))
-    return bool((1 - elsewhere < planted).any())
+    suspect = observed < planted - 2 * np.sqrt(planted * (1 - planted) / records)
+    rates, sizes, floors = (
+        each[suspect] for each in np.broadcast_arrays(observed, records, planted)
+    )
+    chances = scipy.special.betainc(sizes * (1 - rates), sizes * rates + 1, 1 - floors)
+    return bool((chances < alarm / len(observed)).any())
 
 
 def lacks_uniform_decoys(

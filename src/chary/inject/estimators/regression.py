@@ -25,27 +25,44 @@ NOT_UNIFORM = "Part of the range holds fewer records than uniform decoys alone w
 
 @dataclass(frozen=True)
 class DecoyRows:
-    """Decoys with this mean and covariance, over the features and then the response."""
+    """Decoys that are whole rows: the features, and then the response.
+
+    Args:
+        mean: The mean of each column.
+        covariance: The covariance matrix of the columns.
+    """
 
     mean: ArrayLike
     covariance: ArrayLike
 
     @classmethod
     def uniform(cls, bounds: Sequence[tuple[float, float]]) -> Self:
-        """Uniform over a box: one (low, high) per feature, and one for the response."""
+        """Decoys that are uniform over a box.
+
+        Args:
+            bounds: A (low, high) for each feature, and one for the response.
+        """
         low, high = np.array([checks.interval(ends, "bounds") for ends in bounds]).T
         return cls((low + high) / 2, np.diag((high - low) ** 2 / 12))
 
     @classmethod
     def like(cls, rows: ArrayLike) -> Self:
-        """Drawn from `rows`."""
+        """Decoys that are drawn from a sample.
+
+        Args:
+            rows: The sample, with the response in its last column.
+        """
         sample = checks.numbers(rows, "The decoy rows", 2)
         return cls(sample.mean(axis=0), np.cov(sample, rowvar=False, bias=True))
 
 
 @dataclass(frozen=True)
 class DecoyLine:
-    """Decoys whose features look genuine, and whose response follows this line: intercept first."""
+    """Decoys whose features look genuine, and whose response follows a line of its own.
+
+    Args:
+        coefficients: The intercept, and then the slopes.
+    """
 
     coefficients: ArrayLike
 
@@ -61,15 +78,21 @@ def estimate_regression(
     confidence: float = 0.95,
     fixed_count: bool = False,
 ) -> Estimate[Floats]:
-    """The intercept, and then the slopes, of `y` on `x` among the genuine records.
+    """The least-squares line of the genuine records: its intercept, and then its slopes.
 
-    An informed learner gives `decoys`: `DecoyRows`, a `DecoyLine`, or the distribution or mean of
-    a decoy's response if it ignores the features. If each column was overwritten independently,
-    give `DecoyRows` and one `genuine` share per column, the response last.
-
-    A blind learner gives None and a `family`: "linear" for a second linear model, both with normal
-    noise; or "uniform" for responses uniform over a range that holds the genuine ones, whose noise
-    is symmetric. With no family, nothing can be said.
+    Args:
+        x: The features, one row for each record.
+        y: The responses.
+        genuine: The share of genuine records. If each column was overwritten on its own, one
+            share for each, the response last, together with `DecoyRows`.
+        decoys: `DecoyRows`, a `DecoyLine`, or the distribution or mean of a decoy's response if it
+            ignores the features. None if they are unknown.
+        family: For unknown decoys. "linear" is a second line, both with normal noise. "uniform" is
+            responses uniform over a range that holds the genuine ones, whose noise is symmetric.
+            With None, nothing can be said.
+        weights: A survey weight for each record.
+        confidence: The level of each interval.
+        fixed_count: Exactly that share is genuine, and not each record by chance.
     """
     response = checks.numbers(y, "The responses", 1)
     features = checks.numbers(np.asarray(x)[:, None] if np.ndim(x) == 1 else x, "The features", 2)

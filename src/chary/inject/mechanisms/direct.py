@@ -1,4 +1,4 @@
-"""K-ary randomised response: keep a value with chance α, and otherwise draw one of all K anew."""
+"""Direct encoding, or K-ary randomised response: a value is kept with chance α, or drawn anew."""
 
 import math
 from collections.abc import Iterable
@@ -6,55 +6,62 @@ from typing import Any
 
 import numpy as np
 
-from chary.core import checks
-from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.core.tables import as_table
 from chary.core.types import Indices
 from chary.inject.domains import arguments
+from chary.inject.domains.columns import private_column
 from chary.inject.domains.declared import Categories
 
-MAX_EPSILON = 30
 _BLOCK = 1 << 14  # records whose coins stay in the cache
 
 
 def epsilon_for(genuine: float, categories: int) -> float:
-    """ε = ln(1 + αK/(1 - α)): the local differential privacy of uniform replacement."""
-    genuine, categories = arguments.share(genuine), arguments.category_count(categories)
-    return math.log1p(genuine * categories / (1 - genuine)) if genuine < 1 else math.inf
+    """The local differential privacy of direct encoding: ε = ln(1 + αK/(1 - α)).
+
+    Args:
+        genuine: The chance that a value is kept, α.
+        categories: The number of categories, K.
+    """
+    return diluted_epsilon(arguments.share(genuine), arguments.category_count(categories))
 
 
 def genuine_for(epsilon: float, categories: int) -> float:
-    """The largest genuine share α that is `epsilon`-private over `categories` categories."""
-    if checks.positive(epsilon, "epsilon") > MAX_EPSILON:
-        raise InputError(f"An epsilon of {epsilon:g} protects nothing. The limit is {MAX_EPSILON}.")
-    odds = math.expm1(epsilon)
-    return odds / (odds + arguments.category_count(categories))
+    """The largest genuine share α at which direct encoding is `epsilon`-private.
+
+    Args:
+        epsilon: The local differential privacy.
+        categories: The number of categories.
+    """
+    return diluted_genuine(epsilon, arguments.category_count(categories))
+
+
+def diluted_epsilon(genuine: float, dilution: float) -> float:
+    """For decoys that spread over `dilution` times as many reports as a genuine value does."""
+    return math.log1p(genuine * dilution / (1 - genuine)) if genuine < 1 else math.inf
+
+
+def diluted_genuine(epsilon: float, dilution: float) -> float:
+    odds = math.expm1(arguments.privacy(epsilon))
+    return odds / (odds + dilution)
 
 
 def randomize(value: Any, categories: int | Iterable[Any], epsilon: float) -> Any:
-    """What to report in place of `value`: ε-locally private, so the truth stays on the device.
+    """An ε-locally private report that is itself one of the categories.
 
-    `categories` lists every possible value, or is their number K for the codes 0 to K - 1. The
-    report is one of them. A list or array of values gives an array, each entry drawn on its own.
-    Each call spends ε again: store a report and resend it, rather than drawing it twice.
+    Beyond about 3e^ε categories, `scheme` is more accurate. Each call spends ε again, so a device
+    should store its report and resend that.
+
+    Args:
+        value: One value, or a list of them, which gives an array of independent reports.
+        categories: Every possible value, or their number K for the codes 0 to K - 1.
+        epsilon: The local differential privacy of each report.
     """
-    return _randomize(value, categories, epsilon, Coins())
-
-
-def _randomize(value: Any, categories: int | Iterable[Any], epsilon: float, coins: Coins) -> Any:
-    single = isinstance(value, str) or not isinstance(value, Iterable)
-    table = as_table({"value": [value] if single else value})
     listed = isinstance(categories, Iterable) and not isinstance(categories, str)
     declared = list(categories) if listed else categories  # type: ignore[arg-type]
     domain = Categories.of(declared)
-    try:
+    with private_column(value, domain) as (table, single):
         codes = domain.encode(table, "value")
-    except InputError:  # its message quotes the value, which must not reach a log
-        raise InputError(
-            f"A value is empty or an unknown category: it is none of the {domain.size} declared."
-        ) from None
-    reports = overwrite(codes, domain.size, genuine_for(epsilon, domain.size), coins)
+    reports = overwrite(codes, domain.size, genuine_for(epsilon, domain.size), Coins())
     originals = declared if isinstance(declared, list) else domain.names
     if single:
         return originals[reports[0]]

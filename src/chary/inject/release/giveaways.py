@@ -23,7 +23,7 @@ def refuse_copies(
     table: Table,
     released: Sequence[str],
     domains: Mapping[str, Domain],
-    secrets: Mapping[str, Indices],
+    secrets: Mapping[str, NDArray[Any]],
     coins: Coins,
 ) -> None:
     """Refuse a `released` column that all but determines a secret one.

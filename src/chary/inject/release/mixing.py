@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from chary.core import checks
 from chary.core.errors import InputError, UnsafeParameters
-from chary.core.files import StrPath, atomic_write
+from chary.core.files import StrPath
 from chary.core.randomness import Coins
 from chary.core.tables import Table, as_table, write_table
 from chary.core.tables.reading import MAX_CELLS
@@ -18,37 +18,56 @@ from chary.core.types import Indices
 from chary.inject.domains import arguments
 from chary.inject.domains.columns import as_spreadsheet_cells
 from chary.inject.domains.declared import Domain, Range, as_domain
-from chary.inject.mechanisms.direct import genuine_for, overwrite
+from chary.inject.mechanisms.questionnaires import NOT_ASKED, Questionnaire, questionnaire
+from chary.inject.mechanisms.schemes import Scheme, advice, direct_scheme
+from chary.inject.release.decoys import Decoys
+from chary.inject.release.exposure import measure_exposure
 from chary.inject.release.giveaways import refuse_copies, refuse_round_numbers
-from chary.inject.release.recipe import RECIPE, MixedColumn, Recipe, recipe_beside
+from chary.inject.release.recipe import MixedColumn, Recipe, digest_of, recipe_beside
 
 
 @dataclass(frozen=True)
 class Mixed:
+    """A table to release, and what to know about it.
+
+    Args:
+        columns: The table, in a secret random order. A question that was not asked holds None.
+        recipe: How it was made. It goes with the table.
+        unprotected: Columns that are released as they were.
+        dropped: Columns that were left out.
+        exposure: After appending, the genuine share among the densest rows, which an attacker
+            would take for genuine. Perfect decoys keep it at α.
+        notes: Warnings that an estimate would be noise, and the scheme that does better.
+    """
+
     columns: dict[str, NDArray[Any]] = field(repr=False)
-    """The table to release, in a secret random order."""
     recipe: Recipe
     unprotected: tuple[str, ...]
-    """Columns that are released as they were."""
     dropped: tuple[str, ...]
+    exposure: float | None = None
+    notes: tuple[str, ...] = ()
 
     @property
     def epsilon(self) -> float | None:
+        """The local differential privacy of one row's protected values, if they have one."""
         return self.recipe.epsilon
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values())))
 
-    def save(self, path: StrPath) -> None:
-        """Write the table as CSV, TSV or xlsx, and its recipe beside it as `path`.recipe."""
+    def save(self, path: StrPath) -> Path:
+        """Write the table, and its recipe beside it. Return the recipe's path, `path`.recipe.
+
+        Args:
+            path: A CSV, TSV or xlsx file.
+        """
         columns = [column.tolist() for column in self.columns.values()]
         if Path(path).suffix.lower() == ".xlsx":
             columns = list(map(as_spreadsheet_cells, columns))
-        rows = zip(*columns, strict=True)
-        # Nested, so that a table that fails to be written leaves the old pair as it was.
-        with atomic_write(recipe_beside(path)) as file:
-            file.write(RECIPE.pack(self.recipe))
-            write_table(path, list(self.columns), rows)
+        beside, rows = recipe_beside(path), zip(*columns, strict=True)
+        # The recipe goes first: a new one refuses the old table, but an old one may not be bound.
+        write_table(path, list(self.columns), rows, before_publish=lambda: self.recipe.save(beside))
+        return beside
 
 
 def mix(
@@ -58,86 +77,126 @@ def mix(
     genuine: float | None = None,
     epsilon: float | None = None,
     replace: bool = False,
+    lookalike: bool = False,
+    split: bool = False,
     decoys: str = "uniform",
     like: Any = None,
     drop: Iterable[str] = (),
     keep: Iterable[str] = (),
+    allow_exposed: bool = False,
 ) -> Mixed:
-    """Append decoy rows to `table` or, with `replace`, overwrite values with decoys.
+    """Make a table to release, by appending decoy rows or by overwriting values with decoys.
 
-    `columns` declares the values that each column to protect can take: a list of categories, their
-    number, or a `Range`. Take them from the questionnaire. Reading them off the data would reveal
-    which values occur.
+    With `replace` and an `epsilon`, each column gets its most accurate scheme. It may then hold
+    reports, whole numbers that `estimate` reads with the recipe.
 
-    Give the `genuine` share or, for uniform replacement among categories, the total `epsilon`,
-    which is split evenly over the columns. "mimic" `decoys` are drawn from the table `like`, or
-    else from a mirror image of the data.
-
-    Appending leaves out the other columns, since they would mark the genuine rows. Replacing
-    releases them unprotected, except those in `drop`, and refuses one that gives a protected
-    column away unless it is in `keep`.
+    Args:
+        table: A data frame, or a mapping from names to columns.
+        columns: For each column to protect, its categories, their number, or a `Range`. Take them
+            from the questionnaire: reading them off the data would reveal which values occur.
+        genuine: The share of genuine records. Give this or `epsilon`.
+        epsilon: With `replace`, the local differential privacy of a row's protected values.
+        replace: Overwrite values, and release the other columns as they are. Appending leaves
+            them out, since they would mark the genuine rows.
+        lookalike: With `epsilon`, every cell must hold a possible answer, at a cost in accuracy.
+        split: With `epsilon`, every row reports on every column, so that they can be related to
+            each other. Otherwise a row reports on one column, where that is more accurate.
+        decoys: "uniform", or "mimic" for decoys that look like data.
+        like: A table that mimics are drawn from. By default they mirror each column.
+        drop: Columns to leave out.
+        keep: Columns to release even if they give a protected one away.
+        allow_exposed: Append even if the genuine rows can be picked out.
     """
-    return _mix(table, columns, genuine, epsilon, replace, decoys, like, drop, keep, Coins())
-
-
-def _mix(
-    data: Any,
-    columns: Mapping[str, Domain | int | Iterable[Any]],
-    genuine: float | None,
-    epsilon: float | None,
-    replace: bool,
-    decoys: str,
-    like: Any,
-    drop: Iterable[str],
-    keep: Iterable[str],
-    coins: Coins,
-) -> Mixed:
-    table = as_table(data)
+    table, coins = as_table(table), Coins()
+    if recipe_beside(table.source).exists():
+        raise InputError(
+            f"{table.source} was mixed already, and a second recipe would not tell of the first. "
+            f"Mix the original, with all its columns at once, or remove {table.source}.recipe."
+        )
     uniform = checks.choice(decoys, "decoys", ["uniform", "mimic"]) == "uniform"
     if uniform and like is not None:
-        raise InputError("A table to be like is for mimic decoys. Add `decoys='mimic'`.")
+        raise InputError("A table to be `like` is for mimic decoys. Add `decoys='mimic'`.")
+    if (genuine is None) == (epsilon is None):
+        raise InputError("Give either the `genuine` share or an `epsilon`.")
+    if epsilon is not None and not (replace and uniform):
+        raise UnsafeParameters(
+            "Only replacing by uniform decoys has an epsilon; appended rows and mimics have none. "
+            "Use `replace=True` without mimics, or give `genuine`."
+        )
     domains = _domains(table, columns)
-    shares = _shares(domains, genuine, epsilon, private=replace and uniform)
+    form = _form(table, domains, genuine, epsilon, lookalike, split)
     others, dropped, vouched = _other_columns(table, domains, replace, drop, keep)
-    codes = {name: domain.encode(table, name) for name, domain in domains.items()}
-    for name, domain in domains.items():
-        if isinstance(domain, Range):
-            refuse_round_numbers(name, domain, codes[name])
-    cover = None if like is None else as_table(like)
+    schemes = form.schemes
+    truth = {name: scheme.read_values(table, name) for name, scheme in schemes.items()}
+    for name, scheme in schemes.items():
+        if isinstance(scheme.domain, Range) and epsilon is None:
+            refuse_round_numbers(name, scheme.domain, truth[name])
+    source = Decoys(uniform, None if like is None else as_table(like), coins)
 
-    def mimics(name: str, count: int, rows: Indices | None = None) -> Indices:
-        if cover is None:
-            return _mirror_image(domains[name], codes[name], count, coins)
-        rows = coins.integers(len(cover), count) if rows is None else rows
-        return np.asarray(domains[name].encode(cover, name)[rows])
-
-    mixed = {}
+    exposure = None
     if replace:
-        refuse_copies(table, [n for n in others if n not in vouched], domains, codes, coins)
-        for name, domain in domains.items():
-            if uniform:
-                mixed[name] = overwrite(codes[name], domain.size, shares[name], coins)
-            else:
-                rows = np.flatnonzero(coins.uniform(len(table)) >= shares[name])
-                mixed[name] = codes[name].astype(np.int64)
-                mixed[name][rows] = mimics(name, len(rows))
+        refuse_copies(table, [n for n in others if n not in vouched], domains, truth, coins)
+        mixed = {name: source.replaced(name, schemes[name], truth[name]) for name in schemes}
+        # The rows may well be sorted by the very column that they should hide.
+        mixed = _shuffled(form.withhold(mixed, coins) | others, coins)
     else:
-        count = _rows_to_append(len(table), min(shares.values()), len(domains))
-        shares = dict.fromkeys(shares, len(table) / (len(table) + count))
-        models = None if cover is None else coins.integers(len(cover), count)
-        for name, domain in domains.items():
-            planted = coins.integers(domain.size, count) if uniform else mimics(name, count, models)
-            mixed[name] = np.concatenate([codes[name], planted])
+        assert genuine is not None
+        rows = len(table) + _rows_to_append(len(table), genuine, len(schemes))
+        schemes = {name: Scheme(each.domain, len(table) / rows) for name, each in schemes.items()}
+        order, grids = coins.permutation(rows), [each.domain for each in schemes.values()]
+        mixed = {n: c[order] for n, c in source.appended(schemes, truth, rows).items()}
+        exposure = measure_exposure(
+            list(mixed.values()), grids, order < len(table), refuse=not allow_exposed
+        )
 
-    # After replacing too: the rows may well be sorted by the very column that they should hide.
-    shuffled = _shuffled(mixed | others, coins)
+    asked = {n: mixed[n][mixed[n] != NOT_ASKED] if form.one_each else mixed[n] for n in schemes}
+    described = tuple(
+        MixedColumn(name, each.domain, each.genuine, each.spread, digest_of(asked[name]))
+        for name, each in schemes.items()
+    )
+    recipe = Recipe(described, bool(replace), uniform, form.one_each)
     released = {
-        name: domains[name].decode(shuffled[name]) if name in domains else shuffled[name]
+        name: _cells(schemes[name], mixed[name], form.one_each) if name in schemes else mixed[name]
         for name in table.names
         if name not in dropped
     }
-    described = tuple(MixedColumn(name, domains[name], shares[name]) for name in domains)
-    return Mixed(released, Recipe(described, bool(replace), uniform), tuple(others), dropped)
+    notes = tuple(
+        f"{name}: {note}"
+        for name, scheme in schemes.items()
+        if recipe.private
+        for note in advice(scheme, max(1, len(asked[name])))
+    )
+    return Mixed(released, recipe, tuple(others), dropped, exposure, notes)
+
+
+def _form(
+    table: Table,
+    domains: dict[str, Domain],
+    genuine: float | None,
+    epsilon: float | None,
+    lookalike: bool,
+    split: bool,
+) -> Questionnaire:
+    if epsilon is not None and not lookalike:
+        return questionnaire(domains, epsilon, split=split)
+    grids = {
+        name: each.on_grid(each.read(table, name)) if isinstance(each, Range) else each
+        for name, each in domains.items()
+    }
+    if genuine is None:
+        part = checks.positive(epsilon, "epsilon") / len(grids)
+        return Questionnaire({name: direct_scheme(grids[name], part) for name in grids}, False)
+    if arguments.share(genuine) == 1:
+        raise UnsafeParameters("A genuine share of 1 adds no decoys, and protects nothing.")
+    return Questionnaire({name: Scheme(grids[name], float(genuine)) for name in grids}, False)
+
+
+def _cells(scheme: Scheme, codes: Indices, gaps: bool) -> NDArray[Any]:
+    cells = codes if scheme.spread else scheme.domain.decode(codes)
+    if gaps:
+        cells = cells.astype(object)
+        cells[codes == NOT_ASKED] = None
+    return cells
 
 
 def _shuffled(columns: dict[str, NDArray[Any]], coins: Coins) -> dict[str, NDArray[Any]]:
@@ -175,33 +234,7 @@ def _domains(
     domains = dict(zip(_own_names(table, columns), map(as_domain, columns.values()), strict=True))
     if len(domains) < len(columns):
         raise InputError("A column is declared twice.")
-    for name, domain in domains.items():
-        if isinstance(domain, Range) and domain.step is None:
-            domains[name] = domain = domain.for_values(domain.read(table, name))
-            if domain.step is None:
-                raise InputError(
-                    f"The range of {name!r} needs a step, such as {domain.low:g}..{domain.high:g}"
-                    ":0.1. Values and decoys are rounded to it alike, so no digit tells them apart."
-                )
     return domains
-
-
-def _shares(
-    domains: dict[str, Domain], genuine: float | None, epsilon: float | None, private: bool
-) -> dict[str, float]:
-    if genuine is not None and epsilon is None:
-        if arguments.share(genuine) == 1:
-            raise UnsafeParameters("A genuine share of 1 adds no decoys, and protects nothing.")
-        return dict.fromkeys(domains, float(genuine))
-    if genuine is not None or epsilon is None:
-        raise InputError("Give either the `genuine` share or an `epsilon`.")
-    if not private or any(isinstance(domain, Range) for domain in domains.values()):
-        raise UnsafeParameters(
-            "Only replacing categories by uniform decoys has an epsilon; appended rows, mimics and "
-            "ranges have none. Use `replace=True` on categories, or give `genuine`."
-        )
-    each = checks.positive(epsilon, "epsilon") / len(domains)
-    return {name: genuine_for(each, domain.size) for name, domain in domains.items()}
 
 
 def _other_columns(
@@ -240,19 +273,3 @@ def _rows_to_append(records: int, genuine: float, width: int) -> int:
     if count == 0:
         raise UnsafeParameters(f"A genuine share of {genuine:g} adds no decoy to {records} rows.")
     return count
-
-
-def _mirror_image(domain: Domain, codes: Indices, count: int, coins: Coins) -> Indices:
-    """Draws from the column's own distribution, reflected, or with categories secretly paired off.
-
-    Mirroring twice changes nothing, so at α = ½ the truth and its image fit the result equally.
-    """
-    if isinstance(domain, Range):
-        # Between neighbouring values, so that a decoy is no exact image of one genuine record.
-        ranks = coins.uniform(count) * (len(codes) - 1)
-        drawn = np.rint(np.interp(ranks, np.arange(len(codes)), np.sort(codes))).astype(np.int64)
-        return domain.size - 1 - drawn
-    order = coins.permutation(domain.size)
-    partner = np.empty_like(order)
-    partner[order] = order[::-1]
-    return partner[codes[coins.integers(len(codes), count)]]

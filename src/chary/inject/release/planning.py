@@ -1,126 +1,169 @@
-"""Records, decoy rate and error: any two give the third."""
+"""Records, privacy and error: any two give the third."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import partial
 
-import scipy
+import numpy as np
 
 from chary.core import checks
 from chary.core.errors import InputError, UnsafeParameters
 from chary.inject.domains import arguments
-from chary.inject.mechanisms.direct import epsilon_for, genuine_for
+from chary.inject.domains.declared import Categories, Domain, Range
+from chary.inject.mechanisms.direct import genuine_for
+from chary.inject.mechanisms.schemes import Scheme, advice, best_scheme, direct_scheme
 
 
 @dataclass(frozen=True)
 class Plan:
+    """What `plan` found.
+
+    Args:
+        records: Genuine records to collect.
+        rows: Rows after mixing.
+        genuine: The genuine share of a release that looks like the column. If the scheme is not
+            direct encoding, that release has the same ε for categories, and the same error for a
+            number.
+        epsilon: None for appended rows, and for a number whose step is not known.
+        error: The root mean squared error at the worst truth: in any one share, or in the mean.
+        blind_floor: The error that would remain at any size, if that share were genuine and the
+            decoys could be anything.
+        scheme: The scheme that the plan is for. None where there is no ε.
+        notes: A warning if the estimate would be noise, and the scheme that does better.
+    """
+
     records: int
-    """Genuine records to collect."""
     rows: int
-    """Rows after mixing."""
     genuine: float
     epsilon: float | None
-    """None for appended decoys and for numbers in a range."""
     error: float
-    """The informed estimator's root mean squared error at worst: in any one share, or the mean."""
     blind_floor: float
-    """The error that remains at any sample size, if the decoys could be anything."""
+    scheme: Scheme | None
+    notes: tuple[str, ...]
+    _solve: Callable[..., "Plan"] = field(repr=False, compare=False)
+
+    def alternatives(self) -> list["Plan"]:
+        """Plans that reach the same error with more and with less privacy."""
+        if self.scheme is None or self.epsilon is None or self.epsilon > 10:
+            shares = np.linspace(min(0.1, self.genuine), 0.999, 40).tolist()
+            return [self._solve(error=self.error, genuine=share) for share in shares]
+        levels = np.geomspace(self.epsilon / 3, self.epsilon * 3, 40).clip(0, 30).tolist()
+        return [self._solve(error=self.error, epsilon=level) for level in levels]
 
 
 def plan(
     categories: int | None = None,
     *,
-    bounds: tuple[float, float] | None = None,
+    bounds: tuple[float, float] | Range | None = None,
     error: float | None = None,
     records: int | None = None,
     genuine: float | None = None,
     epsilon: float | None = None,
     replace: bool = True,
+    lookalike: bool = False,
 ) -> Plan:
-    """Size uniform decoys, for the shares of `categories` categories or a mean within `bounds`.
+    """The sample size, the privacy or the error, from the other two.
 
-    Give two of: the target `error`, the number of `records`, and the `genuine` share or `epsilon`.
-    Without a share, the plan has as many decoys as the target allows.
+    The plan is for the most accurate scheme, unless the release must look like the column: with
+    `lookalike`, with a `genuine` share, or when rows are appended.
+
+    Args:
+        categories: The number of categories, for their shares.
+        bounds: For the mean of a number instead, its lowest and highest values, or a `Range`.
+        error: The root mean squared error to meet.
+        records: The number of genuine records.
+        genuine: The share of genuine records. Give this or `epsilon`, or neither for as much
+            privacy as the error allows.
+        epsilon: The local differential privacy of one record.
+        replace: Values are overwritten. Otherwise decoy rows are appended, which has no ε.
+        lookalike: Every report must be a possible answer, as from `randomize`.
     """
-    if (categories is None) == (bounds is None):
-        raise InputError("Give either the number of categories, or the range of a number.")
+    domain = _domain(categories, bounds)
     given = [error, records, genuine, epsilon]
     if sum(each is not None for each in given) != 2 or None not in (genuine, epsilon):
-        raise InputError(
-            "Give exactly two of: the error, the number of records, "
-            "and the genuine share or epsilon."
+        raise InputError("Give exactly two of: `error`, `records`, and `genuine` or `epsilon`.")
+    if epsilon is not None and not replace:
+        raise UnsafeParameters("There is no epsilon for appended rows. Give `genuine` instead.")
+    error = None if error is None else checks.positive(error, "error")
+    records = None if records is None else arguments.record_count(records)
+    return _solve(domain, replace, lookalike, error, records, genuine, epsilon)
+
+
+def _domain(categories: int | None, bounds: tuple[float, float] | Range | None) -> Domain:
+    if categories is not None and bounds is None:
+        return Categories.of(arguments.category_count(categories))
+    if categories is not None or bounds is None:
+        raise InputError("Give either the number of `categories`, or the `bounds` of a number.")
+    return Range.of(bounds, "bounds")
+
+
+def _solve(
+    domain: Domain,
+    replace: bool,
+    lookalike: bool,
+    error: float | None = None,
+    records: int | None = None,
+    genuine: float | None = None,
+    epsilon: float | None = None,
+) -> Plan:
+    width = domain.width if isinstance(domain, Range) else 1.0
+
+    def among_decoys(share: float) -> float:
+        """One record's error. For a number it is a coin's, the coarsest grid that it can have."""
+        one = (
+            Scheme(domain, share).error(1) if isinstance(domain, Categories) else width / 2 / share
         )
-    size = None if categories is None else arguments.category_count(categories)
-    low, high = (0.0, 1.0) if bounds is None else checks.interval(bounds, "bounds")
-    private = size if replace else None
-    if epsilon is not None:
-        if private is None:
-            raise UnsafeParameters(
-                "Only replacing categories has an epsilon; appended rows and ranges have none. "
-                "Give the genuine share instead."
-            )
-        genuine = genuine_for(epsilon, private)
+        return one * (1 if replace else math.sqrt(share))
 
-    def one_record(share: float) -> float:
-        """The error, times the root of the number of genuine records."""
-        return (high - low) * math.sqrt(_variance(share, size) * (1 if replace else share)) / share
-
-    def records_for(share: float, target: float) -> int:
-        needed = one_record(share) / checks.positive(target, "error")
-        if needed > math.sqrt(arguments.MAX_RECORDS):
-            raise InputError(f"That error would take over {arguments.MAX_RECORDS:,} records.")
-        return max(1, math.ceil(needed**2))
-
-    if genuine is None:
+    scheme, free = None, replace and not lookalike and genuine is None
+    if genuine is None and epsilon is None:
         assert error is not None and records is not None
-        if (clean := records_for(1.0, error)) > arguments.record_count(records):
+        if (clean := _records_for(among_decoys(1.0), error)) > records:
             raise InputError(
                 f"Even with no decoys, an error of {error:g} takes {clean:,} records. "
                 "Collect more, or accept a larger error."
             )
         allowed = error * math.sqrt(records)
-        genuine = _least_share(lambda share: one_record(share) <= allowed)
-    genuine = arguments.share(genuine)
-    records = (
-        records_for(genuine, error or 0) if records is None else arguments.record_count(records)
-    )
+        if free:
+            epsilon = _least(lambda level: best_scheme(domain, level).error(1) <= allowed, 30)
+        else:
+            genuine = _least(lambda share: among_decoys(share) <= allowed, 1)
+    if epsilon is not None:
+        scheme = best_scheme(domain, epsilon) if free else direct_scheme(domain.on_grid(), epsilon)
+        one_record, genuine = scheme.error(1), scheme.genuine
+        if scheme.spread:
+            listed = isinstance(domain, Categories)
+            genuine = genuine_for(epsilon, domain.size) if listed else width / 2 / one_record
+    else:
+        assert genuine is not None
+        one_record = among_decoys(genuine := arguments.share(genuine))
+        if replace and (isinstance(domain, Categories) or domain.step):
+            scheme = Scheme(domain, genuine)
+    records = records or _records_for(one_record, error or 0)
     return Plan(
         records=records,
         rows=records if replace else round(records / genuine),
         genuine=genuine,
-        epsilon=None if private is None else epsilon_for(genuine, private),
-        error=one_record(genuine) / math.sqrt(records),
-        blind_floor=(high - low) * min(1.0, (1 - genuine) / genuine) / 2,
+        epsilon=epsilon or (scheme.epsilon if scheme else None),
+        error=one_record / math.sqrt(records),
+        blind_floor=width * min(1.0, (1 - genuine) / genuine) / 2,
+        scheme=scheme,
+        notes=advice(scheme, records) if scheme else (),
+        _solve=partial(_solve, domain, replace, not free),
     )
 
 
-def _least_share(suffices: Callable[[float], bool]) -> float:
+def _records_for(one_record: float, error: float) -> int:
+    if one_record / error > math.sqrt(arguments.MAX_RECORDS):
+        raise InputError(f"That error would take over {arguments.MAX_RECORDS:,} records.")
+    return max(1, math.ceil((one_record / error) ** 2))
+
+
+def _least(suffices: Callable[[float], bool], high: float) -> float:
     """By bisection, which unlike a root finder always ends on the side that suffices."""
-    low, high = 1e-12, 1.0
+    low = 1e-9
     while high > low * (1 + 1e-9):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if suffices(middle) else (middle, high)
     return high
-
-
-def _variance(genuine: float, categories: int | None) -> float:
-    """n·α² times the worst mean squared error, for a share or for a mean between 0 and 1."""
-    if categories is None or categories == 2:
-        return 0.25  # reached by a coin, which is also the coarsest grid that a range can have
-    empty = (1 - genuine) / categories
-    likeliest = min(0.5, genuine + empty)
-    # The projection takes one amount from every share, to pay for the noise that it leaves in the
-    # empty categories. That amount is largest when they are many.
-    return likeliest * (1 - likeliest) + empty * (1 - empty) * _projection_shift(categories) ** 2
-
-
-@cache
-def _projection_shift(categories: int) -> float:
-    """The t, in standard deviations, with t = (K - 2)·E(Z - t)₊."""
-
-    def surplus(shift: float) -> float:
-        tail = math.exp(-(shift**2) / 2) / math.sqrt(math.tau) - shift * scipy.special.ndtr(-shift)
-        return float((categories - 2) * tail - shift)
-
-    return float(scipy.optimize.brentq(surplus, 0, 10))

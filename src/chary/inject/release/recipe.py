@@ -1,37 +1,66 @@
 """The public account of how a table was mixed: all that an informed learner needs."""
 
+import hashlib
 from pathlib import Path
+from typing import Self
 
 import msgspec
+import numpy as np
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.stored import Kind, Stored
-from chary.core.tables import normal_name
-from chary.inject.domains import arguments
+from chary.core.stored import Kind, Migration, Stored
+from chary.core.tables import Table, normal_name
+from chary.core.types import Indices
+from chary.inject.domains.columns import answered
 from chary.inject.domains.declared import Categories, Range
-from chary.inject.mechanisms.direct import epsilon_for
+from chary.inject.mechanisms.hyperplanes import Hyperplanes
+from chary.inject.mechanisms.questionnaires import total_epsilon
+from chary.inject.mechanisms.schemes import Scheme
+from chary.inject.mechanisms.windows import Windows
 
 
 class MixedColumn(msgspec.Struct, frozen=True):
     name: str
     domain: Categories | Range
     genuine: float
+    spread: Hyperplanes | Windows | None = None
+    """With one, the column holds reports. Otherwise it holds values of the domain."""
+    digest: bytes = b""
+    """Of the column as it was released. Empty if the recipe is not bound to a table."""
 
     def __post_init__(self) -> None:
-        arguments.share(self.genuine)
-        if isinstance(self.domain, Range) and self.domain.step is None:
-            raise InputError(f"The range of {self.name!r} has no step.")
+        _ = self.scheme  # which checks the other fields
+
+    @property
+    def scheme(self) -> Scheme:
+        return Scheme(self.domain, self.genuine, self.spread)
+
+    def codes(self, table: Table) -> Indices:
+        read = self.scheme.read_reports if self.spread else self.domain.encode
+        return read(table, self.name)
+
+
+def digest_of(codes: Indices) -> bytes:
+    """Of the sorted codes, so that neither sorting a table nor saving it anew changes it."""
+    narrow = "<u4" if codes.max(initial=0) < 2**32 else "<u8"
+    return hashlib.sha256(np.sort(codes.astype(narrow)).data).digest()[:16]
 
 
 class Recipe(msgspec.Struct, Stored, frozen=True):
-    """It holds nothing about which records are genuine, and can go wherever the table goes."""
+    """How `mix` made a table. It says nothing of which records are genuine, and is not secret.
+
+    Args:
+        columns: Each mixed column's name, declared values, genuine share and scheme.
+        replaced: Values were overwritten, each column on its own. Otherwise rows were appended.
+        uniform: The decoys are uniform. Otherwise they mimic, and their distribution is not given.
+        one_each: Each row reports on one of the mixed columns, and is empty in the others.
+    """
 
     columns: tuple[MixedColumn, ...]
     replaced: bool
-    """Values were overwritten, each column on its own. Otherwise whole rows were appended."""
     uniform: bool
-    """The decoys are uniform. Otherwise they mimic, and their distribution is not given."""
+    one_each: bool = False
 
     def __post_init__(self) -> None:
         if not self.columns:
@@ -40,23 +69,79 @@ class Recipe(msgspec.Struct, Stored, frozen=True):
             raise InputError("A column is declared twice.")
         if not self.replaced and len({column.genuine for column in self.columns}) > 1:
             raise InputError("Appended rows must have one genuine share in all columns.")
+        if (self.one_each or any(column.spread for column in self.columns)) and not self.private:
+            raise InputError("Reports need uniform replacement.")
+
+    @classmethod
+    def beside(cls, table: StrPath) -> Self | None:
+        """The recipe that was saved with a table, or None if there is none.
+
+        Args:
+            table: The table's file.
+        """
+        return cls.load(recipe_beside(table)) if recipe_beside(table).exists() else None
+
+    @property
+    def private(self) -> bool:
+        """Only uniform replacement has an ε."""
+        return self.replaced and self.uniform
 
     def find(self, name: str) -> MixedColumn | None:
         return next((c for c in self.columns if normal_name(c.name) == normal_name(name)), None)
 
     def epsilon_of(self, column: MixedColumn) -> float | None:
-        """Only uniform replacement among categories has an ε."""
-        private = self.replaced and self.uniform and isinstance(column.domain, Categories)
-        return epsilon_for(column.genuine, column.domain.size) if private else None
+        return column.scheme.epsilon if self.private else None
 
     @property
     def epsilon(self) -> float | None:
-        """The sum over the mixed columns, or None if one of them has no ε."""
-        spent = [self.epsilon_of(column) for column in self.columns]
-        return None if None in spent else sum(each or 0.0 for each in spent)
+        """That of a whole row's mixed columns, or None if the release has no ε."""
+        spent = [column.scheme.epsilon for column in self.columns]
+        return total_epsilon(spent, self.one_each) if self.private else None
+
+    def asked(self, table: Table, name: str) -> Table:
+        """The rows that report on a column."""
+        return answered(table, name) if self.one_each and self.find(name) else table
+
+    def check(self, table: Table) -> None:
+        """Refuse a table other than the one that this recipe was written with."""
+        bound = [column for column in self.columns if column.digest]
+        present = [column for column in bound if column.name in table]
+        if bound and not present:
+            raise InputError(
+                f"{table.source} has no column {bound[0].name!r}, so the recipe is not its own."
+            )
+        for column in present:
+            if digest_of(column.codes(self.asked(table, column.name))) != column.digest:
+                raise InputError(
+                    f"{table.source} is not the table that this recipe was written with: the "
+                    f"column {column.name!r} differs. Get the matching pair. If you only left out "
+                    "rows, without a look at the mixed columns, say so with `subset=True`."
+                )
 
 
-RECIPE = Kind("inject-recipe", 1, Recipe, max_bytes=32 << 20)
+class _ColumnV1(msgspec.Struct):
+    name: str
+    domain: Categories | Range
+    genuine: float
+
+
+class _RecipeV1(msgspec.Struct):
+    columns: tuple[_ColumnV1, ...]
+    replaced: bool
+    uniform: bool
+
+    def upgrade(self) -> Recipe:
+        columns = tuple(MixedColumn(each.name, each.domain, each.genuine) for each in self.columns)
+        return Recipe(columns, self.replaced, self.uniform)
+
+
+RECIPE = Kind(
+    "inject-recipe",
+    2,
+    Recipe,
+    max_bytes=32 << 20,
+    earlier={1: Migration(_RecipeV1, _RecipeV1.upgrade)},
+)
 
 
 def recipe_beside(table: StrPath) -> Path:

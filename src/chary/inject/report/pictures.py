@@ -1,16 +1,17 @@
-"""Plots and report pages for estimates, bounds and plans."""
+"""Plots for estimates, bounds and plans."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from chary.core.files import StrPath
-from chary.core.report import COLOURS, Report, canvas, save_figure
+from chary.core.report import COLOURS, canvas, save_figure
 from chary.inject.bounds.curves import Point
 from chary.inject.release.planning import Plan
 from chary.inject.survey.findings import Findings
+from chary.inject.survey.sizing import Assessment
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,6 +26,8 @@ class Picture:
     caption: str
     draw: Callable[["Figure"], None]
     height: float = 3.4
+    numbers: Callable[[], tuple[list[str], list[list[object]]]] | None = None
+    """The headings and rows behind it, where they take as long to find as it takes to draw."""
 
     def save(self, path: StrPath) -> None:
         with canvas(height=self.height) as figure:
@@ -32,55 +35,47 @@ class Picture:
             save_figure(figure, path)
 
 
-def page(
-    title: str,
-    summary: Sequence[str],
-    picture: Picture,
-    names: Sequence[str],
-    rows: Sequence[Sequence[object]],
-    cautions: Sequence[str] = (),
-) -> Report:
-    report = Report(title)
-    for sentence in summary:
-        report.paragraph(sentence)
-    for caution in cautions:
-        report.notice(caution, "warning")
-    with report.figure(picture.caption, height=picture.height) as figure:
-        picture.draw(figure)
-    report.table(names, rows)
-    return report
+class Entry(NamedTuple):
+    group: str
+    label: str
+    value: float | None
+    low: float
+    high: float
+    face_value: float
 
 
-def of_findings(findings: Findings) -> Picture:
-    names, found = ["all rows", *findings.groups], [findings.overall, *findings.groups.values()]
-    entries = [(g, k) for k in range(len(findings.labels)) for g in range(len(found))]
-    shown = entries[:_MOST_BARS]
+def of_findings(findings: Findings, entries: Sequence[Entry]) -> Picture:
+    order = {label: place for place, label in enumerate(dict.fromkeys(e.label for e in entries))}
+    shown = sorted(entries, key=lambda entry: order[entry.label])[:_MOST_BARS]
 
-    def label(group: int, entry: int) -> str:
-        own = findings.labels[entry][:30]
-        return f"{own} · {names[group][:24]}" if findings.groups else own
+    def label(entry: Entry) -> str:
+        return f"{entry.label[:30]} · {entry.group[:24]}" if findings.groups else entry.label[:30]
 
     def draw(figure: "Figure") -> None:
         axes, places = figure.subplots(), np.arange(len(shown))
-        value, low, high, face_value = np.array([found[g].figures(k) for g, k in shown], float).T
+        figures = np.array([entry[2:] for entry in shown], float).reshape(-1, 4)
+        # An open interval runs a little past everything else.
+        finite = figures[np.isfinite(figures)]
+        least, most = (finite.min(), finite.max()) if finite.size else (0, 1)
+        value, face_value = figures[:, [0, 3]].T
+        low, high = figures[:, 1:3].T.clip(least - (most - least) / 4, most + (most - least) / 4)
         percent = 100 * findings.overall.estimate.confidence
         axes.hlines(places, low, high, lw=6, alpha=0.35, label=f"{percent:g}% interval")
         if np.isfinite(value).any():
             axes.plot(value, places, "o", color=COLOURS[0], label="estimate")
-        axes.plot(face_value, places, "x", color=COLOURS[1], label="at face value")
-        axes.set_yticks(places, [label(*entry) for entry in shown])
-        axes.set(
-            ylim=(len(shown) - 0.5, -0.5), xlabel=f"{findings.quantity}: {findings.column[:40]}"
-        )
+        if np.isfinite(face_value).any():
+            axes.plot(face_value, places, "x", color=COLOURS[1], label="at face value")
+        axes.set_yticks(places, list(map(label, shown)))
+        axes.set_ylim(max(len(shown), 1) - 0.5, -0.5)
+        axes.set_xlabel(f"{findings.quantity}: {findings.column[:40]}")
         axes.grid(axis="x", alpha=0.25)
         figure.legend(loc="outside upper center", ncols=3)
 
-    cut = f" The first {len(shown)} of {len(entries):,} figures." if entries != shown else ""
-    caption = f"The genuine records, beside what taking every row for genuine would give.{cut}"
-    return Picture(caption, draw, 1.3 + 0.27 * len(shown))
+    cut = f" The first {len(shown)} of {len(entries):,}." if len(entries) > len(shown) else ""
+    return Picture(f"Estimates for the genuine records.{cut}", draw, 1.3 + 0.27 * len(shown))
 
 
-def of_curves(over_shares: Sequence[Point], over_records: Sequence[Point]) -> Picture:
+def of_curves(found: Assessment) -> Picture:
     def panel(axes: "Axes", positions: Sequence[float], points: Sequence[Point]) -> None:
         simulated = np.array([point.simulated for point in points], float)
         if np.isfinite(simulated).any():
@@ -91,6 +86,7 @@ def of_curves(over_shares: Sequence[Point], over_records: Sequence[Point]) -> Pi
         axes.grid(alpha=0.25)
 
     def draw(figure: "Figure") -> None:
+        over_shares, over_records = found.curves
         left, right = figure.subplots(1, 2, sharey=True)
         panel(left, [point.genuine for point in over_shares], over_shares)
         panel(right, [point.records for point in over_records], over_records)
@@ -100,21 +96,33 @@ def of_curves(over_shares: Sequence[Point], over_records: Sequence[Point]) -> Pi
         _plain_ticks(left.yaxis, right.xaxis)
         figure.legend(*right.get_legend_handles_labels(), loc="outside upper center", ncols=2)
 
-    return Picture("The worst-case error, over the genuine share and the sample size.", draw)
+    def numbers() -> tuple[list[str], list[list[object]]]:
+        return ["records", "genuine share", "lower bound", "simulated error"], [
+            [point.records, point.genuine, point.bound.rmse, point.simulated]
+            for curve in found.curves
+            for point in curve
+        ]
+
+    caption = "The worst-case error, over the genuine share and the sample size."
+    return Picture(caption, draw, numbers=numbers)
 
 
-def of_plans(chosen: Plan, alternatives: Sequence[Plan]) -> Picture:
+def of_plan(chosen: Plan) -> Picture:
+    def privacy(plan: Plan) -> float | None:
+        return plan.epsilon if chosen.scheme else plan.genuine
+
     def draw(figure: "Figure") -> None:
-        axes = figure.subplots()
-        axes.plot([each.genuine for each in alternatives], [each.records for each in alternatives])
-        axes.plot(chosen.genuine, chosen.records, "o", label="this plan")
-        axes.set(xlabel="genuine share α", ylabel="genuine records", yscale="log")
+        axes, others = figure.subplots(), chosen.alternatives()
+        axes.plot(np.array(list(map(privacy, others)), float), [each.records for each in others])
+        axes.plot(privacy(chosen) or 0, chosen.records, "o", label="this plan")
+        axes.set_xlabel("privacy ε" if chosen.scheme else "genuine share α")
+        axes.set(ylabel="genuine records", yscale="log")
         axes.set_title(f"For an error of {chosen.error:.3g}")
         axes.grid(alpha=0.25)
         axes.legend()
         _plain_ticks(axes.yaxis)
 
-    return Picture("What the same error costs at other shares of decoys.", draw)
+    return Picture("What the same error costs with more or less privacy.", draw)
 
 
 def _plain_ticks(*logarithmic: "Axis") -> None:

@@ -5,15 +5,17 @@ unbiased stand-in v for "is in the group", and u for "is in the group, times its
 estimate is Σu/Σv, and Fieller's interval holds the ratios r for which Σ(u - r·v) could be zero.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
-from numpy.typing import NDArray
 
-from chary.core.types import Floats, Indices
+from chary.core.progress import track
+from chary.core.types import Flags, Floats, Indices
 from chary.inject.estimators.estimates import Estimate
-from chary.inject.estimators.frequencies import onto_simplex
+from chary.inject.estimators.shrinkage import onto_simplex
+from chary.inject.mechanisms.schemes import Scheme
 
 _METHOD = "informed, debiased together with the groups"
 _TOO_FEW = "This group has too few genuine records to stand out from the decoys."
@@ -21,21 +23,21 @@ _TOO_FEW = "This group has too few genuine records to stand out from the decoys.
 
 @dataclass(frozen=True)
 class Crossing:
-    groups: Indices
+    members: Callable[[int], Indices]
+    """The rows that speak for a group."""
     group_count: int
-    group_genuine: float
-    genuine: float
+    group_rates: tuple[float, float]
     appended: bool
     weights: Floats
     confidence: float
 
-    def frequencies(self, codes: Indices, categories: int) -> list[Estimate[Floats]]:
-        cells, shape = self.groups * categories + codes, (self.group_count, categories)
-        first, second = (
-            np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape).astype(float)
-            for weights in (self.weights, self.weights**2)
-        )
-        value, low, high, clear = self._ratios(first, second, second, 1 / categories, (0, 1))
+    def frequencies(self, scheme: Scheme, codes: Indices) -> list[Estimate[Floats]]:
+        def sums(rows: Indices | slice) -> list[Floats]:
+            first, second = (scheme.totals(codes[rows], self.weights[rows] ** k) for k in (1, 2))
+            return [first, second, second]
+
+        floor, slope = scheme.rates
+        value, low, high, clear = self._ratios(sums, slope, floor / (1 - slope or 1), (0, 1))
         value = onto_simplex(value)
         return [
             Estimate(v, np.minimum(a, v), np.maximum(b, v), self.confidence, _METHOD)
@@ -45,13 +47,15 @@ class Crossing:
         ]
 
     def means(
-        self, values: Floats, decoy_mean: float, limits: tuple[float, float]
+        self, values: Floats, genuine: float, decoy_mean: float, limits: tuple[float, float]
     ) -> list[Estimate[Floats]]:
-        centred = values - decoy_mean
-        terms = self.weights * centred, self.weights**2 * centred, (self.weights * centred) ** 2
-        first, second, third = map(self._by_group, terms)
+        def sums(rows: Indices | slice) -> list[Floats]:
+            weights = self.weights[rows]
+            parts = weights * (values[rows] - decoy_mean)
+            return list(np.array([[parts.sum()], [weights @ parts], [parts @ parts]]))
+
         shifted = limits[0] - decoy_mean, limits[1] - decoy_mean
-        value, low, high, clear = self._ratios(first, second, third, 0.0, shifted)
+        value, low, high, clear = self._ratios(sums, genuine, 0.0, shifted)
         value, low, high = (np.clip(each + decoy_mean, *limits) for each in (value, low, high))
         return [
             Estimate(
@@ -60,28 +64,33 @@ class Crossing:
             for v, a, b, found in zip(value, low, high, clear, strict=True)
         ]
 
-    def _by_group(self, terms: Floats) -> Floats:
-        return np.bincount(self.groups, terms, self.group_count).astype(float)[:, None]
-
     def _ratios(
-        self, wx: Floats, wwx: Floats, wwxx: Floats, decoy_mean: float, limits: tuple[float, float]
-    ) -> tuple[Floats, Floats, Floats, NDArray[np.bool_]]:
-        """From each group's sums of w·x, w²·x and w²·x², for weights w and values x."""
-        strays = (1 - self.group_genuine) / self.group_count
-        sums = np.array(np.broadcast_arrays(
-            self._by_group(self.weights), self._by_group(self.weights**2), wx, wwx, wwxx
-        ))  # fmt: skip
-        u = v = uu = uv = vv = np.zeros(wx.shape)
+        self,
+        sums: Callable[[Indices | slice], list[Floats]],
+        genuine: float,
+        decoy_mean: float,
+        limits: tuple[float, float],
+    ) -> tuple[Floats, Floats, Floats, Flags]:
+        """`sums` gives those of w·x, w²·x and w²·x² over some rows, for weights w and values x."""
+
+        def moments(rows: Indices | slice) -> Floats:
+            weights = self.weights[rows]
+            return np.array(np.broadcast_arrays(weights.sum(), weights @ weights, *sums(rows)))
+
+        groups = track(range(self.group_count), "Groups", self.group_count)
+        within = np.stack([moments(self.members(group)) for group in groups], axis=1)
+        strays, group_genuine = self.group_rates
+        u = v = uu = uv = vv = np.zeros(within.shape[1:])
         for inside, (w, ww, wx, wwx, wwxx) in enumerate(
-            [sums.sum(axis=1, keepdims=True) - sums, sums]
+            [moments(slice(None))[:, None] - within, within]
         ):
-            member = (inside - strays) / self.group_genuine
+            member = (inside - strays) / group_genuine
             # u = slope·x + constant
             if self.appended:
-                slope, constant = inside / self.genuine, -strays * decoy_mean / self.genuine
+                slope, constant = inside / genuine, -strays * decoy_mean / genuine
             else:
-                slope = member / self.genuine
-                constant = -slope * (1 - self.genuine) * decoy_mean
+                slope = member / genuine
+                constant = -slope * (1 - genuine) * decoy_mean
             u, v = u + slope * wx + constant * w, v + member * w
             uu = uu + slope**2 * wwxx + 2 * slope * constant * wwx + constant**2 * ww
             uv, vv = uv + member * (slope * wwx + constant * ww), vv + member**2 * ww

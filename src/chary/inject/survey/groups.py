@@ -1,6 +1,6 @@
 """One answer per group, however the grouping column came about."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,79 +9,100 @@ from chary.core.binomial import lower_bound
 from chary.core.errors import InputError
 from chary.core.progress import track
 from chary.core.tables import Table
-from chary.core.types import Floats
+from chary.core.types import Floats, Indices
 from chary.inject.domains.declared import observed_categories
-from chary.inject.estimators.estimates import Estimate, effective_records
+from chary.inject.estimators.estimates import Estimate
 from chary.inject.estimators.means import mean_of
-from chary.inject.release.recipe import Recipe
+from chary.inject.mechanisms.hyperplanes import Hyperplanes
+from chary.inject.mechanisms.schemes import Scheme
+from chary.inject.release.recipe import MixedColumn, Recipe
 from chary.inject.survey.crossed import Crossing
-from chary.inject.survey.questions import Answer, Mean, Question, Sampling, Shares
+from chary.inject.survey.questions import Answer, Mean, Question, ReportedShares, Sampling, Shares
 
 MAX_GROUPS = 10_000
 MAX_FIGURES = 2_000_000
 
-
-def against_anything(question: Question) -> bool:
-    return question.decoys is None and getattr(question, "family", None) is None
+Members = Callable[[int], Indices]
 
 
 def by_group(
     table: Table, by: str, question: Question, whole: Sampling, recipe: Recipe | None, uniform: bool
 ) -> Iterator[tuple[str, Answer]]:
     mixed = recipe.find(by) if recipe else None
-    size = mixed.domain.size if mixed else 0
-    if mixed is None:
-        labels, groups = observed_categories(table, by)
-        size = len(labels)
-    if size > MAX_GROUPS or size * len(question.labels) > MAX_FIGURES:
-        raise InputError(
-            f"{by!r} makes {size:,} groups. The limit is {MAX_GROUPS:,} groups, "
-            f"and {MAX_FIGURES:,} figures in all."
-        )
-    crossed, blind = None, against_anything(question)
-    share = whole.genuine
+    labels, members = _groups(table, by, mixed, len(question.labels))
+    crossed, share = None, whole.genuine
     if mixed is not None and recipe is not None:
-        labels = list(map(str, mixed.domain.decode(np.arange(size)).tolist()))
-        groups = mixed.domain.encode(table, by)
-        crossing = Crossing(
-            groups, size, mixed.genuine, share, not recipe.replaced, whole.weights, whole.confidence
-        )
-        if blind:
+        if question.blind and not mixed.spread:
             share *= mixed.genuine if recipe.replaced else 1
-        elif uniform and recipe.uniform and isinstance(question, Shares):
-            crossed = crossing.frequencies(question.codes, len(question.labels))
-        elif uniform and recipe.uniform and isinstance(question, Mean):
-            limits = question.bounds or (-np.inf, np.inf)
-            crossed = crossing.means(
-                question.values, mean_of(question.decoys, question.bounds), limits
-            )
         else:
-            raise InputError(
-                f"The groups in {by!r} hold decoys too. That can be undone only for shares and "
-                "means under uniform decoys. Group by an unprotected column."
-            )
+            crossing = Crossing(
+                members, len(labels), mixed.scheme.rates, not recipe.replaced, whole.weights,
+                whole.confidence,
+            )  # fmt: skip
+            crossed = _crossed(crossing, question, share, by, uniform and recipe.uniform)
 
-    members = np.split(
-        np.argsort(groups, kind="stable"), np.bincount(groups, minlength=size).cumsum()
-    )
-    for group in track(range(size), "Groups", size):
-        rows = members[group]
+    for group in track(range(len(labels)), "Groups", len(labels)):
+        rows = members(group)
         weight = float(whole.weights[rows].sum())
         part = replace(
             whole, rows=rows, weights=whole.weights[rows] / (weight or 1), fixed_count=False
         )
-        if blind and (recipe is None or mixed is not None):
-            part = replace(part, genuine=_least_genuine(share, weight, whole.weights))
+        if question.blind and (recipe is None or mixed is not None):
+            part = replace(part, genuine=_least_genuine(share, len(rows), len(table)))
         found = crossed[group] if crossed else _answer_or_why_not(question, part, weight)
-        face_value = question.face_value(part) if weight else np.full(len(question.labels), np.nan)
+        readable = weight and not (mixed and mixed.spread)
+        face_value = question.face_value(part) if readable else np.full(len(found.low), np.nan)
         yield labels[group], Answer(found, face_value, len(rows))
 
 
-def _least_genuine(genuine: float, weight: float, weights: Floats) -> float:
+def _groups(
+    table: Table, by: str, mixed: MixedColumn | None, entries: int
+) -> tuple[list[str], Members]:
+    if mixed is None:
+        labels, codes = observed_categories(table, by)
+    size = mixed.domain.size if mixed else len(labels)
+    if size > MAX_GROUPS or size * entries > MAX_FIGURES:
+        raise InputError(
+            f"{by!r} makes {size:,} groups. The limit is {MAX_GROUPS:,} groups, "
+            f"and {MAX_FIGURES:,} figures in all."
+        )
+    if mixed is not None:
+        labels = list(map(str, mixed.domain.decode(np.arange(size)).tolist()))
+        codes, sets = mixed.codes(table), mixed.spread
+        if isinstance(sets, Hyperplanes):
+            return labels, lambda group: np.flatnonzero(sets.passes_through(codes, group))
+        if sets is not None:
+            raise InputError(
+                f"The reports in {by!r} show its mean, and not its single values. To group by it, "
+                "it would have to be mixed as categories."
+            )
+    members = np.split(
+        np.argsort(codes, kind="stable"), np.bincount(codes, minlength=size).cumsum()
+    )
+    return labels, members.__getitem__
+
+
+def _crossed(
+    crossing: Crossing, question: Question, genuine: float, by: str, uniform: bool
+) -> list[Estimate[Floats]]:
+    if uniform and isinstance(question, ReportedShares):
+        return crossing.frequencies(question.scheme, question.codes)
+    if uniform and isinstance(question, Shares):
+        return crossing.frequencies(Scheme(question.domain, genuine), question.codes)
+    if uniform and isinstance(question, Mean):
+        decoy_mean = mean_of(question.decoys, question.bounds)
+        limits = question.bounds or (-np.inf, np.inf)
+        return crossing.means(question.values, genuine, decoy_mean, limits)
+    raise InputError(
+        f"The groups in {by!r} hold decoys too. That can be undone only for shares and "
+        "means under uniform decoys. Group by an unprotected column."
+    )
+
+
+def _least_genuine(genuine: float, rows: int, all_rows: int) -> float:
     """A group's genuine share at worst, when all the decoys crowd into it."""
-    records = effective_records(weights)
-    least_weight = lower_bound(min(weight, 1) * records, records, 0.005)
-    return 1 - (1 - genuine) / least_weight if least_weight else 0.0
+    least_part = lower_bound(rows, all_rows, 0.005)
+    return 1 - (1 - genuine) / least_part if least_part else 0.0
 
 
 def _answer_or_why_not(question: Question, part: Sampling, weight: float) -> Estimate[Floats]:
@@ -91,6 +112,6 @@ def _answer_or_why_not(question: Question, part: Sampling, weight: float) -> Est
             return question.answer(part)
         except InputError as fault:  # the whole table passed, so only this group is too small
             why = str(fault)
-    limits = (0.0, 1.0) if isinstance(question, Shares) else getattr(question, "bounds", None)
-    low, high = (np.full(len(question.labels), end) for end in limits or (-np.inf, np.inf))
+    ends = question.bounds or (-np.inf, np.inf)
+    low, high = (np.full(len(question.labels), end) for end in ends)
     return Estimate(None, low, high, part.confidence, "none", (why,))

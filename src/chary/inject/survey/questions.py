@@ -17,8 +17,8 @@ from chary.core.types import Floats, Indices
 from chary.inject.domains import arguments
 from chary.inject.domains.columns import full_numbers
 from chary.inject.domains.declared import Categories, Domain, Range
-from chary.inject.estimators.estimates import Estimate
-from chary.inject.estimators.frequencies import MISFIT, weighted_frequencies
+from chary.inject.estimators.estimates import Estimate, least_genuine_weight
+from chary.inject.estimators.frequencies import MISFIT, among_decoys, observed_rates, shares_from
 from chary.inject.estimators.means import estimate_mean
 from chary.inject.estimators.misfit import lacks_uniform_decoys
 from chary.inject.estimators.regression import (
@@ -27,8 +27,12 @@ from chary.inject.estimators.regression import (
     estimate_regression,
     unidentified,
 )
+from chary.inject.mechanisms.schemes import Scheme
+from chary.inject.mechanisms.windows import FINE, Windows
 
 Rows = Indices | slice
+Source = Domain | Scheme | None
+"""What a column holds: values of a domain, the reports of a scheme, or any numbers."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,16 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Answer:
+    """The result for one set of rows.
+
+    Args:
+        estimate: An entry for each label.
+        face_value: What taking every row for genuine would give. NaN for a scheme's reports.
+        rows: The number of rows.
+    """
+
     estimate: Estimate[Floats]
     face_value: Floats
-    """What taking every row for genuine would give."""
     rows: int
 
     def figures(self, entry: int) -> tuple[float | None, float, float, float]:
@@ -66,35 +77,80 @@ def is_uniform(decoys: object) -> bool:
     return isinstance(decoys, str) and decoys == "uniform"
 
 
-def _read(table: Table, name: str, domain: Domain | None) -> Floats:
-    if isinstance(domain, Categories):
-        return _levels(name, domain)[domain.encode(table, name)]
-    return full_numbers(table, name) if domain is None else domain.read(table, name)
+def _read(table: Table, name: str, source: Source) -> Floats:
+    if isinstance(source, Scheme):
+        return source.numbers(source.read_reports(table, name))
+    if isinstance(source, Categories):
+        return source.levels[source.encode(table, name)]
+    return full_numbers(table, name) if source is None else source.read(table, name)
 
 
-def _levels(name: str, domain: Categories) -> Floats:
-    return checks.numbers(domain.names, f"For a mean or a line, the categories of {name!r}", 1)
-
-
-def _uniform_moments(name: str, domain: Domain | None, values: Floats) -> tuple[float, float]:
-    """The mean and variance of uniform decoys. Categories may be numbers, such as 1 to 5."""
-    if isinstance(domain, Range):
-        return (domain.low + domain.high) / 2, domain.for_values(values).variance
-    if domain is None:
+def _uniform_mean(name: str, source: Source) -> float:
+    if source is None:
         raise InputError(
             f"Uniform decoys need the range of {name!r}: declare it, such as {name}=0..100. "
             "If it is unknown, use `family='uniform'`; for other decoys, `decoys`."
         )
-    levels = _levels(name, domain)
-    return float(levels.mean()), float(levels.var())
+    return (source.domain if isinstance(source, Scheme) else source).moments[0]
 
 
-class Shares:
-    quantity = "share"
+def _uniform_variance(name: str, source: Source, values: Floats, feature: bool) -> float:
+    """The decoys' variance, with whatever a scheme adds to its genuine reports put down to them."""
+    if not isinstance(source, Scheme):
+        assert source is not None
+        return (source.for_values(values) if isinstance(source, Range) else source).moments[1]
+    sets, odds = source.sets, source.genuine / (1 - source.genuine)
+    if isinstance(sets, Windows) and isinstance(source.domain, Range) and sets.width >= FINE:
+        blur = (sets.reports**2 - 1) / 12 + odds * (sets.width**2 + 1) / 12
+        return blur * (source.domain.width / sets.steps) ** 2
+    if feature:
+        raise InputError(
+            f"The reports in {name!r} ({source.name}) do not show its variance, so it cannot be a "
+            "feature of a line. It would have to be mixed as a lookalike."
+        )
+    return 0.0  # a line does not depend on the variance of its response
+
+
+class Question:
+    quantity: str
+    labels: tuple[str, ...]
+    bounds: tuple[float, float] | None = None
+    blind = False
+    """The decoys could be anything."""
+
+    def face_value(self, sampling: Sampling) -> Floats:
+        """What taking every row for genuine would give. Reports have no face value."""
+        return np.full(len(self.labels), np.nan)
+
+    def answer(self, on: Sampling) -> Estimate[Floats]:
+        raise NotImplementedError
+
+
+def as_vector(found: Estimate[float]) -> Estimate[Floats]:
+    value = None if found.value is None else np.array([found.value])
+    low, high = np.array([[found.low], [found.high]])
+    return Estimate(value, low, high, found.confidence, found.method, found.notes)
+
+
+class ReportedShares(Question):
+    quantity, bounds = "share", (0.0, 1.0)
+
+    def __init__(self, table: Table, name: str, scheme: Scheme) -> None:
+        assert isinstance(scheme.domain, Categories)
+        self.labels, self.scheme = tuple(map(str, scheme.domain.names)), scheme
+        self.codes = scheme.read_reports(table, name)
+
+    def answer(self, on: Sampling) -> Estimate[Floats]:
+        weights = on.weights if on.weighted else None
+        return self.scheme.shares(self.codes[on.rows], weights, on.confidence)
+
+
+class Shares(Question):
+    quantity, bounds = "share", (0.0, 1.0)
 
     def __init__(self, table: Table, name: str, domain: Categories, decoys: Any) -> None:
-        self.labels = tuple(map(str, domain.names))
-        self.codes = domain.encode(table, name)
+        self.labels, self.domain = tuple(map(str, domain.names)), domain
+        self.codes, self.blind = domain.encode(table, name), decoys is None
         if isinstance(decoys, Table):
             decoys = np.bincount(domain.encode(decoys, name), minlength=domain.size) / len(decoys)
         elif isinstance(decoys, Mapping):
@@ -117,11 +173,19 @@ class Shares:
         return totals / float(totals.sum())
 
     def answer(self, on: Sampling) -> Estimate[Floats]:
+        codes, weights = self.codes[on.rows], on.weights if on.weighted else None
+        seen = observed_rates(
+            lambda each: np.bincount(codes, each, len(self.labels)).astype(float),
+            len(codes),
+            weights,
+        )
+
         def among(decoys: Any) -> Estimate[Floats]:
-            return weighted_frequencies(
-                self.codes[on.rows], len(self.labels), on.weights if on.weighted else None,
-                on.genuine, decoys, on.confidence, on.fixed_count,
-            )  # fmt: skip
+            share = (
+                on.genuine if decoys is not None else least_genuine_weight(on.weights, on.genuine)
+            )
+            tally = among_decoys(*seen, share, decoys)
+            return shares_from(tally, self.domain.names, on.confidence, on.fixed_count)
 
         found = among(self.decoys)
         if MISFIT not in found.notes:
@@ -130,18 +194,17 @@ class Shares:
         return replace(among(None), notes=(MISFIT, instead))
 
 
-class Mean:
+class Mean(Question):
     quantity = "mean"
 
     def __init__(
-        self, table: Table, name: str, domain: Domain | None, decoys: Any, family: str | None
+        self, table: Table, name: str, domain: Source, decoys: Any, family: str | None
     ) -> None:
-        self.labels, self.family = (name,), family
+        self.labels, self.family, self.blind = (name,), family, decoys is None and family is None
         self.values = _read(table, name, domain)
-        self.bounds = (domain.low, domain.high) if isinstance(domain, Range) else None
-        if isinstance(domain, Categories):
-            levels = _levels(name, domain)
-            self.bounds = float(levels.min()), float(levels.max())
+        self.scheme = domain if isinstance(domain, Scheme) else None
+        if domain is not None:
+            self.bounds = (domain.domain if isinstance(domain, Scheme) else domain).ends
         if isinstance(decoys, Table):
             decoys = float(_read(decoys, name, domain).mean())
         elif isinstance(decoys, Mapping):
@@ -150,35 +213,39 @@ class Mean:
                 chances @ checks.numbers(list(decoys), "For a mean, the decoys' values", 1)
             )
         elif is_uniform(decoys) and not isinstance(domain, Range):
-            decoys = _uniform_moments(name, domain, self.values)[0]
+            decoys = _uniform_mean(name, domain)
         self.decoys = decoys
 
     def face_value(self, sampling: Sampling) -> Floats:
+        if self.scheme:
+            return super().face_value(sampling)
         return np.array([sampling.weights @ self.values[sampling.rows]])
 
     def answer(self, on: Sampling) -> Estimate[Floats]:
+        if self.scheme:
+            return as_vector(self.scheme.mean(self.values[on.rows], on.weights, on.confidence))
         found = estimate_mean(
             self.values[on.rows], on.genuine, self.decoys, family=self.family, bounds=self.bounds,
             weights=on.weights, confidence=on.confidence, fixed_count=on.fixed_count,
         )  # fmt: skip
-        value = None if found.value is None else np.array([found.value])
-        low, high = np.array([[found.low], [found.high]])
-        return Estimate(value, low, high, found.confidence, found.method, found.notes)
+        return as_vector(found)
 
 
-class Regression:
+class Regression(Question):
     quantity = "coefficient"
 
     def __init__(
         self,
         table: Table,
-        domains: Mapping[str, Domain | None],
+        domains: Mapping[str, Source],
         decoys: Any,
         family: str | None,
         column_shares: Sequence[float] | None,
     ) -> None:
         """`domains` has the features and then the response, as have `column_shares`."""
         self.labels, self.family = ("(intercept)", *list(domains)[:-1]), family
+        self.blind = decoys is None and family is None
+        self.reported = any(isinstance(each, Scheme) for each in domains.values())
         self.values = np.column_stack([_read(table, *each) for each in domains.items()])
         shares = column_shares or [0.0] * len(domains)
         # With `column_shares` each column has its own share, by a recipe that needs no test.
@@ -193,12 +260,13 @@ class Regression:
         elif is_uniform(decoys):
             columns = list(zip(domains, domains.values(), self.values.T, strict=True))
             if column_shares is None and not any(list(domains.values())[:-1]):
-                decoys = _uniform_moments(*columns[-1])[0]  # only the responses are planted
+                decoys = _uniform_mean(*columns[-1][:2])  # only the responses are planted
             else:
-                mean, variance = np.transpose([
-                    _uniform_moments(*column) if share < 1 else (0.0, 0.0)
-                    for column, share in zip(columns, shares, strict=True)
-                ])  # fmt: skip
+                mean, variance = np.zeros((2, len(columns)))
+                for place, column in enumerate(columns):
+                    if shares[place] < 1:
+                        mean[place] = _uniform_mean(*column[:2])
+                        variance[place] = _uniform_variance(*column, place < len(columns) - 1)
                 decoys = DecoyRows(mean, np.diag(variance))
         self.decoys = decoys
         self.column_shares = column_shares if isinstance(decoys, DecoyRows) else None
@@ -209,6 +277,8 @@ class Regression:
             )
 
     def face_value(self, sampling: Sampling) -> Floats:
+        if self.reported:
+            return super().face_value(sampling)
         rows, roots = self.values[sampling.rows], np.sqrt(sampling.weights)[:, None]
         centre = sampling.weights @ rows
         centred = roots * (rows - centre)
@@ -227,6 +297,3 @@ class Regression:
             family=self.family, weights=on.weights, confidence=on.confidence,
             fixed_count=on.fixed_count,
         )  # fmt: skip
-
-
-Question = Shares | Mean | Regression
