@@ -116,6 +116,63 @@ def randomize(scale):
     return Pair(ours, lambda: peer.collect(from_one, 23, 2.0), "pure-ldp")
 
 
+def _pages(records, pages=7000):
+    return np.minimum(np.random.default_rng(1).zipf(1.3, records), pages) - 1
+
+
+def _poll(records):
+    table = _people(records)
+    trait = np.random.default_rng(2).random(records) < table["age"] / 200
+    return table | {"answer": inject.crosswise(0.2).randomize(trait)}
+
+
+@case("inject.scheme", "7,000 named categories")
+def scheme(scale):
+    names = [f"page {number}" for number in range(7000 * scale)]
+    return lambda: inject.scheme(names, epsilon=3)
+
+
+@case("inject.Scheme.randomize, estimate, top", "200,000 values of 7,000")
+def scheme_reports(scale):
+    chosen, pages = inject.scheme(7000 * scale, epsilon=3), _pages(200_000 * scale, 7000 * scale)
+    return lambda: chosen.estimate(chosen.randomize(pages)).top()
+
+
+@case("inject.Scheme.randomize, estimate, a number", "200,000 values")
+def scheme_numbers(scale):
+    chosen, ages = inject.scheme(within=(18, 90), epsilon=3), _people(200_000 * scale)["age"]
+    return lambda: chosen.estimate(chosen.randomize(ages))
+
+
+@case("inject.questionnaire", "300 respondents, one at a time")
+def questionnaire(scale):
+    form, answers = inject.questionnaire(DECLARED, 2), {"job": JOBS[3], "age": 40}
+    return lambda: form.estimate([form.randomize(answers) for _ in range(300 * scale)])
+
+
+@case("inject.Design.randomize, estimate", "200,000 answers")
+def design(scale):
+    chosen, traits = inject.warner(0.7), np.arange(200_000 * scale) % 5 == 0
+    return lambda: chosen.estimate(chosen.randomize(traits))
+
+
+@case("inject.estimate, logistic", "5,000 rows of 2 predictors, 20 terms")
+def logistic(scale):
+    table, chosen = _poll(5000 * scale), inject.crosswise(0.2)
+    return lambda: inject.estimate(table, "answer", design=chosen, on=["age", "job"])
+
+
+@case("inject.bound, scheme_bound", "300 categories")
+def bound(scale):
+    return lambda: inject.bound(inject.Sizes(300 * scale), records=20_000, epsilon=3)
+
+
+@case("inject.mix, appending", "50,000 rows")
+def append(scale):
+    table = _people(50_000 * scale)
+    return lambda: inject.mix(table, DECLARED, genuine=0.3)
+
+
 @case("inject.mix", "50,000 rows")
 def mix(scale):
     table = _people(50_000 * scale)
@@ -176,3 +233,18 @@ def estimate_command(scale):
     _write_people(30_000 * scale)
     command(MIX)()
     return command("inject estimate m.csv --column job --by district --weights weight")
+
+
+@case("chary inject estimate --scheme", "100,000 reports of 7,000")
+def top_command(scale):
+    chosen = inject.scheme(7000, epsilon=3)
+    chosen.save("page.scheme")
+    write_table("r.csv", ["page"], zip(chosen.randomize(_pages(100_000 * scale)).tolist()))
+    return command("inject estimate r.csv --column page --scheme page.scheme --top 10")
+
+
+@case("chary inject estimate --design", "5,000 rows")
+def design_command(scale):
+    table = _poll(5000 * scale)
+    write_table("poll.csv", list(table), zip(*(c.tolist() for c in table.values()), strict=True))
+    return command("inject estimate poll.csv --column answer --design 'crosswise(0.2)' --on age")

@@ -1,4 +1,4 @@
-"""Release diagnoses with deniability, recover their rate, and then face planted measurements."""
+"""Release diagnoses with deniability, collect private telemetry, and face planted measurements."""
 
 from chary.cli.demo.stage import Demo
 
@@ -7,6 +7,7 @@ def run(demo: Demo) -> None:
     import numpy as np
     from sklearn.datasets import load_breast_cancer
 
+    from chary import inject
     from chary.core.tables import write_table
 
     study = load_breast_cancer()
@@ -33,8 +34,21 @@ def run(demo: Demo) -> None:
     )
     demo.command("inject bound mixed.csv --column diagnosis --plot bound.png")
 
-    # These decoys play an attacker's, and are no secret.
+    # The visits are made up, and the decoys further on play an attacker's. Neither is a secret.
     random = np.random.default_rng(0)
+    popularity = 1 / np.arange(1, 40_001)
+    popularity /= popularity.sum()
+    scheme = inject.scheme([f"page-{rank}" for rank in range(1, 40_001)], epsilon=2)
+    visits = [f"page-{rank + 1}" for rank in random.choice(40_000, 100_000, p=popularity).tolist()]
+    scheme.save("page.scheme")
+    write_table("reports.csv", ["page"], zip(scheme.randomize(visits).tolist()))
+    demo.say(
+        "Telemetry next: 100,000 simulated devices each report one of 40,000 pages under local "
+        f"differential privacy, in {scheme.bits} bits. Which pages are popular?"
+    )
+    demo.command("inject estimate reports.csv --column page --scheme page.scheme --top 5")
+    demo.say(f"Page 1 truly has a share of {popularity[0]:.3f}, and page k has 1/k of that.")
+
     planted = random.normal(34, 3, round(len(texture) * 3 / 7)).round(2)
     polluted = random.permutation(np.append(texture, planted))
     write_table("polluted.csv", ["texture"], zip(polluted.tolist()))

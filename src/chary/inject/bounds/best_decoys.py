@@ -21,10 +21,15 @@ _HOPELESS = 1e9  # stands for an infinite divergence, which a simplex search can
 
 @dataclass(frozen=True)
 class Attack:
+    """The decoys that `best_attack` found.
+
+    Args:
+        decoys: Their distribution. Against a blind learner, a list with one for each hypothesis.
+        divergence: KL between the mixtures, summed over all ordered pairs. For two, this is J.
+    """
+
     decoys: Any
-    """The decoy distribution; against a blind learner, a list with one per hypothesis."""
     divergence: float
-    """KL between the mixtures, summed over all ordered pairs. For two hypotheses this is J."""
 
 
 def best_attack(
@@ -35,15 +40,18 @@ def best_attack(
     family: Callable[..., Frozen] | None = None,
     start: Sequence[float] | None = None,
 ) -> Attack:
-    """The decoys that minimise the summed divergence between `hypotheses` after mixing.
+    """The decoys that leave the least divergence between hypotheses.
 
-    For probability vectors the search covers every distribution. That problem is convex, so the
-    optimum is global. For `scipy.stats` hypotheses it covers `family(*parameters)`, from the
-    parameters `start`, and the optimum is local. A `scipy.stats` family of location and scale
-    alone, such as `norm`, needs no `start`.
+    For probability vectors the search covers every distribution, and its optimum is global. In a
+    family of `scipy.stats` distributions the optimum is local.
 
-    An "informed" learner faces the same decoys whatever the truth; a "blind" one faces decoys
-    chosen for each hypothesis.
+    Args:
+        hypotheses: Probability vectors, or `scipy.stats` distributions.
+        genuine: The share of genuine records, α.
+        learner: An "informed" one faces the same decoys whatever the truth. A "blind" one faces
+            decoys that are chosen for each hypothesis.
+        family: For `scipy.stats` hypotheses, the function from parameters to the decoys.
+        start: The parameters to search from. A family of location and scale needs none.
     """
     genuine = arguments.share(genuine)
     count = checks.whole(len(hypotheses), "The number of hypotheses", 2, MAX_HYPOTHESES)

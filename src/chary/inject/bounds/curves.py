@@ -45,11 +45,20 @@ Trial = Callable[[np.random.Generator], Any]
 
 @dataclass(frozen=True)
 class Point:
+    """The bound and the simulated error at one setting.
+
+    Args:
+        records: The number of records.
+        genuine: The share of them that are genuine.
+        bound: The error that no estimator can beat.
+        simulated: Chary's RMSE at the worst of a few hard truths. None if it has no estimator, or if
+            the records are too many to simulate.
+    """
+
     records: int
     genuine: float
     bound: LowerBound
     simulated: float | None
-    """The RMSE at the worst of a few hard truths. None with no estimator, or too large an n."""
 
 
 def _guess(found: Estimate[Any]) -> Any:
@@ -60,7 +69,12 @@ def _guess(found: Estimate[Any]) -> Any:
 
 @dataclass(frozen=True)
 class FrequencyProblem:
-    """Any distribution is a member of this family, so a mimic is as free as it can be."""
+    """The shares of some categories. A mimic is unrestricted here, as all shares are possible.
+
+    Args:
+        categories: Their number.
+        attack: "uniform", "mimic" or "unrestricted".
+    """
 
     categories: int = 2
     attack: str = "uniform"
@@ -94,7 +108,13 @@ class FrequencyProblem:
 
 @dataclass(frozen=True)
 class MeanProblem:
-    """Normal records whose mean is `within` a range, which uniform decoys cover."""
+    """The mean of normal records.
+
+    Args:
+        within: The mean's range, which uniform decoys cover.
+        noise: The records' standard deviation.
+        attack: "uniform", "mimic" or "unrestricted".
+    """
 
     within: tuple[float, float]
     noise: float = 1.0
@@ -132,7 +152,13 @@ class MeanProblem:
 
 @dataclass(frozen=True)
 class RegressionProblem:
-    """Standard normal features, slopes between -1 and 1, and decoys that alter the response."""
+    """Slopes from -1 to 1 on standard normal features, among decoys that alter the response.
+
+    Args:
+        features: The number of slopes.
+        noise: The standard deviation of the noise.
+        attack: "uniform", "mimic" or "unrestricted".
+    """
 
     features: int
     noise: float = 1.0
@@ -228,7 +254,12 @@ def _for_bound(attack: str, low: float, high: float) -> Frozen | str | None:
 
 
 def error_curve(problem: Problem, settings: Iterable[tuple[int, float]]) -> list[Point]:
-    """The bound and the simulated error at each (records, genuine share) of `settings`."""
+    """The lower bound beside Chary's simulated error, at several settings.
+
+    Args:
+        problem: What is estimated, and among which decoys.
+        settings: Pairs of a number of records and a genuine share.
+    """
     checks.choice(problem.attack, "attack", ATTACKS)
 
     @cache

@@ -17,18 +17,22 @@ _ROUNDING = 1 + 1e-10
 
 @dataclass(frozen=True)
 class Divergence:
-    """J, the sum of the two KL divergences between two hypotheses, per record and in nats."""
+    """J, the sum of the two KL divergences between two hypotheses, per record and in nats.
+
+    Args:
+        exact: J after the attack.
+        bound: The closed form, which is never below `exact`.
+        clean: J without decoys.
+        total_variation: T, half the L1 distance, without decoys.
+        retained: `exact` over `clean`, at most α. Where `clean` is infinite, that ratio of Hellinger
+            distances.
+    """
 
     exact: float
-    """J after the attack."""
     bound: float
-    """The closed form, which is never below `exact`."""
     clean: float
-    """J without decoys."""
     total_variation: float
-    """T, half the L1 distance, without decoys."""
     retained: float
-    """`exact` / `clean`, at most α. Where `clean` is infinite, that ratio of Hellinger's."""
 
 
 def divergence(
@@ -39,11 +43,15 @@ def divergence(
     *,
     support: tuple[float, float] | None = None,
 ) -> Divergence:
-    """The divergence between hypotheses `p` and `q` at a `genuine` share (α) of the records.
+    """How far apart two hypotheses remain once decoys are mixed in.
 
-    `p` and `q` are probability vectors or `scipy.stats` distributions. `attack` is "uniform"
-    (over `support`, by default all possible values) or a decoy distribution, both known to the
-    learner; or "mimic" or "unrestricted", against a blind learner.
+    Args:
+        p: One hypothesis: a probability vector, or a `scipy.stats` distribution.
+        q: The other.
+        genuine: The share of genuine records, α.
+        attack: "uniform", or the decoys' distribution, both known to the learner. Or "mimic" or
+            "unrestricted", against a blind learner.
+        support: The range of uniform decoys. By default, all possible values.
     """
     genuine = arguments.share(genuine)
     if support is not None:
@@ -83,7 +91,17 @@ def effective_sample_size(
     *,
     support: tuple[float, float] | None = None,
 ) -> float:
-    """How many clean records tell `p` from `q` as well as `records` mixed ones: at most α times."""
+    """How many clean records tell two hypotheses apart as well as the mixed ones do.
+
+    Args:
+        records: The number of mixed records.
+        p: One hypothesis: a probability vector, or a `scipy.stats` distribution.
+        q: The other.
+        genuine: The share of genuine records, α.
+        attack: "uniform", or the decoys' distribution, both known to the learner. Or "mimic" or
+            "unrestricted", against a blind learner.
+        support: The range of uniform decoys. By default, all possible values.
+    """
     retained = divergence(p, q, genuine, attack, support=support).retained
     return arguments.record_count(records) * retained
 

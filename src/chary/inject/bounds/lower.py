@@ -25,23 +25,30 @@ _FANO_POINTS = 5  # on a line, more points than this cost more information than 
 
 @dataclass(frozen=True)
 class LowerBound:
-    """No estimator's worst mean squared error, per category or coefficient, is below `risk`."""
+    """No estimator's worst mean squared error, per category or coefficient, is below `risk`.
+
+    Args:
+        le_cam: The bound by Le Cam's method.
+        fano: The bound by Fano's.
+        assouad: The bound by Assouad's. Zero for a single parameter, where it is Le Cam's again.
+        hardest: The two values of the parameter that gave `le_cam`.
+        effective_records: The clean records that tell that pair apart as well, by Hellinger distance.
+    """
 
     le_cam: float
     fano: float
     assouad: float
-    """Zero for a single parameter, where it is Le Cam's bound again."""
     hardest: tuple[float, float]
-    """The two values of the parameter that gave `le_cam`."""
     effective_records: float
-    """Clean records that tell the `hardest` pair apart as well, by Hellinger distance."""
 
     @property
     def risk(self) -> float:
+        """The best of the three bounds."""
         return max(self.le_cam, self.fano, self.assouad)
 
     @property
     def rmse(self) -> float:
+        """The root of `risk`."""
         return math.sqrt(self.risk)
 
 
@@ -88,9 +95,13 @@ def _hardest_pair(
 def frequency_bound(
     records: int, genuine: float, categories: int = 2, decoys: ArrayLike | None = "uniform"
 ) -> LowerBound:
-    """The least error in the shares of `categories` categories, from `records` mixed records.
+    """The least error in the shares of some categories.
 
-    `decoys` is "uniform", one probability per category, or None for a blind learner.
+    Args:
+        records: The number of records, genuine and planted.
+        genuine: The share of them that are genuine, α.
+        categories: The number of categories.
+        decoys: "uniform", one probability for each category, or None for a blind learner.
     """
     records, genuine = arguments.record_count(records), arguments.share(genuine)
     categories = arguments.category_count(categories)
@@ -222,10 +233,15 @@ def family_bound(
     genuine: float,
     decoys: Frozen | str | None,
 ) -> LowerBound:
-    """The least error in θ, for genuine records from `family(θ)` with θ `within` a range.
+    """The least error in the parameter of a family of distributions.
 
-    `family` returns a `scipy.stats` distribution or a probability vector. `decoys` is one too, and
-    known to the learner; or "mimic", an unknown member of the family; or None, anything at all.
+    Args:
+        family: Gives a `scipy.stats` distribution or a probability vector for each parameter.
+        within: The parameter's lowest and highest values.
+        records: The number of records, genuine and planted.
+        genuine: The share of them that are genuine, α.
+        decoys: A distribution that the learner knows; or "mimic", an unknown member of the family;
+            or None, anything at all.
     """
     return _family_bound(cache(family), within, records, genuine, decoys, (0.5, 0.0, 1.0))
 
@@ -272,10 +288,15 @@ def mean_bound(
     within: tuple[float, float],
     noise: float = 1.0,
 ) -> LowerBound:
-    """The least error in a mean that lies `within` a range. `decoys` is as in `family_bound`.
+    """The least error in a mean. It is for normal records, and so holds for any wider class.
 
-    Genuine records are normal with standard deviation `noise`, so the bound also holds for any
-    wider class of distributions.
+    Args:
+        records: The number of records, genuine and planted.
+        genuine: The share of them that are genuine, α.
+        decoys: A distribution that the learner knows; or "mimic", an unknown member of the family;
+            or None, anything at all.
+        within: The mean's lowest and highest values.
+        noise: The genuine records' standard deviation.
     """
     noise = checks.positive(noise, "noise")
     positions = (0.5, 0.0, 1.0) if _known(decoys) else (0.5,)
@@ -298,10 +319,16 @@ def regression_bound(
     largest: float = 1.0,
     noise: float = 1.0,
 ) -> LowerBound:
-    """The least error in β, for y = x·β + normal noise, x standard normal and |βⱼ| ≤ `largest`.
+    """The least error in β, for y = x·β + normal noise and standard normal x.
 
-    `decoys` is the known distribution of a decoy's y, which ignores its x; or "mimic", a second
-    linear model; or None, anything at all.
+    Args:
+        records: The number of records, genuine and planted.
+        genuine: The share of them that are genuine, α.
+        decoys: The known distribution of a decoy's y, which ignores its x; or "mimic", a second
+            linear model; or None, anything at all.
+        features: The length of β.
+        largest: The greatest size of a coefficient.
+        noise: The standard deviation of the noise.
     """
     records, genuine = arguments.record_count(records), arguments.share(genuine)
     features = checks.whole(features, "The number of features", 1, MAX_FEATURES)

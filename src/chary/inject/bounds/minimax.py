@@ -17,14 +17,24 @@ _MAX_EXACT_RECORDS = 10**7
 
 
 def le_cam(distance: float, kl: float, records: int) -> float:
-    """(d²/4)(1 - √(n·KL/2)), for parameters `distance` apart whose records differ by `kl`."""
+    """Le Cam's lower bound on the mean squared error: (d²/4)(1 - √(n·KL/2)).
+
+    Args:
+        distance: Between the parameters of two hypotheses, d.
+        kl: The KL divergence between their records.
+        records: The number of records, n.
+    """
     return distance**2 / 4 * max(0.0, 1 - math.sqrt(arguments.record_count(records) * kl / 2))
 
 
 def fano(separation: float, mean_kl: float, records: int, hypotheses: int) -> float:
-    """δ²(1 - (n·KL + ln 2)/ln M), for M `hypotheses` that lie 2δ = `separation` or more apart.
+    """Fano's lower bound on the mean squared error: δ²(1 - (n·KL + ln 2)/ln M).
 
-    `mean_kl` is the mean over all ordered pairs, or the mean KL to any one distribution.
+    Args:
+        separation: The least distance between two hypotheses, 2δ.
+        mean_kl: The mean KL over all ordered pairs, or to any one distribution.
+        records: The number of records, n.
+        hypotheses: The number of hypotheses, M.
     """
     checks.whole(hypotheses, "The number of hypotheses", 2, 2**1000)
     return _fano(separation**2, arguments.record_count(records) * mean_kl, math.log(hypotheses))

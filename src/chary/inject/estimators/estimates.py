@@ -42,6 +42,7 @@ class Estimate(Generic[Quantity]):
 
     @property
     def identifiable(self) -> bool:
+        """Whether there is a `value`."""
         return self.value is not None
 
 
@@ -63,8 +64,12 @@ def least_genuine_weight(weights: Floats, genuine: float) -> float:
     """The genuine records' share of the weight, if the decoys are the heaviest rows."""
     if genuine == 1 or weights.min() == weights.max():
         return genuine
-    kept = math.floor(genuine * len(weights) + 1e-9)
-    return max(float(np.sort(weights)[:kept].sum()), 1e-12)
+    records = len(weights)
+    expected = (1 - genuine) * records
+    # Chance may add to their number, which the sampling error allows for only at an average weight.
+    most = math.ceil(expected + 2 * math.sqrt(genuine * expected))
+    surplus = (np.sort(weights)[::-1][:most] - 1 / records).cumsum()
+    return max(genuine - float(surplus.max()), 1e-12)
 
 
 def critical_value(confidence: float, weights: Floats, parameters: int = 1) -> float:
@@ -79,10 +84,14 @@ def critical_value(confidence: float, weights: Floats, parameters: int = 1) -> f
     return float(scipy.special.stdtrit(freedom, (1 + confidence) / 2) * np.sqrt(records / freedom))
 
 
-def fixed_count_factor(variance: Floats | float, genuine: float, gap: Floats | float) -> Floats:
+def fixed_count_factor(
+    variance: Floats | float, genuine: float, gap: Floats | float, records: float
+) -> Floats:
     """The part of a record's `variance` that is left when the number of decoys is fixed.
 
-    Chance in that number contributes α(1 - α)·gap², with `gap` between the two kinds' means.
+    Chance in that number contributes α(1 - α)·gap², with `gap` between the two kinds' means. The
+    gap is itself an estimate, so it is taken a standard error smaller.
     """
-    removed = genuine * (1 - genuine) * np.square(gap) / np.maximum(variance, 1e-300)
-    return np.asarray(np.maximum(1 - removed, _LEAST_VARIANCE_LEFT))
+    standard = np.abs(gap) / np.sqrt(np.maximum(variance, 1e-300))
+    least = np.maximum(standard - 1 / (genuine * math.sqrt(records)), 0)
+    return np.asarray(np.maximum(1 - genuine * (1 - genuine) * least**2, _LEAST_VARIANCE_LEFT))

@@ -23,10 +23,11 @@ class Line:
     """If the number of decoys is fixed: the gap between the two kinds' mean influence, over √n."""
     genuine: float = 1.0
 
-    def errors(self, contrasts: Floats) -> Floats:
+    def errors(self, contrasts: Floats, records: float) -> Floats:
         variances = np.maximum(((contrasts @ self.covariance) * contrasts).sum(axis=1), 0)
         gaps = (contrasts * self.decoy_pull).sum(axis=1)
-        return np.asarray(np.sqrt(variances * fixed_count_factor(variances, self.genuine, gaps)))
+        left = fixed_count_factor(variances, self.genuine, gaps, records)
+        return np.asarray(np.sqrt(variances * left))
 
 
 def _second_moments(rows: Floats, weights: Floats) -> Floats:

@@ -188,7 +188,8 @@ def _debiased(
     skewness = float(np.square(parts) @ parts / variance**1.5) if variance > 1e-200 else 0.0
     if fixed_count:
         spread = parts @ (sample - mean)
-        variance *= fixed_count_factor(spread, genuine, (mean - decoy_mean) / genuine)
+        gap = (mean - decoy_mean) / genuine
+        variance *= fixed_count_factor(spread, genuine, gap, effective_records(weights))
     value = decoy_mean + (mean - decoy_mean) / genuine
     return _Mean(value, float(np.sqrt(variance)) / genuine, skewness)
 

@@ -12,7 +12,13 @@ from chary.core.errors import InputError
 from chary.core.types import Floats
 from chary.inject.domains import arguments
 from chary.inject.domains.arguments import Frozen
-from chary.inject.estimators.estimates import ANY_DECOYS, Estimate, critical_value, unit_weights
+from chary.inject.estimators.estimates import (
+    ANY_DECOYS,
+    Estimate,
+    critical_value,
+    effective_records,
+    unit_weights,
+)
 from chary.inject.estimators.lines import among_uniform, from_columns, from_responses, from_rows
 from chary.inject.estimators.means import UNIFORM_ONLY, mean_of
 from chary.inject.estimators.misfit import lacks_uniform_decoys
@@ -163,7 +169,7 @@ def estimate_regression(
         )
         return unidentified(size, confidence, why, method)
     value = offset + to_units @ fit.coefficients
-    margin = critical * fit.errors(to_units)
+    margin = critical * fit.errors(to_units, effective_records(shares))
     notes = (UNIFORM_ONLY,) if family == "uniform" and alpha < 1 else ()
     return Estimate(value, value - margin, value + margin, confidence, method, notes)
 

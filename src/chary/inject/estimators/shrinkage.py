@@ -14,7 +14,7 @@ LEAST_CATEGORIES = 16
 _ATOMS_PER_DEVIATION = 4
 _REACH = 6  # standard deviations, past which an atom of the prior cannot explain a count
 _HALF_TRUST = 15  # the number of similar counts at which the fitted prior gets half the weight
-_ITERATIONS = 50
+_ITERATIONS = 50  # stopping short of the maximum keeps the prior from fitting stray counts
 
 
 def onto_simplex(vectors: Floats) -> Floats:
@@ -69,7 +69,7 @@ def shrunk(observed: Floats, records: float, floor: float, slope: float) -> Floa
     neighbours = before[centres.searchsorted(centres + 2, "right")] - 1
     neighbours -= before[centres.searchsorted(centres - 2)]
     sampling = slope**2 * share * (1 - share) / (rate * (1 - rate))
-    trust = neighbours / (neighbours + _HALF_TRUST) * (1 - sampling)
+    trust = neighbours**2 / (neighbours**2 + _HALF_TRUST**2) * (1 - sampling)
     moves = (trust * (share - (rates - floor) / slope))[bin_of]
     # No share moves further than projection could take it, so a plan's worst case holds for both.
     deviations = np.sqrt(np.maximum(observed, floor) * (1 - observed) / records) / slope
@@ -79,9 +79,12 @@ def shrunk(observed: Floats, records: float, floor: float, slope: float) -> Floa
 def _posterior(likelihood: Floats, atoms: Floats, sizes: Indices) -> Floats:
     """Expectation-maximisation. Row i stands for `sizes[i]` counts, and lists its own `atoms`."""
     places, atom_of = np.unique(atoms, return_inverse=True)
-    atom_of, prior = atom_of.reshape(atoms.shape), 1 / (1 + places) ** 2
+    atom_of = atom_of.reshape(atoms.shape)
+    prior: Floats = 1 / (1 + places[atom_of]) ** 2
     for _ in range(_ITERATIONS):
-        posterior = likelihood * prior[atom_of]
+        posterior = likelihood * prior
         posterior /= posterior.sum(axis=1, keepdims=True)
-        prior = np.bincount(atom_of.ravel(), (posterior * sizes[:, None]).ravel()).astype(float)
+        masses = np.bincount(atom_of.ravel(), (posterior * sizes[:, None]).ravel())
+        # A count is left out of its own prior. A lucky one would otherwise vouch for itself.
+        prior = np.maximum(masses[atom_of] - posterior, 0) + 1e-9
     return np.asarray(posterior)
