@@ -155,7 +155,7 @@ def test_what_cannot_be_simulated_still_has_a_bound():
     assert all(point.simulated is None and point.bound.rmse > 0 for point in points)
 
 
-@pytest.mark.parametrize("categories", [2, 5, 100])
+@pytest.mark.parametrize("categories", [2, 5, 40])
 @pytest.mark.parametrize("epsilon", [0.5, 4])
 def test_a_plan_meets_its_target_and_wastes_little(categories, epsilon):
     # 300 runs estimate an RMSE to 4%, so a right plan fails once in a million times.

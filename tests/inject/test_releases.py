@@ -48,7 +48,10 @@ def test_a_recipe_survives_a_spreadsheet_and_refuses_other_rows(chary, options):
     chary(f"inject mix p.csv {columns} --replace {options} --out m.csv")
     before = chary("inject estimate m.csv --column age --json").json["value"]
     saved = pd.read_csv("m.csv").sort_values(["town", "age"]).iloc[:, ::-1]
-    saved["smokes"], saved["age"] = saved.smokes.str.upper(), saved.age.astype(float)
+    saved["smokes"], saved["age"] = (
+        saved.smokes.str.upper(),
+        saved.age * 1.0 if "genuine" in options else saved.age,
+    )
     saved.to_excel("saved.xlsx", index=False)
     saved.to_csv("saved.csv", index=False, sep=";", decimal=",", float_format="%.2f")
     for name in ("saved.xlsx", "saved.csv"):
@@ -145,6 +148,7 @@ def test_commands_name_the_scheme(chary):
         "inject bound m.csv --column job",
     ):
         assert "hyperplane response" in chary(line).out
+    assert pd.read_csv("m.csv").job.str.fullmatch(r"r\d+").all()
     assert "hyperplane response would add" in chary(f"{mix} --lookalike --out l.csv").out
     assert "None of the 540" in chary("inject estimate l.csv --column job --report r.html").out
 
@@ -157,6 +161,14 @@ def test_appending_measures_what_it_hides_and_refuses_to_hide_nothing():
     with pytest.raises(UnsafeParameters, match="next to nothing"):
         inject.mix(table, DECLARED, genuine=0.5)
     assert inject.mix(table, DECLARED, genuine=0.5, allow_exposed=True).exposure > 0.94
+
+
+def test_a_mirror_image_of_half_the_rows_is_not_taken_for_exposed():
+    table = {"vote": np.arange(2000) < 1960}
+    for _ in range(10):
+        assert inject.mix(table, {"vote": 2}, genuine=0.5, decoys="mimic").exposure < 0.8
+    with pytest.raises(UnsafeParameters, match="next to nothing"):
+        inject.mix(table, {"vote": 2}, genuine=0.7, decoys="mimic")
 
 
 def test_columns_that_are_even_alone_but_tied_together_are_exposed():

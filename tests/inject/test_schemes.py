@@ -41,11 +41,9 @@ def exact_chances(scheme, values):
     """For each value, each report's chance as a fraction, from the code that devices run."""
     truth, sets = scheme.read_values(as_table({"x": values}), "x"), scheme.sets
     # The report rises with the 64-bit word through one cell for each decoy. Find the cells' ends.
-    ends = [0]
+    ends, other = [0], inject.Scheme(Categories.of(sets.reports), scheme.genuine)
     for decoy in range(sets.reports):
-        other = inject.Scheme(Categories.of(sets.reports), scheme.genuine)
-        own, low, high = np.array([(decoy + 2) % sets.reports or sets.reports - 1]), ends[-1], 2**64
-        own = np.array([1 - decoy]) if sets.reports == 2 else own if own != decoy else own - 2
+        own, low, high = np.array([(decoy + 1) % sets.reports]), ends[-1], 2**64
         while high - low > 1:
             middle = (low + high) // 2
             inside = other.draw(own, Scripted(0, word=middle))[0] == decoy
@@ -160,7 +158,8 @@ def test_direct_encoding_of_a_large_domain_reports_no_noise_as_findings():
     codes = np.minimum(np.random.default_rng(0).zipf(1.2, 200_000), 40_000) - 1
     mixed = inject.mix({"url": codes}, {"url": 40_000}, epsilon=1, replace=True, lookalike=True)
     found = inject.estimate(mixed.columns, "url", recipe=mixed.recipe)
-    assert found.overall.estimate.value.max() < 0.03 and not found.top()
+    assert found.overall.estimate.value.max() < found.mechanism.noise(200_000) / 5
+    assert not found.top()
     planned = inject.plan(40_000, epsilon=1, records=200_000, lookalike=True)
     bounded = inject.bound(inject.Sizes(40_000), records=200_000, epsilon=1, lookalike=True)
     for notes in (mixed.notes, found.notes, planned.notes, bounded.notes):

@@ -51,7 +51,7 @@ class Point:
         records: The number of records.
         genuine: The share of them that are genuine.
         bound: The error that no estimator can beat.
-        simulated: Chary's RMSE at the worst of a few hard truths. None if it has no estimator, or if
+        simulated: Chary's RMSE at the worst of a few hard truths. None with no estimator, or if
             the records are too many to simulate.
     """
 

@@ -24,8 +24,8 @@ class Divergence:
         bound: The closed form, which is never below `exact`.
         clean: J without decoys.
         total_variation: T, half the L1 distance, without decoys.
-        retained: `exact` over `clean`, at most α. Where `clean` is infinite, that ratio of Hellinger
-            distances.
+        retained: `exact` over `clean`, at most α. Where `clean` is infinite, that ratio of
+            Hellinger distances.
     """
 
     exact: float

@@ -32,7 +32,7 @@ class LowerBound:
         fano: The bound by Fano's.
         assouad: The bound by Assouad's. Zero for a single parameter, where it is Le Cam's again.
         hardest: The two values of the parameter that gave `le_cam`.
-        effective_records: The clean records that tell that pair apart as well, by Hellinger distance.
+        effective_records: Clean records that tell that pair apart as well, by Hellinger distance.
     """
 
     le_cam: float

@@ -105,7 +105,9 @@ def fit_logistic(
         allowed = critical * float(np.sqrt(direction @ variance @ direction))
         reach = [_reach(model, peak, whiten, side * direction, allowed) for side in (-1, 1)]
         ends[:, term] = value[term] + error * np.array([-reach[0][0], reach[1][0]])
-        if reach[0][1] != reach[1][1]:
+        if np.isinf(ends[:, term]).all():
+            value[term] = np.nan
+        elif reach[0][1] or reach[1][1]:
             value[term] = -np.inf if reach[0][1] else np.inf
     notes = () if np.isfinite(ends).all() else (_UNBOUNDED,)
     return Estimate(value, ends[0], ends[1], confidence, _METHOD, notes)

@@ -12,6 +12,7 @@ plus a times the top digit.
 import math
 from collections.abc import Iterable
 from itertools import islice
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -66,7 +67,7 @@ class Hyperplanes(msgspec.Struct, frozen=True, tag="hyperplanes"):
     def _through(self, codes: Indices, directions: Indices) -> Indices:
         """The report of each code along its direction. NumPy's // is far faster than its %."""
         prime = self.prime
-        whole = np.int32 if self.digits * prime**2 < 2**31 else np.int64
+        whole: Any = np.int32 if self.digits * prime**2 < 2**31 else np.int64
         position, rest, codes = whole(0), directions.astype(whole), codes.astype(whole)
         for place in reversed(range(self.digits)):
             digit, lower = codes // prime**place, (rest - 1) // prime

@@ -7,12 +7,13 @@ report's chance thus varies with the value by a factor of at most 1 + α·diluti
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import msgspec
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from chary.core import checks
 from chary.core.errors import InputError
@@ -174,7 +175,7 @@ class Scheme(msgspec.Struct, Stored, frozen=True, dict=True):
     def read_reports(self, table: Table, name: str) -> Indices:
         """A column of reports. It is refused if it cannot have come from this scheme."""
         count, column = self.sets.reports, table.raw(name)
-        values = column if column.dtype.kind in "iu" else full_numbers(table, name)
+        values = column if column.dtype.kind in "iu" else _unmarked(table, name)
         fractional = values.dtype.kind == "f" and (values % 1).any()
         if fractional or values.min() < 0 or values.max() >= count:
             row = int(((values % 1 != 0) | (values < 0) | (values >= count)).argmax())
@@ -228,6 +229,18 @@ class Scheme(msgspec.Struct, Stored, frozen=True, dict=True):
 
 
 SCHEME = Kind("inject-scheme", 1, Scheme, max_bytes=32 << 20)
+
+
+def marked(reports: NDArray[Any]) -> list[str | None]:
+    return [None if report is None else f"r{report}" for report in reports.tolist()]
+
+
+def _unmarked(table: Table, name: str) -> Floats:
+    column = table.raw(name)
+    if column.dtype == object:
+        with suppress(ValueError, OverflowError):
+            return np.array([int(cell.strip().lstrip("rR")) for cell in column.tolist()], float)
+    return full_numbers(table, name)
 
 
 def scheme(

@@ -44,7 +44,7 @@ class Windows(msgspec.Struct, frozen=True, tag="windows"):
     def draw(self, fractions: Floats, coins: Coins) -> Indices:
         """For numbers given as `fractions` of the way through their range."""
         rounded: Indices = (fractions * self.steps + coins.uniform(len(fractions))).astype(np.int64)
-        return rounded.clip(0, self.steps) + coins.integers(self.width, len(fractions))
+        return np.asarray(rounded.clip(0, self.steps) + coins.integers(self.width, len(fractions)))
 
     def fractions(self, reports: Indices) -> Floats:
         """On average, a genuine report gives its number's fraction, and a decoy gives ½."""

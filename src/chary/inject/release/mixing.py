@@ -19,7 +19,7 @@ from chary.inject.domains import arguments
 from chary.inject.domains.columns import as_spreadsheet_cells
 from chary.inject.domains.declared import Domain, Range, as_domain
 from chary.inject.mechanisms.questionnaires import NOT_ASKED, Questionnaire, questionnaire
-from chary.inject.mechanisms.schemes import Scheme, advice, direct_scheme
+from chary.inject.mechanisms.schemes import Scheme, advice, direct_scheme, marked
 from chary.inject.release.decoys import Decoys
 from chary.inject.release.exposure import measure_exposure
 from chary.inject.release.giveaways import refuse_copies, refuse_round_numbers
@@ -58,10 +58,16 @@ class Mixed:
     def save(self, path: StrPath) -> Path:
         """Write the table, and its recipe beside it. Return the recipe's path, `path`.recipe.
 
+        A scheme's reports are written as r46, so that nobody takes one for an age of 46.
+
         Args:
             path: A CSV, TSV or xlsx file.
         """
-        columns = [column.tolist() for column in self.columns.values()]
+        reported = {column.name for column in self.recipe.columns if column.spread}
+        columns = [
+            marked(column) if name in reported else column.tolist()
+            for name, column in self.columns.items()
+        ]
         if Path(path).suffix.lower() == ".xlsx":
             columns = list(map(as_spreadsheet_cells, columns))
         beside, rows = recipe_beside(path), zip(*columns, strict=True)
@@ -146,7 +152,7 @@ def mix(
         order, grids = coins.permutation(rows), [each.domain for each in schemes.values()]
         mixed = {n: c[order] for n, c in source.appended(schemes, truth, rows).items()}
         exposure = measure_exposure(
-            list(mixed.values()), grids, order < len(table), refuse=not allow_exposed
+            list(mixed.values()), grids, order < len(table), uniform, refuse=not allow_exposed
         )
 
     asked = {n: mixed[n][mixed[n] != NOT_ASKED] if form.one_each else mixed[n] for n in schemes}
@@ -192,7 +198,7 @@ def _form(
 
 
 def _cells(scheme: Scheme, codes: Indices, gaps: bool) -> NDArray[Any]:
-    cells = codes if scheme.spread else scheme.domain.decode(codes)
+    cells: NDArray[Any] = codes if scheme.spread else scheme.domain.decode(codes)
     if gaps:
         cells = cells.astype(object)
         cells[codes == NOT_ASKED] = None

@@ -84,7 +84,7 @@ def _findings(findings: Findings, top: int | None) -> Description:
     overall, used = findings.overall.estimate, findings.mechanism
     origin = f"a share of {findings.genuine:.4g} genuine"
     if used is not None:
-        origin = f"randomised by the {used.name} at epsilon {used.epsilon:.4g}"
+        origin = f"randomised at epsilon {used.epsilon:.4g} ({used.name})"
     method = "" if used and overall.method == used.name else f" Method: {overall.method}."
     summary = [f"{findings.overall.rows:,} rows, {origin}.{method}"]
     level = f"{100 * overall.confidence:g}%"

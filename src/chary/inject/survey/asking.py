@@ -157,6 +157,8 @@ class Origin:
             notes.append(f"Coefficients are log odds of {outcome}{against}.")
         if self.design:
             assumptions.append(f"Everyone followed the design, and {yes!r} is its yes.")
+        elif self.recipe is None and design.slope < 1:
+            assumptions.append("The decoys are yes and no with equal chances.")
         if left_out := len(table) - len(complete):
             assumptions.append(
                 f"The {left_out:,} row(s) with a missing value, which were left out, are like the "
