@@ -1,6 +1,7 @@
 from .client.client import Client as Client
 from .client.fairness import Certificate as Certificate
 from .client.fairness import explain as explain
+from .client.query import Query as Query
 from .client.remote import Remote as Remote
 from .compiler.compiler import compile as compile
 from .model.annotated import Model as Model
@@ -18,6 +19,7 @@ from .server.batch import evaluate_batch as evaluate_batch
 from .server.report import Compilation as Compilation
 from .server.service import Comparison as Comparison
 from .server.service import Service as Service
+from .server.session import Exchange as Exchange
 from .server.session import Session as Session
 from .serving import Server as Server
 from .serving import serve as serve

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.certify.ckks.parameters import Parameters
+from chary.certify.protocol.refresh import Part
 from chary.core.types import Floats
 
 V = TypeVar("V")
@@ -44,6 +45,13 @@ class Backend(Protocol[V]):
         """Drop the last `primes` primes without dividing."""
 
 
+class Simulation(Backend[V], Protocol[V]):
+    """A back end that plays the client too. Under encryption, a real client splits the refresh."""
+
+    def refresh(self, sent: list[V], part: Part, level: int) -> list[V]:
+        """One part of a refresh, from ciphertexts at their last prime."""
+
+
 def route(step: int, keys: Iterable[int]) -> list[int]:
     """Rotations with keys that add up to `step`, or none at all if the keys do not reach it."""
     hops: list[int] = []
@@ -65,9 +73,8 @@ class Rehearsal:
         self._parameters = parameters
         self._patterns: dict[Hashable, Floats] = {}
 
-    def fresh(self, pattern: Floats) -> Slots:
-        repeats = self._parameters.slots // len(pattern)
-        return Slots(np.tile(pattern, repeats), self._parameters.top)
+    def fresh(self, pattern: Floats, level: int) -> Slots:
+        return Slots(np.tile(pattern, self._parameters.slots // len(pattern)), level)
 
     def _with_plain(self, operation: np.ufunc, value: Slots, plain: Plain) -> Slots:
         pattern = self._patterns.get(plain.name)
@@ -105,3 +112,11 @@ class Rehearsal:
 
     def lower(self, value: Slots, primes: int) -> Slots:
         return Slots(value.values, value.level - primes)
+
+    def refresh(self, sent: list[Slots], part: Part, level: int) -> list[Slots]:
+        rows = np.stack([value.values for value in sent])
+        # A slot this large wraps around the last prime, which leaves its whole ciphertext random.
+        rows[~(np.abs(rows).max(axis=1) < self._parameters.slots * self._parameters.primes[0])] = (
+            np.nan
+        )
+        return [Slots(row, level) for row in part(rows)]

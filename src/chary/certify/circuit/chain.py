@@ -1,190 +1,110 @@
-"""The prime chain: where to rescale, and by how much.
+"""The prime chain: what each multiplication needs, and the primes and amplitudes that it gets."""
 
-A key switch costs the square of the number of primes, whatever their sizes. So each prime is only
-as large as the precision at its level needs, and bits left over are spent on skipping rescales.
-"""
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from msgspec import UNSET, UnsetType
 
-from chary.certify.circuit.precision import Stage
-from chary.certify.ckks.parameters import MODULUS_BITS, Parameters
-from chary.certify.ckks.primes import prime_below
+from chary.certify.ckks.parameters import Parameters
+from chary.certify.protocol.refresh import Mix, Refresh, Rounds
 from chary.core.errors import InputError
 
-_SMALLEST_PRIME = 2.0**22  # suitable primes are too sparse below this
-_LARGEST_AMPLITUDE = 2.0**200
-_REPLY_BITS = 120
+LARGEST_AMPLITUDE = 2.0**200
 
 
-def switch_seconds(level: float) -> float:
-    """The time of one key switch at ring 2¹⁵."""
-    return (0.45 * level + 2.7) * level * 1e-3
+@dataclass(frozen=True)
+class Pause:
+    """A stage's floors if a refresh follows: `before` its drop, as `sent`, and as `returned`.
+
+    `spread` bounds the root mean square difference between the slots sent for any two inputs and
+    models within the range. Times the amplitude, it is what the mask has to hide.
+    """
+
+    before: float
+    sent: float
+    returned: float
+    spread: float
+    forced: bool = False
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One multiplication, after which primes may be dropped.
+
+    A "plain" stage multiplies the amplitude by at least `factor`. A "square" squares it and
+    multiplies by `factor`. A "product" multiplies it by the result of `partner` stages earlier. A
+    refresh recalls that result, at an amplitude of at least `factor`.
+    The floors are for the amplitude `before` a drop, `after` the stage, and after a drop. If
+    the next stage carries this one's input over, `feeds` is the least gain that it needs for that.
+
+    The rest serves the placing of refreshes. The stage ends with so many `ciphertexts`, takes
+    `work` key switches for each, and is followed by `mix`. A refresh needs a `pause`.
+    """
+
+    kind: Literal["plain", "square", "product"]
+    factor: float
+    before: float
+    after: float
+    rescaled: float
+    switches: int = 1
+    partner: int = 0
+    feeds: float = 0.0
+    ciphertexts: int = 1
+    work: float = 1.0
+    mix: Mix | None = None
+    pause: Pause | None = None
 
 
 @dataclass(frozen=True)
 class Step:
-    """One stage as it runs: its plaintext's amplitude, and its own before and after its drop."""
+    """One stage as it runs: its plaintext's amplitude, and its own before and after its drop.
+
+    If a `refresh` follows the drop, `after` is the amplitude that comes back.
+    """
 
     gain: float
     before: float
     drop: int
     after: float
+    refresh: Refresh | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         sizes = self.gain, self.before, self.after
-        if not 0 <= self.drop <= 2 or not all(1 <= size <= _LARGEST_AMPLITUDE for size in sizes):
+        if not 0 <= self.drop <= 2 or not all(1 <= size <= LARGEST_AMPLITUDE for size in sizes):
             raise InputError("a step of the prime chain is impossible")
 
 
 @dataclass(frozen=True)
 class Chain:
-    """The parameters, the amplitude of a request, and a step for each multiplication."""
+    """The parameters, the amplitude of a request, and a step for each multiplication.
+
+    On the interactive route the request has a `level` of its own, and steps may end in a refresh.
+    """
 
     parameters: Parameters
     amplitude: float
     steps: tuple[Step, ...]
+    level: int | UnsetType = UNSET
+
+    @cached_property
+    def pauses(self) -> list[int]:
+        """The steps that end in a refresh."""
+        return [index for index, step in enumerate(self.steps) if step.refresh]
+
+    @cached_property
+    def rounds(self) -> Rounds:
+        refreshes = tuple(step.refresh for step in self.steps if step.refresh)
+        return Rounds(self.level or self.parameters.top, refreshes)
+
+    @cached_property
+    def levels(self) -> list[int]:
+        """The level at which each step starts, and then the level after the last."""
+        levels = [self.rounds.level]
+        for step in self.steps:
+            levels.append(step.refresh.level if step.refresh else levels[-1] - step.drop)
+        return levels
 
     @property
     def reply_level(self) -> int:
-        return self.parameters.top - sum(step.drop for step in self.steps)
-
-
-class _Path(NamedTuple):
-    amplitude: float
-    steps: tuple[Step, ...] = ()
-    primes: tuple[float, ...] = ()  # in the order in which they are dropped
-
-
-_Pick = Callable[[float, tuple[float, ...]], float | None]  # a prime below a limit, not yet taken
-
-
-def _with_feeding_floors(stages: Sequence[Stage]) -> list[Stage]:
-    """A square's own floors can only be met by the stage before it."""
-    raised = list(stages)
-    for index in reversed(range(len(raised) - 1)):
-        stage, following = raised[index : index + 2]
-        if following.kind == "square":
-            floor = math.sqrt(max(following.before, following.after) / following.factor)
-            raised[index] = replace(stage, after=max(stage.after, 1.001 * floor))
-    return raised
-
-
-def _advance(path: _Path, stage: Stage, drop: int, largest: float, pick: _Pick) -> _Path | None:
-    gain = 1.0
-    if stage.kind == "plain":
-        gain = max(stage.factor, 1.001 * max(stage.before, stage.after) / path.amplitude, 1.0)
-        before = path.amplitude * gain
-    elif stage.kind == "square":
-        before = path.amplitude**2 * stage.factor
-    else:
-        before = path.amplitude * path.steps[-stage.partner].after
-    floor = max(stage.after, math.sqrt(stage.feeds * path.amplitude))
-    if not max(stage.before, floor) <= before <= _LARGEST_AMPLITUDE:
-        return None
-    after, primes = before, path.primes
-    for left in range(drop, 0, -1):
-        limit = min(largest, (after / max(floor, stage.rescaled)) ** (1 / left))
-        if limit < _SMALLEST_PRIME or not (prime := pick(limit, primes)):
-            return None
-        after, primes = after / prime, (*primes, prime)
-    return _Path(after, (*path.steps, Step(gain, before, drop, after)), primes)
-
-
-def _base(path: _Path, headroom: float, largest: float, pick: _Pick) -> _Path | None:
-    """Add the primes that are never dropped, and must hold the reply."""
-    needed, primes = 2 * headroom * path.amplitude, path.primes
-    count = math.ceil(math.log(1.25 * needed, largest))
-    size = max(_SMALLEST_PRIME * 4, (1.25 * needed) ** (1 / count))
-    for _ in range(count):
-        primes = (*primes, pick(size, primes) or 1)
-    held = math.prod(primes[-count:])
-    return path._replace(primes=primes) if needed <= held <= 2.0**_REPLY_BITS else None
-
-
-def _bits(path: _Path) -> float:
-    return sum(map(math.log2, path.primes))
-
-
-def _seconds(path: _Path, stages: Sequence[Stage]) -> float:
-    level, total = len(path.primes), 0.0
-    for stage, step in zip(stages, path.steps, strict=True):
-        total += switch_seconds(level) * (stage.kind != "plain")
-        level -= step.drop
-        total += switch_seconds(level) * (stage.switches - 1)
-    return total
-
-
-def _saving(path: _Path, stages: Sequence[Stage]) -> int:
-    """Grows when primes go before the many rotations rather than after."""
-    dropped = total = 0
-    for stage, step in zip(stages, path.steps, strict=False):
-        dropped += step.drop
-        total += dropped * stage.switches
-    return total
-
-
-def _search(amplitude: float, stages: list[Stage], headroom: float, largest: float) -> list[_Path]:
-    """The thriftiest path to each prime count and amplitude, as if any number were a prime."""
-
-    def pick(limit: float, _: object) -> float:
-        return limit
-
-    paths = [_Path(amplitude)]
-    for stage in stages:
-        grown = [_advance(path, stage, drop, largest, pick) for path in paths for drop in range(3)]
-        ranked = sorted(
-            filter(None, grown),
-            key=lambda p: (
-                len(p.primes),
-                round(_bits(p) + math.log2(p.amplitude)),
-                p.amplitude,
-                -_saving(p, stages),
-            ),
-        )
-        paths = []
-        for path in ranked:
-            last = paths[-1] if paths else None
-            if (
-                not last
-                or len(last.primes) < len(path.primes)
-                or path.amplitude < last.amplitude / 2
-            ):
-                paths.append(path)
-    return [path for path in (_base(p, headroom, largest, pick) for p in paths) if path]
-
-
-def build_chain(
-    degree: int,
-    amplitude: float,
-    stages: Sequence[Stage],
-    headroom: float,
-    prime_bits: int,
-    special_bits: int,
-) -> Chain | float:
-    """The fastest chain that meets every floor, or else the fewest bits that one would need.
-
-    `headroom` is the largest value that the reply must hold.
-    """
-    floors, largest = _with_feeding_floors(stages), 2.0**prime_bits
-    special = prime_below(2.0**special_bits, degree, ())
-    assert special
-
-    def pick(limit: float, taken: tuple[float, ...]) -> float | None:
-        return prime_below(limit, degree, {special, *map(int, taken)})
-
-    sketches = _search(amplitude, floors, headroom, largest)
-    room = MODULUS_BITS[degree] - special_bits
-    for sketch in sorted(
-        (s for s in sketches if _bits(s) < room), key=lambda s: _seconds(s, floors)
-    ):
-        path: _Path | None = _Path(amplitude)
-        for stage, step in zip(floors, sketch.steps, strict=True):
-            path = path and _advance(path, stage, step.drop, largest, pick)
-        path = path and _base(path, headroom, largest, pick)
-        if path and _bits(path) < room:
-            primes = (*map(int, reversed(path.primes)), special)
-            return Chain(Parameters(degree, primes), amplitude, path.steps)
-    return special_bits + min(map(_bits, sketches), default=math.inf)
+        return 1 if self.steps[-1].refresh else self.levels[-1]

@@ -1,4 +1,9 @@
-"""The circuit, written once for every back end: encrypted, rehearsed, or only counted."""
+"""The circuit, written once for every back end: encrypted, rehearsed, or only counted.
+
+It is a row of steps with one multiplication each. A step goes on with a mix of slots, if it has
+one, adds the plaintexts that the next step needs, and rescales. If it ends in a refresh, it
+rescales first, the client does the mix, and the plaintexts are added to what comes back.
+"""
 
 from collections.abc import Iterable, Sequence
 from functools import partial, reduce
@@ -7,9 +12,9 @@ from typing import Generic, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.certify.circuit.backend import Backend, Plain, V
+from chary.certify.circuit.backend import Backend, Plain, Simulation, V
 from chary.certify.circuit.plan import SELECTOR_BLOCK, Plan
-from chary.certify.circuit.precision import doubling_steps
+from chary.certify.protocol.refresh import Mix
 from chary.core.randomness import Coins
 from chary.core.types import Floats
 
@@ -18,61 +23,109 @@ class _Roles(NamedTuple):
     """Which blocks of a ciphertext are counted: the first `used`, but for the selector's."""
 
     used: int
-    selector: bool = False  # one block holds the input without noise
+    selector: bool = False  # one block holds the mean of some samples
     selecting: bool = False  # that block is kept, and all the others die out
 
 
 class Circuit(Generic[V]):
-    """Run `first_layer` once, `batches` on its result, and `finish` on theirs."""
+    """Run each `segment` in turn, with a refresh between them.
+
+    The one segment of a circuit without refreshes is also `first_layer`, `batches` and `finish`,
+    which lets processes share the batches.
+    """
 
     def __init__(self, plan: Plan, backend: Backend[V]) -> None:
-        self._program, self._layout, self._steps = plan.program, plan.layout, plan.chain.steps
-        self._unit, self._folds = plan.unit, plan.program.folds
-        self._first_fold = 2 * len(plan.program.layers) - 1
+        self._program, self._layout, self._chain = plan.program, plan.layout, plan.chain
+        self._steps, self._unit, self._folds = plan.chain.steps, plan.unit, plan.program.folds
+        self._first_fold, self._last_batched = plan.program.first_fold, plan.program.last_batched
+        self._mixes = plan.program.mixes(plan.layout)
         self._on = backend
+
+    def simulate(self, client: Simulation[V], request: list[V], noise: Floats) -> list[V]:
+        """The whole circuit, on a back end that plays the client as well."""
+        sent = [self.segment(0, [request], noise, None)]
+        for refresh in self._chain.rounds.refreshes:
+            parts = [client.refresh(sent[p.source], p, refresh.level) for p in refresh.parts]
+            sent.append(self.segment(len(sent), parts, noise, None))
+        return sent[-1]
+
+    def segment(
+        self, number: int, parts: Sequence[list[V]], noise: Floats, coins: Coins | None
+    ) -> list[V]:
+        """From the request, or the parts of a refresh, to the next refresh or the reply.
+
+        `noise` is Wε for every sample. Only one segment reads it: see `Plan.noisy_segment`.
+        """
+        steps, (values, *recalled) = self._span(number), parts
+        if number == 0:
+            values = self.first_layer(values)
+            if self._steps[0].refresh:
+                return values
+        if steps.start <= max(self._last_batched, 1):
+            values = self.batches(values, range(self._layout.batches), noise, number)
+            return values if steps.stop <= self._last_batched else self.finish(values, coins)
+        roles = _Roles(self._layout.blocks)
+        values = self._walk(self._resumed(steps.start - 1, values, roles), steps, roles, recalled)
+        if steps and self._steps[steps[-1]].refresh:
+            return self._dropped(steps[-1], values)
+        return self._reply(values[0], coins)
+
+    def _span(self, number: int) -> range:
+        """The steps of a segment, but for the first layer's."""
+        ends = [0, *self._chain.pauses, len(self._steps) - 1]
+        return range(ends[number] + 1, ends[number + 1] + 1)
 
     def first_layer(self, request: Sequence[V]) -> list[V]:
         """Wx, in every block. W(x + ε) = Wx + Wε, so the samples differ only by a plaintext."""
-        packing = self._layout.packing
-        return [
-            self._sum_every(
-                self._on.rescale(products, self._steps[0].drop),
-                packing.period,
-                packing.terms * packing.period,
-            )
-            for products in self._matrix(0, request)
-        ]
+        values = self._dropped(0, self._matrix(0, request))
+        return values if self._steps[0].refresh else self._mixed(self._mixes[0], values)
 
-    def batches(self, first: Sequence[V], indices: range, noise: Floats) -> list[V]:
-        """The logits or summed scores of some batches, given Wε for every sample of the request.
+    def batches(self, values: list[V], indices: range, noise: Floats, segment: int = 0) -> list[V]:
+        """Some batches' way through a segment, merged.
 
-        In label mode, batch 0 also gives the selector.
+        On the one-message route in label mode, batch 0 also gives the selector.
         """
-        if self._program.selector:
-            noise = np.insert(noise, SELECTOR_BLOCK, 0.0, axis=0)
-        blocks = self._layout.blocks
-        return self.merge(self._batch(first, i, noise[i * blocks :][:blocks]) for i in indices)
+        steps, blocks = self._span(segment), self._layout.blocks
+        steps = range(steps.start, min(steps.stop, self._last_batched + 1))
+        if self._program.selects_by_block:
+            # The selector shows how near its block is to a tie, so that block must be noisy too.
+            mean = noise[: len(noise) // 2].mean(axis=0)
+            noise = np.insert(noise, SELECTOR_BLOCK, mean, axis=0)
 
-    def _batch(self, first: Sequence[V], index: int, noise: Floats) -> list[V]:
-        roles = _Roles(self._layout.samples_in(index), bool(self._program.selector) and index == 0)
-        values = [
-            self._on.add_plain(value, Plain(None, partial(self._shift, noise, group)))
-            for group, value in enumerate(first)
-        ]
-        last = len(self._program.layers) - 1
-        if last == 0 and self._program.schedule:
-            values = [self._centred(values[0], 0, roles, self._steps[0].after)]
-        for layer in range(1, last + 1):
-            square, step = self._steps[2 * layer - 1 : 2 * layer + 1]
-            squares = [self._on.rescale(self._on.multiply(v, v), square.drop) for v in values]
-            values = [
-                self._on.add_plain(value, self._bias(layer, group))
-                for group, value in enumerate(self._matrix(layer, squares))
-            ]
-            if layer == last and self._program.schedule:
-                values = [self._centred(values[0], 0, roles, step.before)]
-            values = [self._on.rescale(value, step.drop) for value in values]
-        return self._vote(values[0], roles) if self._program.schedule else values
+        def run(batch: int) -> list[V]:
+            selector = self._program.selects_by_block and batch == 0
+            roles = _Roles(self._layout.samples_in(batch), selector)
+            if steps.start == 1:
+                own = self._noisy(values, noise[batch * blocks :][:blocks])
+            else:
+                each = len(values) // self._layout.batches
+                own = values[batch * each :][:each]
+            return self._batch(self._resumed(steps.start - 1, own, roles), steps, roles)
+
+        if steps.stop <= self._last_batched:
+            return [value for batch in indices for value in run(batch)]
+        return self.merge(map(run, indices))
+
+    def _batch(self, values: list[V], steps: range, roles: _Roles) -> list[V]:
+        if roles.selector:
+            return self._with_selector(values, roles)
+        values = self._walk(values, steps, roles)
+        summed_next = self._program.schedule and steps.stop > self._last_batched
+        return values if summed_next or not steps else self._dropped(steps[-1], values)
+
+    def _with_selector(self, values: list[V], roles: _Roles) -> list[V]:
+        """The scores and the selector, which part ways after the mean over rivals."""
+        assert self._program.schedule
+        gather = self._first_fold + self._program.schedule.gather - 1
+        values = self._mixed(self._mixes[gather], self._walk(values, range(1, gather + 1), roles))
+
+        def branch(roles: _Roles, stop: int) -> list[V]:
+            shifted = self._shifted(gather, values, roles, self._steps[gather].before)
+            return self._walk(self._dropped(gather, shifted), range(gather + 1, stop), roles)
+
+        selector = branch(roles._replace(selecting=True), len(self._steps) - 1)
+        selector = self._dropped(-2, self._mixed(Mix(2, self._layout.block), selector))
+        return branch(roles, self._last_batched + 1) + selector
 
     def merge(self, results: Iterable[list[V]]) -> list[V]:
         """Join batches' results, the first batch first: scores add up, and logits line up."""
@@ -81,20 +134,105 @@ class Circuit(Generic[V]):
         return reduce(lambda total, more: [self._on.add(total[0], more[0]), *total[1:]], results)
 
     def finish(self, merged: list[V], coins: Coins | None) -> list[V]:
-        """The reply. `coins` cover its idle slots, and a rehearsal needs none."""
-        schedule, layout = self._program.schedule, self._layout
-        if not schedule:
+        """From the merged batches to the reply, or to the refresh that adds up their blocks."""
+        last = self._last_batched
+        if not self._program.schedule:
             return merged
-        last_fold = self._first_fold + len(schedule.folds) - 1
-        counts = self._sum_every(merged[0], layout.block, layout.slots)
-        counts = self._on.add_plain(counts, Plain("offset", partial(self._offset, last_fold)))
-        if self._program.selector:
-            counts = self._on.rescale(counts, self._steps[last_fold].drop)
-            counts = self._on.lower(counts, sum(s.drop for s in self._steps[last_fold + 1 : -1]))
-            counts = self._on.multiply(merged[1], counts)
+        if self._steps[last].refresh:
+            return self._dropped(last, merged)
+        counts = self._mixed(self._mixes[last], merged[:1])
+        counts = self._shifted(last, counts, _Roles(0), self._steps[last].before)
+        if self._program.selects_by_block:
+            spent = sum(step.drop for step in self._steps[last + 1 : -1])
+            lowered = self._on.lower(self._dropped(last, counts)[0], spent)
+            counts = [self._on.multiply(merged[1], lowered)]
+        return self._reply(counts[0], coins)
+
+    def _reply(self, counts: V, coins: Coins | None) -> list[V]:
+        """`coins` cover the idle slots, and a rehearsal needs none."""
+        step = self._steps[-1]
         if coins:
-            counts = self._on.add_plain(counts, Plain(None, partial(self._mask, coins)))
-        return [self._on.rescale(counts, self._steps[-1].drop)]
+            unit = self._unit if step.refresh else self._unit * step.before / step.after
+            counts = self._on.add_plain(counts, Plain(None, partial(self._cover, coins, unit)))
+        if step.refresh:
+            return [self._on.lower(counts, step.refresh.level - 1)]
+        return self._dropped(-1, [counts])
+
+    def _walk(
+        self, values: list[V], steps: range, roles: _Roles, recalled: Sequence[list[V]] = ()
+    ) -> list[V]:
+        """Run `steps`, and stop right after the last one's multiplication."""
+        previous, partners = values, iter(recalled)
+        for index in steps:
+            if index > steps.start:
+                if index - 1 in self._mixes and not roles.selecting:
+                    values = self._mixed(self._mixes[index - 1], values)
+                # Before the rescale, the rounding of a plaintext is free.
+                values = self._shifted(index - 1, values, roles, self._steps[index - 1].before)
+                values = self._dropped(index - 1, values)
+            if index < self._first_fold:
+                products = self._layer_step(index, values)
+            elif index < self._first_fold + len(self._folds):
+                products = [self._fold(index, values[0], previous[0], roles)]
+            else:
+                products = [self._selected(index, values[0], next(partners)[0])]
+            previous, values = values, products
+        return values
+
+    def _layer_step(self, index: int, values: list[V]) -> list[V]:
+        if index % 2:
+            return [self._on.multiply(value, value) for value in values]
+        return [
+            self._on.add_plain(value, self._bias(index // 2, group))
+            for group, value in enumerate(self._matrix(index // 2, values))
+        ]
+
+    def _fold(self, index: int, value: V, previous: V, roles: _Roles) -> V:
+        fold, square = index - self._first_fold, self._on.multiply(value, value)
+        if not self._folds[fold].carry:
+            return square
+        carry = Plain(("carry", fold, roles), partial(self._carry, fold, roles))
+        lowered = self._on.lower(previous, self._steps[index - 1].drop)
+        return self._on.add(square, self._on.multiply_plain(lowered, carry))
+
+    def _selected(self, index: int, selector: V, counts: V) -> V:
+        """The gate's selector times the counts, which a refresh has just recalled."""
+        offset = Plain("offset", partial(self._offset, self._steps[index].gain))
+        return self._on.multiply(selector, self._on.add_plain(counts, offset))
+
+    def _mixed(self, mix: Mix, values: list[V]) -> list[V]:
+        totals = [mix.summed(value, self._on.add, self._on.rotate) for value in values]
+        return [self._on.add(v, self._on.conjugate(v)) for v in totals] if mix.real else totals
+
+    def _dropped(self, index: int, values: list[V]) -> list[V]:
+        """Rescale. Before a refresh, also let go of any primes but the last."""
+        step = self._steps[index]
+        spare = self._chain.levels[index] - step.drop - 1 if step.refresh else 0
+        return [self._on.lower(self._on.rescale(value, step.drop), spare) for value in values]
+
+    def _resumed(self, index: int, values: list[V], roles: _Roles) -> list[V]:
+        return self._shifted(index, values, roles, self._steps[index].after)
+
+    def _shifted(self, index: int, values: list[V], roles: _Roles, amplitude: float) -> list[V]:
+        """Move the next fold's centre to 0, or the counts to their place in the reply."""
+        fold = index + 1 - self._first_fold
+        if (
+            index == self._last_batched
+            and self._folds
+            and not (self._program.gate or roles.selecting)
+        ):
+            plain = Plain("offset", partial(self._offset, amplitude))
+        elif 0 <= fold < len(self._folds):
+            plain = Plain(("centres", fold, roles), partial(self._centres, fold, roles, amplitude))
+        else:
+            return values
+        return [self._on.add_plain(value, plain) for value in values]
+
+    def _noisy(self, first: list[V], noise: Floats) -> list[V]:
+        return [
+            self._on.add_plain(value, Plain(None, partial(self._shift, noise, group)))
+            for group, value in enumerate(first)
+        ]
 
     def _matrix(self, layer: int, inputs: Sequence[V]) -> list[V]:
         """A layer's products, by baby steps on the inputs and giant steps in Horner's order."""
@@ -118,56 +256,10 @@ class Circuit(Generic[V]):
             outputs.append(total)
         return outputs
 
-    def _vote(self, margins: V, roles: _Roles) -> list[V]:
-        schedule = self._program.schedule
-        assert schedule
-        value = self._sum_next(self._fold(margins, range(schedule.gather), roles), schedule.rivals)
-        # The sum magnifies noise against the gap, and its imaginary part would do the most harm.
-        value = self._on.add(value, self._on.conjugate(value))
-        results = [self._fold(value, range(schedule.gather, len(schedule.folds)), roles)]
-        if roles.selector:
-            folds = range(schedule.gather, len(self._folds))
-            selector = self._fold(value, folds, roles._replace(selecting=True))
-            selector = self._on.add(selector, self._on.rotate(selector, self._layout.block))
-            results.append(self._on.rescale(selector, self._steps[-2].drop))
-        return results
-
-    def _fold(self, value: V, indices: range, roles: _Roles) -> V:
-        """Each fold moves its centre to 0 before the last one's rescale, where rounding is free."""
-        previous = value
-        for index in indices:
-            step = self._steps[self._first_fold + index - 1]
-            if index:
-                value = self._on.rescale(self._centred(value, index, roles, step.before), step.drop)
-            square = self._on.multiply(value, value)
-            if self._folds[index].carry:
-                carry = Plain(("carry", index, roles), partial(self._carry, index, roles))
-                carried = self._on.multiply_plain(self._on.lower(previous, step.drop), carry)
-                square = self._on.add(square, carried)
-            previous, value = value, square
-        return value
-
-    def _sum_every(self, value: V, stride: int, period: int) -> V:
-        for step in doubling_steps(stride, period):
-            value = self._on.add(value, self._on.rotate(value, step))
-        return value
-
-    def _sum_next(self, value: V, count: int) -> V:
-        """Slot i becomes the sum of slots i to i + count − 1."""
-        if count == 1:
-            return value
-        if count % 2:
-            return self._on.add(value, self._on.rotate(self._sum_next(value, count - 1), 1))
-        half = self._sum_next(value, count // 2)
-        return self._on.add(half, self._on.rotate(half, count // 2))
-
-    def _centred(self, value: V, index: int, roles: _Roles, amplitude: float) -> V:
-        def shifts() -> Floats:
-            fold = self._folds[index]
-            centres = fold.centre, fold.idle_centre, fold.spare_centre
-            return -amplitude * self._by_role(index, roles, *centres)
-
-        return self._on.add_plain(value, Plain(("centres", index, roles), shifts))
+    def _centres(self, index: int, roles: _Roles, amplitude: float) -> Floats:
+        fold = self._folds[index]
+        centres = fold.centre, fold.idle_centre, fold.spare_centre
+        return -amplitude * self._by_role(index, roles, *centres)
 
     def _carry(self, index: int, roles: _Roles) -> Floats:
         earlier, later = self._steps[self._first_fold + index - 2 : self._first_fold + index]
@@ -211,7 +303,7 @@ class Circuit(Generic[V]):
         values[:, counts if gathered else slice(counts.stop)] = by_block[:, None]
         return values.ravel()
 
-    def _offset(self, last_fold: int) -> Floats:
+    def _offset(self, amplitude: float) -> Floats:
         """Takes the sum of scores to count − threshold.
 
         In label mode the second block is higher by the number of samples. The client takes the
@@ -224,9 +316,9 @@ class Circuit(Generic[V]):
         offsets[:, self._count_slots()] = -counted * schedule.zero - self._program.threshold * vote
         if self._program.selector:
             offsets[1, self._count_slots()] += counted * vote
-        return offsets.ravel() * self._steps[last_fold].before
+        return offsets.ravel() * amplitude
 
-    def _mask(self, coins: Coins) -> NDArray[np.complex128]:
+    def _cover(self, coins: Coins, unit: float) -> NDArray[np.complex128]:
         """Half of it is the same in every block, so that averaging the blocks cannot remove it."""
         layout = self._layout
         parts = coins.uniform((2, layout.blocks, layout.block)) + coins.uniform(
@@ -235,6 +327,4 @@ class Circuit(Generic[V]):
         mask = (parts[0] - 1 + 1j * (parts[1] - 1)) / np.sqrt(2)
         if not self._program.selector:
             mask[:, self._count_slots()] = 0
-        step = self._steps[-1]
-        size = self._program.mask(layout) * self._unit * step.before / step.after
-        return np.asarray(mask.ravel() * size)
+        return np.asarray(mask.ravel() * self._program.mask(layout) * unit)

@@ -1,33 +1,40 @@
 """The encrypted back end of the circuit."""
 
+import math
 from collections.abc import Hashable, Iterable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
-import tenseal.sealapi as seal
 
 from chary.certify.circuit.backend import PLAINTEXT_CACHE_BYTES, Plain, route
-from chary.certify.ckks.parameters import CONJUGATION, RELINEARIZATION, KeySpec, Parameters
+from chary.certify.circuit.meter import measure
+from chary.certify.circuit.plan import Plan
+from chary.certify.ckks.library import seal
+from chary.certify.ckks.parameters import (
+    CONJUGATION,
+    PUBLIC,
+    RELINEARIZATION,
+    KeySpec,
+    mask_deviation,
+)
 from chary.certify.ckks.ring import Ciphertext, Packed, ring_for
+from chary.certify.protocol.refresh import Part, SlotRows
+from chary.core.randomness import Coins
 
 
-class Encrypted:
-    """Slot arithmetic on SEAL ciphertexts, under one client's switching keys."""
+class Constants:
+    """A plan's plaintexts, encoded once for all clients, as many as the cache holds."""
 
-    def __init__(self, parameters: Parameters, keys: Iterable[tuple[KeySpec, Packed]]) -> None:
-        self.ring = ring_for(parameters)
-        self._seal = seal.Evaluator(self.ring.context)
-        self._keys = {spec.step: self.ring.unpack_key(packed, spec) for spec, packed in keys}
+    def __init__(self, plan: Plan) -> None:
+        self.ring = ring_for(plan.chain.parameters)
         self._plaintexts: dict[Hashable, Any] = {}
         self._room = PLAINTEXT_CACHE_BYTES
-
-    def prepare(self, constants: Iterable[tuple[Plain, int]]) -> None:
-        """Encode ahead of the first request as many (constant, level) as the cache holds."""
-        for plain, level in constants:
+        for plain, level in measure(plan).constants.values():
             if self._room > 0:
-                self._encoded(plain, level)
+                self.encoded(plain, level)
 
-    def _encoded(self, plain: Plain, level: int) -> Any:
+    def encoded(self, plain: Plain, level: int) -> Any:
         if plain.name in self._plaintexts:
             return self._plaintexts[plain.name]
         plaintext = self.ring.encode(plain.make(), level)
@@ -39,15 +46,32 @@ class Encrypted:
             self._room -= 8 * self.ring.degree * level
         return plaintext
 
+
+_in_use: WeakValueDictionary[Plan, Constants] = WeakValueDictionary()
+
+
+def constants_of(plan: Plan) -> Constants:
+    """They are shared for as long as a session needs them."""
+    return _in_use.get(plan) or _in_use.setdefault(plan, Constants(plan))
+
+
+class Encrypted:
+    """Slot arithmetic on SEAL ciphertexts, under one client's evaluation keys."""
+
+    def __init__(self, keys: Iterable[tuple[KeySpec, Packed]], constants: Constants) -> None:
+        self.ring, self._constants = constants.ring, constants
+        self._seal = seal.Evaluator(self.ring.context)
+        self._keys = {spec.step: self.ring.unpack_key(packed, spec) for spec, packed in keys}
+
     def add(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
         return self._new(self._seal.add, left, right)
 
     def add_plain(self, value: Ciphertext, plain: Plain) -> Ciphertext:
-        plaintext = self._encoded(plain, value.coeff_modulus_size())
+        plaintext = self._constants.encoded(plain, value.coeff_modulus_size())
         return self._new(self._seal.add_plain, value, plaintext)
 
     def multiply_plain(self, value: Ciphertext, plain: Plain) -> Ciphertext:
-        plaintext = self._encoded(plain, value.coeff_modulus_size())
+        plaintext = self._constants.encoded(plain, value.coeff_modulus_size())
         return self._new(self._seal.multiply_plain, value, plaintext)
 
     def multiply(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
@@ -76,6 +100,33 @@ class Encrypted:
         for _ in range(primes):
             value = self._new(self._seal.mod_switch_to_next, value)
         return value
+
+    def mask(self, values: list[Ciphertext], seed: bytes) -> list[Packed]:
+        """The first half of a refresh. A `seed` must never be used twice."""
+        encryptor = seal.Encryptor(self.ring.context, self._keys[PUBLIC])
+        masked = []
+        for value, mask in zip(values, self._masks(seed, len(values)), strict=True):
+            plaintext = self.ring.encode(mask, 2)  # SEAL encodes only a quarter of a modulus
+            self._seal.mod_switch_to_next_inplace(plaintext)
+            # Encrypting the mask also hides the second polynomial, which depends on the weights.
+            cover = self._new(encryptor.encrypt, plaintext)
+            masked.append(self.ring.pack_ciphertext(self.add(value, cover)))
+        return masked
+
+    def unmask(
+        self, fresh: list[Packed], part: Part, level: int, seed: bytes, sent: int
+    ) -> list[Ciphertext]:
+        """The second half, for a part made of the `sent` ciphertexts that `seed` has masked."""
+        values = [self.ring.unpack_fresh(packed, level) for packed in fresh]
+        for value, mask in zip(values, part(self._masks(seed, sent)), strict=True):
+            self._seal.sub_plain_inplace(value, self.ring.encode(mask, level))
+        return values
+
+    def _masks(self, seed: bytes, count: int) -> SlotRows:
+        """Independent Gaussian slots, which make independent Gaussian coefficients."""
+        slots = self.ring.parameters.slots
+        deviation = mask_deviation(self.ring.primes[0]) * math.sqrt(slots)
+        return (Coins.from_key(seed).normal((count, 2 * slots)) * deviation).view(np.complex128)
 
     def _new(self, operation: Any, *operands: Any, polynomials: int = 2) -> Ciphertext:
         # SEAL's pool never frees, and reuses a buffer only at exactly its size. So all levels

@@ -90,6 +90,13 @@ class Layout:
     def diagonals(self, layer: int) -> int:
         return self.layers[layer - 1].diagonals(self.layers[layer]) if layer else self.packing.lanes
 
+    def switches(self, layer: int) -> float:
+        """A layer's rotations for one batch, with each plaintext product as a thirtieth of one."""
+        inputs = self.layers[layer - 1].groups if layer else self.packing.ciphertexts
+        outputs, diagonals = self.layers[layer].groups, self.diagonals(layer)
+        babies, giants = min(self.baby, diagonals) - 1, (diagonals - 1) // self.baby
+        return inputs * babies + outputs * giants + inputs * outputs * diagonals / 30
+
     def diagonal(self, layer: int, weights: Floats, source: int, target: int, shift: int) -> Floats:
         """What multiplies input ciphertext `source`, rotated by `shift`, for output `target`."""
         placed = self.layers[layer]

@@ -7,18 +7,34 @@ from collections.abc import Collection, Hashable
 import numpy as np
 
 from chary.certify.circuit.backend import PLAINTEXT_CACHE_BYTES, Plain, route
-from chary.certify.circuit.chain import switch_seconds
 from chary.certify.circuit.circuit import Circuit
 from chary.certify.circuit.plan import Plan
 from chary.certify.ckks.parameters import CONJUGATION, RELINEARIZATION
+from chary.certify.protocol.refresh import Part
 
 # Seconds for each prime at ring 2¹⁵, on a core where a rotation with 23 primes takes 0.3 s.
 _ADD, _MULTIPLY_PLAIN, _MULTIPLY, _RESCALE, _ENCODE = 0.1e-3, 0.3e-3, 0.5e-3, 1.1e-3, 0.8e-3
+_MASK, _UNMASK = 16e-3, 2.6e-3  # for a ciphertext that is sent, and each prime of one that returns
+
+
+def switch_seconds(level: float) -> float:
+    """The time of one key switch at ring 2¹⁵."""
+    return (0.45 * level + 2.7) * level * 1e-3
 
 
 def ring_factor(degree: int) -> float:
     """The time of an operation in this ring, as a share of its time at ring 2¹⁵."""
     return degree * math.log2(degree) / (15 << 15)
+
+
+def step_seconds(level: int, switches: float, drop: int) -> float:
+    """The time at ring 2¹⁵ of a step on one ciphertext."""
+    return switches * switch_seconds(level) + (_MULTIPLY + _RESCALE * drop) * level
+
+
+def refresh_seconds(level: int) -> float:
+    """The server's time at ring 2¹⁵ to refresh one ciphertext."""
+    return _MASK + _UNMASK * level
 
 
 class Meter:
@@ -79,13 +95,22 @@ class Meter:
     def lower(self, value: int, primes: int) -> int:
         return value - primes
 
+    def refresh(self, sent: list[int], part: Part, level: int) -> list[int]:
+        count = part.mix.outputs(len(sent), self._degree // 2)
+        self._other_seconds += len(sent) * _MASK + count * _UNMASK * level
+        return [level] * count
+
 
 def measure(plan: Plan) -> Meter:
     """Run the circuit on the counting back end."""
     layout, meter = plan.layout, Meter(plan.chain.parameters.degree)
     circuit = Circuit(plan, meter)
-    first = circuit.first_layer([plan.chain.parameters.top] * layout.packing.ciphertexts)
+    request = [plan.chain.rounds.level] * layout.packing.ciphertexts
     noise = np.zeros((layout.samples, 0))
+    if plan.chain.pauses:
+        circuit.simulate(meter, request, noise)
+        return meter
+    first = circuit.first_layer(request)
     results = circuit.batches(first, range(1), noise)
     if layout.batches > 1:
         meter.repeats = layout.batches - 1

@@ -3,16 +3,20 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+from msgspec import UNSET, UnsetType
+
 from chary.certify.circuit.chain import Chain
 from chary.certify.circuit.layout import Layout
-from chary.certify.circuit.precision import PRODUCT_NOISE
 from chary.certify.folds.enclosure import Fold
 from chary.certify.folds.proof import COUNT_NOISE, Schedule
 from chary.certify.model.network import Affine
 from chary.certify.protocol.card import Reveal
+from chary.certify.protocol.refresh import Mix
 from chary.core.errors import InputError
 
 SCORE_NOISE = 2.0**-10  # allowed on a logit, as a share of the logits' typical size
+PRODUCT_NOISE = 0.002  # in votes, on the selector's product with the counts
 LABEL_MASK = 0.01  # in votes
 SELECTOR_BLOCK = 1  # a rotation copies it to block 0
 
@@ -28,6 +32,11 @@ class Program:
 
     With a schedule, the outputs are each class's margins over its rivals, and then the guards.
     Without one, they are the logits divided by `logit_unit`, and then the energy.
+
+    In label mode, the counts are multiplied by a selector that vanishes for all classes but one.
+    With `gate`, the `selector` folds compare each count with the threshold, and take the real part
+    after that many of them. The one-message route has no room for those folds. There the selector
+    is the sharpened score of one more block, which holds the mean of some noisy samples.
     """
 
     layers: tuple[Affine, ...]
@@ -36,6 +45,7 @@ class Program:
     selector: tuple[Fold, ...] = ()
     threshold: int = 0
     logit_unit: float = 1.0
+    gate: int | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if not self.layers or any(
@@ -63,8 +73,38 @@ class Program:
         """The number of multiplications in a row."""
         return 2 * len(self.layers) - 1 + len(self.folds) + bool(self.selector)
 
+    @property
+    def first_fold(self) -> int:
+        """The step of the first fold. The layers take the steps before it."""
+        return 2 * len(self.layers) - 1
+
+    @property
+    def last_batched(self) -> int:
+        """The last step that keeps the samples apart. If there is a schedule, their sum follows."""
+        return self.first_fold - 1 + (len(self.schedule.folds) if self.schedule else 0)
+
+    @property
+    def selects_by_block(self) -> bool:
+        return bool(self.selector) and not self.gate
+
     def counted(self, layout: Layout) -> int:
-        return layout.samples - bool(self.selector)
+        return layout.samples - self.selects_by_block
+
+    def mixes(self, layout: Layout) -> dict[int, Mix]:
+        """The linear map that follows a step, for the steps that have one."""
+        mixes = {0: Mix(layout.packing.terms, layout.packing.period)}
+        if self.schedule:
+            # The sum magnifies noise against the gap, and its imaginary part would do most harm.
+            gather = self.first_fold + self.schedule.gather - 1
+            mixes[gather] = Mix(self.schedule.rivals, real=True)
+            mixes[self.last_batched] = Mix(layout.blocks, layout.block)
+        if self.gate:
+            # Both rows of the reply get the very same selector, and the other blocks get none.
+            slot = np.arange(layout.slots, dtype=np.int32)
+            rows = np.where(slot < 2 * layout.block, slot % layout.block, -1)
+            mixes[self.last_batched + self.gate] = Mix(real=True)
+            mixes[self.depth - 2] = Mix(take=rows[None])
+        return mixes
 
     def mask(self, layout: Layout) -> float:
         """The size, in votes, of the random values that cover the reply's idle slots."""
@@ -122,7 +162,7 @@ class Plan:
         if not (
             layout.slots == self.chain.parameters.slots
             and len(self.chain.steps) == self.program.depth
-            and self.chain.reply_level >= 1
+            and self.chain.levels[-1] >= 1
             and len(layout.layers) == len(layers)
             and layers[0].inputs <= layout.packing.capacity
             and all(
@@ -137,3 +177,8 @@ class Plan:
         """The size, in the reply's slots, of one vote or one logit unit."""
         schedule = self.program.schedule
         return self.chain.steps[-1].after * (schedule.one - schedule.zero if schedule else 1)
+
+    @property
+    def noisy_segment(self) -> int:
+        """The segment of the circuit that adds the smoothing noise."""
+        return int(bool(self.chain.steps[0].refresh))

@@ -5,17 +5,18 @@ from dataclasses import dataclass
 
 from chary.core.errors import InputError
 
-# The most bits of modulus that SEAL accepts at 128-bit security, by ring degree.
 NOISE_TAIL = 2.0**-40  # the chance that any bound on a circuit's noise fails
+# The most bits of modulus that SEAL accepts at 128-bit security, by ring degree.
 MODULUS_BITS = {1 << 13: 218, 1 << 14: 438, 1 << 15: 881}
 MAX_PRIME_BITS = 60
 SEED_BYTES = 64
 RELINEARIZATION, CONJUGATION = 0, -1  # the steps of the switching keys that are no rotations
+PUBLIC = -2  # stands for the public key, with which the server encrypts zero at a refresh
 
 
 @dataclass(frozen=True)
 class KeySpec:
-    """A switching key: the rotation that it makes, and the most primes that it is used with."""
+    """An evaluation key: the rotation that it makes, and the most primes that it is used with."""
 
     step: int
     level: int
@@ -52,7 +53,7 @@ class Parameters:
 
     @property
     def top(self) -> int:
-        """The level of a fresh ciphertext."""
+        """The highest level that a ciphertext can have."""
         return len(self.primes) - 1
 
     def key_primes(self, level: int) -> tuple[int, ...]:
@@ -61,16 +62,26 @@ class Parameters:
     def polynomial_bytes(self, primes: tuple[int, ...]) -> int:
         return sum(prime.bit_length() for prime in primes) * self.degree // 8
 
-    def fresh_bytes(self) -> int:
+    def fresh_bytes(self, level: int) -> int:
         """The size of a fresh ciphertext, whose second half is a seed."""
-        return self.polynomial_bytes(self.primes[:-1]) + SEED_BYTES
+        return self.polynomial_bytes(self.primes[:level]) + SEED_BYTES
 
     def ciphertext_bytes(self, level: int) -> int:
         return 2 * self.polynomial_bytes(self.primes[:level])
 
-    def key_bytes(self, level: int) -> int:
-        return level * (self.polynomial_bytes(self.key_primes(level)) + SEED_BYTES)
+    def key_bytes(self, spec: KeySpec) -> int:
+        if spec.step == PUBLIC:
+            return self.fresh_bytes(spec.level)
+        return spec.level * (self.polynomial_bytes(self.key_primes(spec.level)) + SEED_BYTES)
 
     def key_memory(self) -> int:
         """SEAL holds every key in full, whatever level it is used at."""
         return 16 * self.degree * self.top * len(self.primes)
+
+
+def mask_deviation(base_prime: int) -> float:
+    """The deviation of each coefficient of a refresh's Gaussian mask.
+
+    Ten deviations fit in half the prime, so a mask wraps less than once in 2⁷⁰ coefficients.
+    """
+    return base_prime / 20

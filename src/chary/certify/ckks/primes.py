@@ -3,8 +3,7 @@
 from collections.abc import Container
 from functools import cache
 
-import tenseal.sealapi as seal
-
+from chary.certify.ckks.library import seal
 from chary.certify.ckks.parameters import MAX_PRIME_BITS
 
 

@@ -16,21 +16,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tenseal.sealapi as seal
 import zstandard
 from numpy.typing import NDArray
 
+from chary.certify.ckks.library import seal
 from chary.certify.ckks.parameters import (
     CONJUGATION,
+    PUBLIC,
     RELINEARIZATION,
     SEED_BYTES,
     KeySpec,
     Parameters,
 )
 from chary.core.errors import InputError
+from chary.core.types import Words
 
 Packed = NDArray[np.uint8]
-Words = NDArray[np.uint64]
 Ciphertext = Any  # SEAL's bindings carry no types
 
 _HEADER = struct.Struct("<HBBBBHQ")  # magic, own size, version (two), compression, reserved, size
@@ -116,14 +117,14 @@ class Ring:
         halves = [unpack(half, self.primes[:level], self.degree) for half in np.split(packed, 2)]
         return self._loaded(seal.Ciphertext(), self._framed(np.stack(halves), level))
 
-    def pack_fresh(self, seeded: Any) -> Packed:
+    def pack_fresh(self, seeded: Any, level: int) -> Packed:
         """Pack what `encrypt_symmetric` returns."""
-        return self._pack_seeded(_saved(seeded), 0, self.parameters.top, self.primes[:-1])
+        return self._pack_seeded(_saved(seeded), 0, level, self.primes[:level])
 
-    def unpack_fresh(self, packed: Packed) -> Ciphertext:
-        _expect(packed, self.parameters.fresh_bytes(), "ciphertext")
-        words = unpack(packed[SEED_BYTES:], self.primes[:-1], self.degree)
-        framed = self._framed(words, self.parameters.top, packed[:SEED_BYTES].tobytes())
+    def unpack_fresh(self, packed: Packed, level: int) -> Ciphertext:
+        _expect(packed, self.parameters.fresh_bytes(level), "ciphertext")
+        words = unpack(packed[SEED_BYTES:], self.primes[:level], self.degree)
+        framed = self._framed(words, level, packed[:SEED_BYTES].tobytes())
         return self._loaded(seal.Ciphertext(), framed)
 
     def pack_key(self, seeded: Any, spec: KeySpec) -> Packed:
@@ -139,7 +140,9 @@ class Ring:
         )
 
     def unpack_key(self, packed: Packed, spec: KeySpec) -> Any:
-        _expect(packed, self.parameters.key_bytes(spec.level), "key")
+        _expect(packed, self.parameters.key_bytes(spec), "key")
+        if spec.step == PUBLIC:
+            return self._public_key(self.unpack_fresh(packed, spec.level), spec.level)
         index, count = self._key_index(spec), len(self.primes)
         start = struct.pack(f"<5Q{8 * index}xQ", *self.level_ids[count], index + 1, count - 1)
         primes = self.parameters.key_primes(spec.level)
@@ -158,6 +161,12 @@ class Ring:
 
         keys = seal.RelinKeys() if spec.step == RELINEARIZATION else seal.GaloisKeys()
         return self._loaded(keys, pieces())
+
+    def _public_key(self, zero: Ciphertext, level: int) -> Any:
+        """A public key is an encryption of zero. Encrypting below `level` reads no other primes."""
+        words = np.zeros((2, len(self.primes), self.degree), "<u8")
+        words[:, :level] = self._words(_saved(zero), 0, 2 * level).reshape(2, level, -1)
+        return self._loaded(seal.PublicKey(), self._framed(words, len(self.primes)))
 
     def _key_index(self, spec: KeySpec) -> int:
         return self.galois_element(spec.step) // 2

@@ -3,19 +3,19 @@
 from typing import Any
 
 import numpy as np
-import tenseal.sealapi as seal
 from numpy.typing import NDArray
 
-from chary.certify.ckks.parameters import RELINEARIZATION, KeySpec, Parameters
+from chary.certify.ckks.library import seal
+from chary.certify.ckks.parameters import PUBLIC, RELINEARIZATION, KeySpec, Parameters
 from chary.certify.ckks.ring import Packed, ring_for
 from chary.core.randomness import Coins
 
 Ternary = NDArray[np.int8]
 
 
-def draw_secret(degree: int) -> Ternary:
+def draw_secret(degree: int, coins: Coins) -> Ternary:
     """Uniform coefficients in {−1, 0, 1}: the distribution that SEAL's security table assumes."""
-    return (Coins().integers(3, degree) - 1).astype(np.int8)
+    return (coins.integers(3, degree) - 1).astype(np.int8)
 
 
 class KeyHolder:
@@ -32,9 +32,9 @@ class KeyHolder:
         self._encryptor = seal.Encryptor(ring.context, key)
         self._decryptor = seal.Decryptor(ring.context, key)
 
-    def encrypt(self, pattern: NDArray[Any]) -> Packed:
-        plaintext = self._ring.encode(pattern, self._ring.parameters.top)
-        return self._ring.pack_fresh(self._encryptor.encrypt_symmetric(plaintext))
+    def encrypt(self, pattern: NDArray[Any], level: int) -> Packed:
+        plaintext = self._ring.encode(pattern, level)
+        return self._ring.pack_fresh(self._encryptor.encrypt_symmetric(plaintext), level)
 
     def decrypt(self, packed: Packed, level: int) -> NDArray[np.complex128]:
         """Every slot. Whoever sees these beside the ciphertext can work out the secret key."""
@@ -42,7 +42,9 @@ class KeyHolder:
         self._decryptor.decrypt(self._ring.unpack_ciphertext(packed, level), plaintext)
         return np.array(self._ring.encoder.decode_complex(plaintext))
 
-    def switching_key(self, spec: KeySpec) -> Packed:
+    def evaluation_key(self, spec: KeySpec) -> Packed:
+        if spec.step == PUBLIC:
+            return self.encrypt(np.zeros(1), spec.level)
         if spec.step == RELINEARIZATION:
             return self._ring.pack_key(self._generator.create_relin_keys(), spec)
         element = self._ring.galois_element(spec.step)

@@ -12,24 +12,33 @@ from typing import Self, TypeVar
 from chary.certify.client.client import Client
 from chary.certify.model.schema import Input, Rows
 from chary.certify.protocol.card import Card
-from chary.certify.protocol.messages import Reply
 from chary.certify.smoothing.verdict import Verdict
 from chary.core.errors import InputError, PeerError
 from chary.core.files import StrPath
 from chary.core.http.client import Answer, Body, Connection
 from chary.core.progress import track
+from chary.core.types import Floats
 
 T = TypeVar("T")
 
 MAX_IN_FLIGHT = 64
+_ATTEMPTS = 3
+_START_AGAIN = (404, 410, 500)  # the keys are gone, the exchange is, or a worker died
 
 
 class Remote:
     """A connection to a server: fetch its card, upload keys once, then ask.
 
-    `key` is a file for the secret key, made if it is missing, or a folder for one key a server.
-    With it, later runs upload nothing. `card` refuses a server that offers any other. A busy
-    server is tried again for `patience` seconds.
+    It takes the interactive route whenever the card has one.
+
+    Args:
+        url: The server, such as https://host:8470.
+        key: A file for the secret key, made if it is missing, or a folder for one key a server.
+            With it, later runs upload nothing.
+        card: Refuse a server that offers any other card.
+        token: The server's access token.
+        ca: Trust only the certificate authority in this file.
+        patience: For how many seconds a busy server is tried again.
     """
 
     def __init__(
@@ -66,33 +75,37 @@ class Remote:
         self._http.close()
 
     def ask(self, x: Input, radius: float | None = None) -> Verdict:
-        """The verdict on one raw input. With `radius`, it is certified to that or not at all."""
+        """The verdict on one raw input.
+
+        Args:
+            x: An array, cells by column name, or the path of an image.
+            radius: Abstain unless at least this much is certified.
+        """
         (verdict,) = self.ask_many(self.card.schema.encode_one(x)[None], radius)
         return verdict
 
     def ask_many(self, rows: Rows, radius: float | None = None) -> Iterator[Verdict]:
-        """A verdict for each row, in order, from as many requests at once as there are workers.
+        """A verdict for each row, in order, from as many queries at once as there are workers.
 
         Every row is checked before the first is sent.
+
+        Args:
+            rows: An array, a data frame or a dict of columns.
+            radius: Abstain unless at least this much is certified.
         """
         inputs = self.card.schema.encode(rows)
         self.card.check(inputs, radius)
-        client, width = self._client, self._workers() + 1 if len(inputs) > 1 else 1
-        pending: deque[Future[bytes]] = deque()
-
-        def oldest() -> Verdict:
-            reply = self._parsed(Reply.from_bytes, pending.popleft().result())
-            return client.open(reply, radius=radius)
-
+        width = self._workers() + 1 if len(inputs) > 1 else 1
+        pending: deque[Future[Verdict]] = deque()
         self._ensure_keys()
         threads = ThreadPoolExecutor(width, "chary-ask")
         try:
             for x in track(inputs, "Asking", len(inputs)):
-                pending.append(threads.submit(self._evaluate, client.encrypt(x).to_bytes()))
+                pending.append(threads.submit(self._verdict, x, radius))
                 if len(pending) == width:
-                    yield oldest()
+                    yield pending.popleft().result()
             while pending:
-                yield oldest()
+                yield pending.popleft().result()
         finally:
             threads.shutdown(wait=False)
 
@@ -117,22 +130,26 @@ class Remote:
         return min(max(workers, 1), MAX_IN_FLIGHT) if isinstance(workers, int) else 1
 
     def _ensure_keys(self) -> None:
-        route = f"keys/{self._client.key_id}"
         with self._uploading:
+            client = self._client.interactive
+            route = f"keys/{client.key_id}"
             answer = self._send("GET", route)
             if answer.status == 404:
-                answer = self._send("PUT", route, self._client.evaluation_keys.chunks)
+                answer = self._send("PUT", route, client.evaluation_keys.chunks)
                 self.uploads += 1
             answer.checked()
 
-    def _evaluate(self, request: bytes) -> bytes:
+    def _verdict(self, x: Floats, radius: float | None) -> Verdict:
         # What is sent again depends on the server's status alone, never on a decrypted value.
-        for last in (False, False, True):
-            answer = self._send("POST", "evaluate", request, self.card.reply_bytes)
-            if last or answer.status not in (404, 500):
-                break
-            self._ensure_keys()
-        return bytes(answer.checked())
+        query, attempts = self._client.query(x, radius), _ATTEMPTS
+        while query.message is not None:
+            answer = self._send("POST", "evaluate", query.message, query.limit)
+            if answer.status in _START_AGAIN and (attempts := attempts - 1):
+                self._ensure_keys()
+                query = self._client.query(x, radius)
+            else:
+                query.receive(answer.checked())
+        return query.verdict
 
     def _send(self, method: str, route: str, body: Body = b"", limit: int = 0) -> Answer:
         return self._http.send(

@@ -30,7 +30,7 @@ def public_coins() -> Coins:
 
 
 def default_box(x: Floats, noise: Noise | None, binary: NDArray[np.bool_]) -> Box:
-    """The calibration range, widened fourfold on each side. Inputs that are 0 or 1 stay so."""
+    """The calibration range, rounded and widened fourfold on each side. Flags stay 0 to 1."""
     low, high = x.min(axis=0), x.max(axis=0)
     whole = high.max() - low.min()
     if not binary.any() and (len(x) < 3 or np.median(high - low) >= whole / 4):
@@ -38,10 +38,14 @@ def default_box(x: Floats, noise: Noise | None, binary: NDArray[np.bool_]) -> Bo
         low, high = np.full_like(low, low.min()), np.full_like(high, high.max())
     spans = np.maximum(high - low, noise.deviations(len(low)) if noise else 0.0)
     spans = np.where(spans > 0, spans, np.maximum(np.abs(low), 1.0))
-    # The card is public, and exact ends would give away each column's two most extreme cells.
-    steps = 10 ** (np.floor(np.log10(spans)) - 1)
-    ends = np.stack([low - BOX_WIDENING * spans, high + BOX_WIDENING * spans])
-    low, high = np.round(ends / steps) * steps
+    # The card is public, and the widening can be undone. So first round the range outwards, in
+    # steps of at least half its width: 17 to 103 becomes 0 to 150.
+    decades = 10 ** np.floor(np.log10(spans / 2))
+    multiples = np.array([1.0, 2.0, 5.0, 10.0])
+    steps = decades * multiples[np.searchsorted(multiples[:-1], spans / 2 / decades)]
+    low, high = np.floor(low / steps) * steps, np.ceil(high / steps) * steps
+    spans = np.maximum(high - low, 2 * steps)
+    low, high = low - BOX_WIDENING * spans, high + BOX_WIDENING * spans
     return Box(np.where(binary, 0.0, low), np.where(binary, 1.0, high))
 
 

@@ -2,10 +2,13 @@
 
 import math
 from bisect import bisect_left
-from dataclasses import replace
-from typing import get_args
+from collections.abc import Iterable, Iterator
+from dataclasses import fields, replace
+from functools import reduce
+from typing import NamedTuple, get_args
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import ArrayLike
 
 from chary.certify.circuit.layout import MAX_WIDTH
@@ -17,6 +20,7 @@ from chary.certify.compiler.calibration import (
     run_trial,
     typical_inputs,
 )
+from chary.certify.compiler.gate import with_gate
 from chary.certify.compiler.lowering import (
     check_margins,
     squared_form,
@@ -24,16 +28,16 @@ from chary.certify.compiler.lowering import (
     with_energy,
     with_head,
 )
-from chary.certify.compiler.planner import Priced, TooDeep, best_plan
+from chary.certify.compiler.planner import Priced, TooDeep, interactive_plan, one_message_plan
 from chary.certify.folds.proof import selector_folds, sharpest_schedule
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
 from chary.certify.model.network import Affine, Network, finite_array
 from chary.certify.model.schema import Rows, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
-from chary.certify.protocol.card import MAX_CLASSES, Card, Readout, Reveal
+from chary.certify.protocol.card import MAX_CLASSES, Card, Readout, Reveal, Route
 from chary.certify.protocol.inputs import Box
-from chary.certify.server.report import Compilation
+from chary.certify.server.report import Compilation, ExchangeCost
 from chary.certify.server.service import Service
 from chary.certify.smoothing.noise import Noise
 from chary.certify.smoothing.verdict import (
@@ -108,7 +112,8 @@ def compile(
         program = Program(
             with_head(layers, head, 1.0), network.classes, logit_unit=trial.logit_size
         )
-        priced, choice, reference = best_plan(program, samples), None, 0.0
+        plain = [_Candidate(program, samples)]
+        routes, reference = _routes(plain, plain), 0.0
     else:
         assert smoothing
         check_margins(network, typical)
@@ -116,7 +121,7 @@ def compile(
         probability = min(probability, (0.99 * alpha) ** (1 / counted) - 1e-9)
         needed = votes_needed(counted, alpha, probability)
         threshold = votes_needed(counted, alpha, smoothing.probability(radius or 0.0))
-        priced, choice = _voting_plan(
+        routes = _voting_routes(
             layers,
             network,
             Calibration(trial, needed / counted, counted),
@@ -126,25 +131,38 @@ def compile(
         )
         reference = smoothing.radius(probability)
 
-    plan = priced.plan
-    card = Card(
-        schema,
-        smoothing.stored() if smoothing else None,
-        counted,
-        float(alpha),
-        reveal,
-        None if radius is None else float(radius),
-        limits,
-        plan.chain.parameters,
-        priced.keys,
-        plan.layout.packing,
-        plan.chain.amplitude,
-        _readout(plan, network),
+    def service_of(priced: Priced, choice: Choice | None) -> Service:
+        plan = priced.plan
+        card = Card(
+            schema,
+            smoothing.stored() if smoothing else None,
+            counted,
+            float(alpha),
+            reveal,
+            None if radius is None else float(radius),
+            limits,
+            plan.chain.parameters,
+            priced.keys,
+            plan.layout.packing,
+            plan.chain.amplitude,
+            _readout(plan, network),
+            plan.chain.rounds if plan.chain.level else UNSET,
+        )
+        report = _report(network, card, priced, rows)
+        if choice:
+            report = _with_abstentions(report, choice, reference, agreement)
+        return Service(card, network, plan, report)
+
+    return reduce(_with_second_route, (service_of(*route) for route in routes))
+
+
+def _with_second_route(first: Service, second: Service) -> Service:
+    route = Route(*(getattr(second.card, each.name) for each in fields(Route)))
+    warnings = tuple(dict.fromkeys(first.report.warnings + second.report.warnings))
+    report = replace(first.report, warnings=warnings, interactive=second.report)
+    return Service(
+        replace(first.card, second_route=route), first.network, first.plan, report, second.plan
     )
-    report = _report(network, card, priced, rows)
-    if choice:
-        report = _with_abstentions(report, choice, reference, agreement)
-    return Service(card, network, plan, report)
 
 
 def _as_model(model: StrPath | Model | Network) -> Model:
@@ -211,15 +229,38 @@ def _stated_box(box: tuple[ArrayLike, ArrayLike], x: Floats) -> Box:
     return stated
 
 
-def _voting_plan(
+class _Candidate(NamedTuple):
+    program: Program
+    blocks: int
+    choice: Choice | None = None
+
+
+def _routes(
+    one_message: Iterable[_Candidate], interactive: Iterable[_Candidate]
+) -> list[tuple[Priced, Choice | None]]:
+    """For each route, the plan of its first candidate that fits. At least one route must fit."""
+    routes, refusal = [], TooDeep("No schedule of folds compares this many classes.")
+    for planner, candidates in ((one_message_plan, one_message), (interactive_plan, interactive)):
+        for program, blocks, choice in candidates:
+            try:
+                routes.append((planner(program, blocks), choice))
+                break
+            except TooDeep as error:
+                refusal = error
+    if not routes:
+        raise refusal
+    return routes
+
+
+def _voting_routes(
     layers: tuple[Affine, ...],
     network: Network,
     calibration: Calibration,
     samples: int,
     threshold: int | None,
     agreement: float,
-) -> tuple[Priced, Choice]:
-    """The plan with the fewest folds that reach `agreement`, or else with the most that fit."""
+) -> list[tuple[Priced, Choice | None]]:
+    """On each route, the fewest folds that reach `agreement`, or else the most that fit."""
     choices: dict[int, Choice | None] = {}
 
     def choose(folds: int) -> Choice | None:
@@ -233,22 +274,22 @@ def _voting_plan(
         return choice is not None and choice.expected_loss <= 1 - agreement
 
     wanted = _FEWEST_FOLDS + bisect_left(range(_FEWEST_FOLDS, _MOST_FOLDS), True, key=enough)
-    refusal = TooDeep("No schedule of folds compares this many classes.")
-    for choice in filter(None, map(choose, range(wanted, _FEWEST_FOLDS - 1, -1))):
-        schedule = choice.schedule
-        head = voting_head(network.outputs, choice.bounds, schedule)
-        program = Program(
-            with_head(layers, head, schedule.guard),
-            network.classes,
-            schedule,
-            () if threshold is None else selector_folds(schedule, selector_residue(samples)),
-            threshold or 0,
-        )
-        try:
-            return best_plan(program, samples), choice
-        except TooDeep as error:
-            refusal = error
-    raise refusal
+
+    def candidates(interactive: bool) -> Iterator[_Candidate]:
+        for choice in filter(None, map(choose, range(wanted, _FEWEST_FOLDS - 1, -1))):
+            schedule = choice.schedule
+            head = voting_head(network.outputs, choice.bounds, schedule)
+            program = Program(with_head(layers, head, schedule.guard), network.classes, schedule)
+            if threshold is None:
+                yield _Candidate(program, samples, choice)
+            elif interactive:
+                yield _Candidate(with_gate(program, threshold, samples - 1), samples - 1, choice)
+            else:
+                selector = selector_folds(schedule, selector_residue(samples))
+                program = replace(program, selector=selector, threshold=threshold)
+                yield _Candidate(program, samples, choice)
+
+    return _routes(candidates(interactive=False), candidates(interactive=True))
 
 
 def _readout(plan: Plan, network: Network) -> Readout:
@@ -296,6 +337,9 @@ def _report(network: Network, card: Card, priced: Priced, rows: int) -> Compilat
         seconds=priced.seconds,
         calibration_rows=rows,
         warnings=tuple(warnings),
+        exchange=ExchangeCost(len(card.message_bytes) // 2, sum(card.message_bytes), priced.leak)
+        if card.rounds
+        else UNSET,
     )
 
 
@@ -307,9 +351,10 @@ def _with_abstentions(
     warnings = report.warnings
     if choice.expected_loss > 1 - agreement:
         warnings += (
-            f"The modulus has room for {report.folds} folds, so about {choice.expected_loss:.1%} "
-            f"of decisions will be extra abstentions, not {1 - agreement:.1%}. Training for a "
-            "smaller range of logits would help.",
+            f"The {'interactive' if report.exchange else 'one-message'} route has room for "
+            f"{report.folds} folds, so about {choice.expected_loss:.1%} of its decisions will be "
+            f"extra abstentions, not {1 - agreement:.1%}. Training for a smaller range of logits "
+            "would help.",
         )
     return replace(
         report,

@@ -1,26 +1,34 @@
 """Choose the ring, the layout, the primes and the rotation keys that run a program fastest."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
 
 from chary.certify.circuit.backend import route
-from chary.certify.circuit.chain import Chain, Step, build_chain
+from chary.certify.circuit.chain import Chain, Step
 from chary.certify.circuit.layout import Layout, Placement
 from chary.certify.circuit.meter import Meter, measure
-from chary.certify.circuit.plan import SCORE_NOISE, Plan, Program
-from chary.certify.circuit.precision import NoiseModel, fold_stages, network_stages
-from chary.certify.ckks.parameters import MODULUS_BITS, KeySpec, Parameters
+from chary.certify.circuit.plan import Plan, Program
+from chary.certify.ckks.parameters import MAX_PRIME_BITS, MODULUS_BITS, PUBLIC, KeySpec, Parameters
+from chary.certify.ckks.primes import prime_below
+from chary.certify.compiler.precision import Hops, NoiseModel, stages_of
+from chary.certify.compiler.refreshes import Placed, Search
+from chary.certify.compiler.rescales import build_chain
 from chary.certify.protocol.inputs import Packing, power_of_two_from
 from chary.core.errors import UnsafeParameters
 
 REQUEST_BYTES = 10_000_000
 KEY_BYTES = 799_000_000
 KEY_MEMORY = 2_700_000_000
+INTERACTIVE_KEY_BYTES = 29_000_000
 _KEY_WORTH = 0.015  # a key that saves less than this share of the time is not worth its upload
 _SMALLEST_BLOCK = 16  # leaves enough idle slots to tell a wrapped reply from a good one
 _PRIME_SIZES = ((60, 60), (60, 50), (50, 60), (45, 45))  # the largest prime, and the special one
+# For the interactive route: the ring, the size of every prime but the first, and the special one.
+_SMALL_RINGS = (
+    *((1 << 13, *sizes) for sizes in ((39, 41), (49, 60), (54, 50))),
+    *((1 << 14, bits, 60) for bits in (35, 39, 42, 45, 49, 53, 60)),
+)
 
 
 class TooDeep(UnsafeParameters):
@@ -29,12 +37,13 @@ class TooDeep(UnsafeParameters):
 
 @dataclass(frozen=True, eq=False)
 class Priced:
-    """A plan, with its keys and its predicted cost."""
+    """A plan, with its keys and its predicted cost. `leak` is what its refreshes' masks leave."""
 
     plan: Plan
     keys: tuple[KeySpec, ...]
     seconds: float
     constant_bytes: int
+    leak: float = 0.0
 
 
 def _placements(widths: list[int], block: int) -> Iterator[tuple[Placement, ...]]:
@@ -54,28 +63,29 @@ def _placements(widths: list[int], block: int) -> Iterator[tuple[Placement, ...]
 
 
 def _packings(inputs: int, period: int, slots: int, most: int) -> Iterator[Packing]:
+    """For each number of lanes, the fewest terms that fit, and the fewest ciphertexts."""
     for lanes in (1 << power for power in range(period.bit_length())):
-        terms = power_of_two_from(math.ceil(inputs / (most * lanes)))
-        if terms * period <= slots:
-            yield Packing(math.ceil(inputs / (terms * lanes)), terms, period, lanes)
+        fewest, needed = (power_of_two_from(math.ceil(inputs / (n * lanes))) for n in (most, 1))
+        if fewest * period <= slots:
+            for terms in sorted({fewest, min(needed, slots // period)}):
+                yield Packing(math.ceil(inputs / (terms * lanes)), terms, period, lanes)
 
 
 def _rotations(layout: Layout) -> float:
-    """The key switches of the layers, with each plaintext product as a thirtieth of one."""
-    packing = layout.packing
-    sources = [packing.ciphertexts, *(placed.groups for placed in layout.layers)]
-    total = float(layout.layers[0].groups * (packing.terms.bit_length() - 1))
-    for layer, (inputs, outputs) in enumerate(pairwise(sources)):
-        diagonals = layout.diagonals(layer)
-        count = inputs * (min(layout.baby, diagonals) - 1) + outputs * (
-            (diagonals - 1) // layout.baby
-        )
-        total += (count + inputs * outputs * diagonals / 30) * (layout.batches if layer else 1)
-    return total
+    sums = layout.layers[0].groups * (layout.packing.terms.bit_length() - 1)
+    later = sum(layout.switches(layer) for layer in range(1, len(layout.layers)))
+    return sums + layout.switches(0) + layout.batches * later
 
 
-def _layouts(program: Program, samples: int, degree: int) -> Iterator[Layout]:
-    """For each block size, the layout with the fewest rotations."""
+def _interactive_cost(layout: Layout) -> float:
+    """The client can take over the sum of terms, and each ciphertext is an upload."""
+    return _rotations(layout) + 4 * layout.packing.ciphertexts
+
+
+def _layouts(
+    program: Program, samples: int, degree: int, cost: Callable[[Layout], float]
+) -> Iterator[Layout]:
+    """For each block size, the layout with the least `cost`."""
     slots, widths = degree // 2, [layer.outputs for layer in program.layers]
     most = min(8, REQUEST_BYTES // (MODULUS_BITS[degree] * degree // 8))
     idle = program.classes - 2 if program.schedule else 8
@@ -89,7 +99,7 @@ def _layouts(program: Program, samples: int, degree: int) -> Iterator[Layout]:
                 for packing in _packings(program.layers[0].inputs, placements[0].width, slots, most)
                 for baby in range(1, min(block, 24) + 1)
             ),
-            key=_rotations,
+            key=cost,
         )
         block *= 2
 
@@ -105,17 +115,15 @@ def _stand_in(degree: int, depth: int) -> Chain:
     return Chain(Parameters(degree, primes), 1.0, (Step(1.0, 1.0, 1, 1.0),) * depth)
 
 
+def _hops(keys: Collection[int] | None) -> Hops:
+    return lambda step: 1 if keys is None else len(route(step, keys))
+
+
 def _chain(
     program: Program, layout: Layout, keys: Collection[int] | None, sizes: tuple[int, int]
 ) -> Chain | float:
-    def hops(step: int) -> int:
-        return 1 if keys is None else len(route(step, keys))
-
-    noise, schedule = NoiseModel(layout, *sizes), program.schedule
-    tolerance = schedule.margin_noise if schedule else SCORE_NOISE
-    amplitude, stages = network_stages(program.layers, layout, noise, hops, tolerance)
-    if schedule:
-        stages += fold_stages(schedule, program.selector, layout, noise, hops)
+    noise = NoiseModel(layout, program.depth, *sizes)
+    amplitude, stages = stages_of(program, layout, noise, _hops(keys))
     return build_chain(2 * layout.slots, amplitude, stages, program.headroom(layout), *sizes)
 
 
@@ -127,14 +135,14 @@ def _specs(meter: Meter, steps: Collection[int]) -> tuple[KeySpec, ...]:
     return tuple(KeySpec(*entry) for entry in sorted(levels.items()))
 
 
-def _choose_keys(meter: Meter, parameters: Parameters) -> set[int]:
+def _choose_keys(meter: Meter, parameters: Parameters, budget: int) -> set[int]:
     """Start with a key for every rotation, and give up the least useful while they are too many."""
     steps = {step for step, _ in meter.switches if step > 0}
     while len(steps) > 1:
         spare = min(sorted(steps), key=lambda step: meter.seconds(steps - {step}))
         specs = _specs(meter, steps)
         affordable = (
-            sum(parameters.key_bytes(spec.level) for spec in specs) <= KEY_BYTES
+            sum(map(parameters.key_bytes, specs)) <= budget
             and len(specs) * parameters.key_memory() <= KEY_MEMORY
         )
         if affordable and meter.seconds(steps - {spare}) > (1 + _KEY_WORTH) * meter.seconds(steps):
@@ -154,20 +162,24 @@ def _price(program: Program, layout: Layout, sizes: tuple[int, int]) -> Priced |
         meter = measure(plan)
         if keys is not None:
             specs = _specs(meter, keys)
-            if sum(chain.parameters.key_bytes(spec.level) for spec in specs) <= KEY_BYTES:
+            if sum(map(chain.parameters.key_bytes, specs)) <= KEY_BYTES:
                 return Priced(plan, specs, meter.seconds(keys), meter.constant_bytes)
-        keys = _choose_keys(meter, chain.parameters)
+        keys = _choose_keys(meter, chain.parameters, KEY_BYTES)
     return math.inf
 
 
-def best_plan(program: Program, samples: int) -> Priced:
-    """The fastest plan for `samples` blocks, or TooDeep."""
+def one_message_plan(program: Program, samples: int) -> Priced:
+    """The fastest plan for `samples` blocks without a refresh, or TooDeep."""
+    if 25 * program.depth > max(MODULUS_BITS.values()):
+        raise TooDeep(f"This circuit has {program.depth} levels, too many for one message.")
     options: list[Priced] = []
     needed = math.inf
     for degree, bits in MODULUS_BITS.items():
         if 25 * (program.depth + 2) > bits and degree < max(MODULUS_BITS):
             continue
-        layout = min(_layouts(program, samples, degree), key=lambda each: _sketch(program, each))
+        layout = min(
+            _layouts(program, samples, degree, _rotations), key=lambda each: _sketch(program, each)
+        )
         for sizes in _PRIME_SIZES:
             outcome = _price(program, layout, sizes)
             if isinstance(outcome, Priced):
@@ -181,4 +193,55 @@ def best_plan(program: Program, samples: int) -> Priced:
         f"This circuit has {program.depth} levels and needs {size} of modulus, but 128-bit "
         f"security allows {max(MODULUS_BITS.values())}. Use one hidden layer fewer, narrow the "
         "input box, or train the network for a smaller range of logits."
+    )
+
+
+def _placed(
+    program: Program, layout: Layout, keys: Collection[int] | None, bits: int, special_bits: int
+) -> Placed | None:
+    degree = 2 * layout.slots
+    others = (MODULUS_BITS[degree] - MAX_PRIME_BITS - special_bits) // bits
+    primes: list[int] = []
+    for size in (MAX_PRIME_BITS, *[bits] * others, special_bits):
+        prime = prime_below(2.0**size, degree, primes)
+        assert prime
+        primes.append(prime)
+    levels = 1 + others * 4.0 ** (bits - MAX_PRIME_BITS)
+    noise = NoiseModel(layout, program.depth, MAX_PRIME_BITS, special_bits, levels)
+    amplitude, stages = stages_of(program, layout, noise, _hops(keys))
+    parameters, request = Parameters(degree, tuple(primes)), layout.packing.ciphertexts
+    return Search(parameters, request, amplitude, stages, program.headroom(layout)).best()
+
+
+def interactive_plan(program: Program, samples: int) -> Priced:
+    """The fastest plan for `samples` blocks with a client who refreshes, or TooDeep."""
+    layouts = {
+        degree: min(
+            _layouts(program, samples, degree, _interactive_cost),
+            key=lambda layout: _interactive_cost(layout) + layout.batches * program.depth,
+            default=None,
+        )
+        for degree in {ring[0] for ring in _SMALL_RINGS}
+    }
+    options = [
+        (placed, layout, sizes)
+        for degree, *sizes in _SMALL_RINGS
+        if (layout := layouts[degree]) and (placed := _placed(program, layout, None, *sizes))
+    ]
+    for sketch, layout, sizes in sorted(options, key=lambda option: option[0].cost):
+        # A rotation without a key of its own adds noise, so place the refreshes again.
+        meter = measure(Plan(program, layout, sketch.chain))
+        keys = _choose_keys(meter, sketch.chain.parameters, INTERACTIVE_KEY_BYTES)
+        spare = {step for step, _ in meter.switches if step > 0} - keys
+        placed = _placed(program, layout, keys | {1}, *sizes) if spare else sketch
+        if placed:
+            plan = Plan(program, layout, placed.chain)
+            meter = measure(plan)
+            if math.isfinite(seconds := meter.seconds(keys)):
+                public = (KeySpec(PUBLIC, 2),) if plan.chain.pauses else ()
+                specs = public + _specs(meter, keys)
+                return Priced(plan, specs, seconds, meter.constant_bytes, placed.leak)
+    raise TooDeep(
+        "This circuit needs more precision, or more samples, than a refresh can carry. Narrow the "
+        "input box, use fewer samples, or train the network for a smaller range of logits."
     )

@@ -2,15 +2,17 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 
-from chary.certify.ckks.parameters import CONJUGATION, NOISE_TAIL, KeySpec, Parameters
+from chary.certify.ckks.parameters import NOISE_TAIL, PUBLIC, KeySpec, Parameters
 from chary.certify.model.schema import Schema
 from chary.certify.protocol.inputs import Box, Packing, is_power_of_two
+from chary.certify.protocol.refresh import Rounds
 from chary.certify.smoothing.noise import Noise, StoredNoise
 from chary.certify.smoothing.verdict import (
     MAX_SAMPLES,
@@ -55,9 +57,25 @@ class Readout:
             raise InputError("the reply's description is impossible")
 
 
+@dataclass(frozen=True, eq=False)
+class Route:
+    """The fields of a card that differ between its two routes."""
+
+    parameters: Parameters
+    keys: tuple[KeySpec, ...]
+    packing: Packing
+    amplitude: float
+    readout: Readout
+    rounds: Rounds
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Card(Stored):
-    """What a service certifies, and the encryption parameters that it runs under."""
+    """What a service certifies, and the encryption parameters that it runs under.
+
+    A card describes the one-message route, and its `second_route` is the interactive one. If the
+    model does not fit in one message, the card itself is interactive, and has `rounds`.
+    """
 
     schema: Schema
     smoothing: StoredNoise | None
@@ -71,9 +89,13 @@ class Card(Stored):
     packing: Packing
     amplitude: float
     readout: Readout
+    # Fields that are unset are not stored, so an older card keeps its bytes and with them its id.
+    rounds: Rounds | UnsetType = UNSET
+    second_route: Route | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         top, slots, readout = self.parameters.top, self.parameters.slots, self.readout
+        self.course.check(self.parameters)
         if not (1 <= self.samples <= MAX_SAMPLES and 0 < self.alpha < 0.5):
             raise InputError("the number of samples or alpha is out of range")
         if not 1 <= readout.outputs <= MAX_CLASSES or len(self.schema.classes) not in (
@@ -90,16 +112,34 @@ class Card(Stored):
         if not (
             self.schema.inputs == self.features <= self.packing.capacity
             and self.packing.terms * self.packing.period <= slots
-            and 1 <= self.amplitude < math.prod(self.parameters.primes[:-1]) / 8
+            and 1 <= self.amplitude < math.prod(self.parameters.primes[: self.course.level]) / 8
             and 1 <= readout.level <= top
             and used < readout.block <= slots // 4
             and 0 <= readout.threshold <= self.samples
         ):
             raise InputError("the card's parts do not fit together")
         if len(self.keys) > MAX_KEYS or not all(
-            CONJUGATION <= key.step < slots and 1 <= key.level <= top for key in self.keys
+            PUBLIC <= key.step < slots and 1 <= key.level <= top for key in self.keys
         ):
             raise InputError("the card asks for impossible keys")
+        self.interactive  # noqa: B018 (making it checks it)
+
+    @cached_property
+    def interactive(self) -> "Card":
+        """The card of the route that `Remote` takes. It is this one if there is no other."""
+        route = self.second_route
+        return replace(self, **vars(route), second_route=UNSET) if route else self
+
+    @property
+    def course(self) -> Rounds:
+        return self.rounds or Rounds(self.parameters.top, ())
+
+    def check_one_message(self) -> None:
+        if self.course.refreshes:
+            raise InputError(
+                "This model takes several round trips, so a single request cannot be evaluated. "
+                "Use `chary certify serve` and `ask`, or in Python an exchange."
+            )
 
     @cached_property
     def id(self) -> str:
@@ -137,17 +177,29 @@ class Card(Stored):
 
     @property
     def key_bytes(self) -> int:
-        """An upper bound on the size of the evaluation keys. The next two are bounds as well."""
-        return _FRAMING + sum(self.parameters.key_bytes(key.level) + _FRAMING for key in self.keys)
+        """An upper bound on the size of the evaluation keys. The next three are bounds as well."""
+        return _FRAMING + sum(self.parameters.key_bytes(key) + _FRAMING for key in self.keys)
 
     @property
     def request_bytes(self) -> int:
-        return self.packing.ciphertexts * (self.parameters.fresh_bytes() + _FRAMING)
+        return self.packing.ciphertexts * (
+            self.parameters.fresh_bytes(self.course.level) + _FRAMING
+        )
 
     @property
     def reply_bytes(self) -> int:
         size = self.parameters.ciphertext_bytes(self.readout.level)
         return self.reply_ciphertexts * (size + _FRAMING)
+
+    @cached_property
+    def message_bytes(self) -> tuple[int, ...]:
+        """The size of each message of an exchange, in order. The two parties take turns."""
+        course, sizes = self.course, [self.request_bytes]
+        for number, refresh in enumerate(course.refreshes):
+            down, up = course.sizes(number, self.parameters)
+            returned = sum(course.returned(number, self.parameters.slots))
+            sizes += down + refresh.ciphertexts * _FRAMING, up + returned * _FRAMING
+        return (*sizes, self.reply_bytes)
 
     def check(self, inputs: Floats, radius: float | None = None) -> None:
         """Refuse encoded rows outside the box, where no noise bound holds, or a hopeless radius."""

@@ -40,7 +40,7 @@ class SwitchingKey(Addressed):
 
 Kind("certify-evaluation-keys", 1, Manifest, max_bytes=1024)
 Kind("certify-switching-key", 1, SwitchingKey, max_bytes=256 << 20, max_field_bytes=1024)
-_MANIFEST_BYTES = len(Manifest("0" * 32, "0" * 32, 0).to_bytes())
+MANIFEST_BYTES = len(Manifest("0" * 32, "0" * 32, 0).to_bytes())
 
 
 class EvaluationKeys:
@@ -95,7 +95,7 @@ class EvaluationKeys:
         cls, opener: Callable[[], BinaryIO], name: str, path: Path | None
     ) -> "EvaluationKeys":
         with opener() as file:
-            manifest = Manifest.kind.unpack(file.read(_MANIFEST_BYTES), source=name)
+            manifest = Manifest.kind.unpack(file.read(MANIFEST_BYTES), source=name)
             frames = _frames(file, manifest.count, name)
 
         def read() -> Iterator[SwitchingKey]:
@@ -116,7 +116,7 @@ class EvaluationKeys:
 
 def _frames(file: BinaryIO, count: int, name: str) -> list[tuple[int, int]]:
     """The start and the length of each key's envelope."""
-    size, end, frames = file.seek(0, os.SEEK_END), _MANIFEST_BYTES, []
+    size, end, frames = file.seek(0, os.SEEK_END), MANIFEST_BYTES, []
     for index in range(count):
         file.seek(end)
         length = int.from_bytes(file.read(_LENGTH_BYTES), "little")

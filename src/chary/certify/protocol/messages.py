@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from chary.certify.ckks.ring import Packed
+from chary.certify.protocol.refresh import MAX_MESSAGE_BYTES
 from chary.core.errors import InputError
 from chary.core.stored import Kind, Stored
 
@@ -52,5 +53,18 @@ class Reply(_Encrypted):
     """The encrypted answer to a request."""
 
 
+@dataclass(frozen=True, eq=False)
+class Relay(_Encrypted):
+    """Either half of a refresh. The server draws the `ticket`, and the client repeats it."""
+
+    ticket: str
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not re.fullmatch("[0-9a-f]{32}", self.ticket):
+            raise InputError("its ticket is not 32 hexadecimal digits")
+
+
+Kind("certify-relay", 1, Relay, max_bytes=MAX_MESSAGE_BYTES + (1 << 20), max_field_bytes=1 << 16)
 Kind("certify-request", 1, Request, max_bytes=64 << 20, max_field_bytes=1 << 16)
 Kind("certify-reply", 1, Reply, max_bytes=1 << 30, max_field_bytes=1 << 20)

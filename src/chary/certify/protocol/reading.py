@@ -55,7 +55,8 @@ def _read_selected(card: Card, values: Blocks) -> Tally:
     bounds = np.zeros(card.classes)
     above = (values[0, label] / selectors[label]).real
     bounds[label] = card.readout.threshold + above - 4 * card.readout.error / strength
-    return _whole_votes(card, bounds)
+    tally = _whole_votes(card, bounds)
+    return tally if tally.counts[label] >= card.readout.threshold else Tally(reason=NO_SELECTION)
 
 
 def _read_scores(card: Card, blocks: Blocks) -> Tally:

@@ -1,111 +1,113 @@
 """Many requests under one client's keys, on an executor or on a Dask cluster.
 
-A parcel is all that a worker needs before its first request: the service, then the keys. Tasks
-carry only a request, and answer None from a worker that has no parcel yet.
+A task carries only a request and a lodging. A worker that cannot see the lodging's files answers
+None, and is then sent them once.
 """
 
-import secrets
 import tempfile
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
-from itertools import chain
+from concurrent.futures import BrokenExecutor, Executor
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chary.certify.protocol.keys import EvaluationKeys
 from chary.certify.protocol.messages import Reply, Request
+from chary.certify.server import workers
 from chary.certify.server.service import Service
 from chary.certify.server.session import Session
-from chary.core.errors import InputError
+from chary.certify.server.workers import Lodging
+from chary.core import checks
+from chary.core.errors import CharyError
 
 if TYPE_CHECKING:
     import distributed
 
 DEFAULT_WINDOW = 64
+_PIECE_BYTES = 32 << 20
+
+Piece = tuple[str, int, bytes]  # a file's name, an offset, and bytes; the last piece has no name
 
 
 def evaluate_batch(
     service: Service,
     keys: EvaluationKeys,
     requests: Iterable[Request],
-    executor: "Executor | distributed.Client",
+    executor: "Executor | distributed.Client | int",
     *,
     window: int = DEFAULT_WINDOW,
 ) -> Iterator[Reply]:
-    """The reply to each request, in order, with at most `window` of them submitted at a time.
+    """The reply to each request, in order, on the one-message route.
 
     Each worker process loads the keys once. SEAL holds the interpreter's lock, so only processes
     work in parallel. The workers get the model's weights: they must be the owner's.
+
+    Args:
+        service: The compiled model.
+        keys: The client's evaluation keys.
+        requests: What `Client.encrypt` returned for each input.
+        executor: A `concurrent.futures` executor, a Dask client, or a number of new processes.
+        window: The most requests that are submitted at a time.
     """
+    service = service.route_of(keys.card_id)
+    service.card.check_one_message()
     keys.manifest.check_address("These keys were", service.card.id)
-    if window < 1:
-        raise InputError(f"The window holds at least one request, not {window}.")
-
-    def parcel() -> Iterator[bytes]:
-        yield service.to_bytes()
-        yield from keys.chunks()
-
-    if isinstance(executor, Executor):
-        return _on_executor(secrets.token_hex(16), parcel, requests, executor, window)
-    return _on_dask(secrets.token_hex(16), parcel, requests, executor, window)
+    window = checks.whole(window, "window", 1)
+    if isinstance(executor, int):
+        checks.whole(executor, "executor", 1)
+    return _replies(service, keys, requests, executor, window)
 
 
-def _on_executor(
-    batch: str,
-    parcel: Callable[[], Iterator[bytes]],
-    requests: Iterable[Request],
-    executor: Executor,
-    window: int,
+def _replies(
+    service: Service, keys: EvaluationKeys, requests: Iterable[Request], executor: Any, window: int
 ) -> Iterator[Reply]:
-    """Workers read the parcel from this machine's disk. One that cannot see it is sent it."""
+    with ExitStack() as stack:
+        lodging = stack.enter_context(workers.lodge(service, keys))
+        if isinstance(executor, int):
+            executor = stack.enter_context(workers.process_pool(executor))
+        if isinstance(executor, Executor):
+            submit, resend = partial(executor.submit, _evaluate, lodging), _with_files
+            stack.callback(_release, lodging)
+        else:
+            submit, resend = partial(executor.submit, _evaluate, lodging, pure=False), _after_files
+            stack.callback(executor.run, _release, lodging, on_error="ignore")
+        try:
+            for request, reply in _in_order(submit, requests, window):
+                # The worker may have been sent the files since, so ask once more without them.
+                reply = reply or submit(request).result()
+                while reply is None:
+                    reply = resend(executor, lodging, request)
+                yield reply
+        except BrokenExecutor as error:
+            raise _WorkerDied("A worker died, perhaps short of memory. Use fewer.") from error
 
-    def submit(request: Request) -> Any:
-        return executor.submit(_evaluate, batch, request, folder)
 
-    inbox = _Inbox()
-    folder = inbox.folder
-    try:
-        inbox.fill(parcel())
-        for request, reply in _in_order(submit, requests, window):
-            # The worker may have been sent the parcel since, so ask once more without it.
-            reply = reply or submit(request).result()
-            if reply is None:
-                reply = executor.submit(_evaluate_with, batch, request, list(parcel())).result()
-            yield reply
-    finally:
-        inbox.directory.cleanup()
-        _release(batch)
+class _WorkerDied(CharyError, BrokenExecutor):
+    pass
 
 
-def _on_dask(
-    batch: str,
-    parcel: Callable[[], Iterator[bytes]],
-    requests: Iterable[Request],
-    cluster: "distributed.Client",
-    window: int,
-) -> Iterator[Reply]:
+def _with_files(executor: Executor, lodging: Lodging, request: Request) -> Reply | None:
+    """An executor cannot address a worker, so the files travel with the task."""
+    return executor.submit(_evaluate, lodging, request, list(_pieces(lodging))).result()
+
+
+def _after_files(cluster: "distributed.Client", lodging: Lodging, request: Request) -> Any:
     """Not by `scatter`: Dask's memory manager drops idle copies, and would send them again."""
+    lacking = [worker for worker, found in cluster.run(_found, lodging).items() if not found]
+    for piece in _pieces(lodging) if lacking else ():
+        cluster.run(_receive, lodging, piece, workers=lacking)
+    return cluster.submit(_evaluate, lodging, request, pure=False).result()
 
-    def deliver() -> None:
-        lacking = [worker for worker, has in cluster.run(_has_parcel, batch).items() if not has]
-        if lacking:
-            for index, piece in enumerate(chain(parcel(), [None])):
-                cluster.run(_receive, batch, index, piece, workers=lacking)
 
-    def submit(request: Request) -> Any:
-        return cluster.submit(_evaluate, batch, request, None, pure=False)
-
-    try:
-        deliver()
-        for request, reply in _in_order(submit, requests, window):
-            while reply is None:  # A worker has joined or restarted.
-                deliver()
-                reply = submit(request).result()
-            yield reply
-    finally:
-        cluster.run(_release, batch, on_error="ignore")
+def _pieces(lodging: Lodging) -> Iterator[Piece]:
+    for name, path in (("service", lodging.service), ("arriving", lodging.keys)):
+        with path.open("rb") as file:
+            while data := file.read(_PIECE_BYTES):
+                yield name, file.tell() - len(data), data
+    yield "", 0, b""
 
 
 def _in_order(
@@ -129,66 +131,40 @@ def _in_order(
             future.cancel()
 
 
-class _Inbox:
-    """A parcel on disk. The file `keys` appears once it is whole."""
-
-    def __init__(self) -> None:
-        self.directory = tempfile.TemporaryDirectory(prefix="chary-batch-")
-        self.folder = Path(self.directory.name)
-        self.pieces = 0
-
-    def add(self, index: int, piece: bytes | None) -> None:
-        if index != self.pieces:  # A repeat, or the rest of a parcel whose start was missed.
-            return
-        self.pieces += 1
-        if piece is None:
-            (self.folder / "arriving").rename(self.folder / "keys")
-        else:
-            with (self.folder / ("arriving" if index else "service")).open("ab") as file:
-                file.write(piece)
-
-    def fill(self, pieces: Iterable[bytes]) -> None:
-        for index, piece in enumerate(chain(pieces, [None])):
-            self.add(index, piece)
-
-
 # The rest runs in the workers.
-_inboxes: dict[str, _Inbox] = {}
-# A process keeps one session between tasks. Keys are too large to keep more.
-_resident: dict[str, Session] = {}
-_evaluating = threading.Lock()
+_inboxes: dict[str, tempfile.TemporaryDirectory[str]] = {}
 
 
-def _receive(batch: str, index: int, piece: bytes | None) -> None:
-    if batch not in _inboxes:
-        _inboxes[batch] = _Inbox()
-    _inboxes[batch].add(index, piece)
+def _evaluate(lodging: Lodging, request: Request, pieces: Iterable[Piece] = ()) -> Reply | None:
+    for piece in pieces:
+        _receive(lodging, piece)
+    found = _found(lodging)
+    return workers.perform(found, Session.evaluate, request) if found else None
 
 
-def _has_parcel(batch: str) -> bool:
-    return batch in _inboxes and (_inboxes[batch].folder / "keys").is_file()
+def _found(lodging: Lodging) -> Lodging | None:
+    if inbox := _inboxes.get(lodging.name):
+        folder = Path(inbox.name)
+        lodging = replace(lodging, service=folder / "service", keys=folder / "keys")
+    return lodging if lodging.service.is_file() and lodging.keys.is_file() else None
 
 
-def _evaluate(batch: str, request: Request, folder: Path | None) -> Reply | None:
-    with _evaluating:
-        if batch not in _resident:
-            folder = _inboxes[batch].folder if batch in _inboxes else folder
-            if folder is None or not (folder / "keys").is_file():
-                return None
-            _resident.clear()
-            service = Service.load(folder / "service")
-            _resident[batch] = service.session(EvaluationKeys.load(folder / "keys"))
-        return _resident[batch].evaluate(request)
+def _receive(lodging: Lodging, piece: Piece) -> None:
+    """Append a piece. The file `keys` appears once both files are whole."""
+    name, offset, data = piece
+    if (name, offset) == ("service", 0):
+        while _inboxes:  # an executor's worker is never told that an earlier batch has ended
+            _inboxes.popitem()[1].cleanup()
+        _inboxes[lodging.name] = tempfile.TemporaryDirectory(prefix="chary-")
+    if inbox := _inboxes.get(lodging.name):  # else this worker restarted, and missed the start
+        if name:
+            with Path(inbox.name, name).open("ab") as file:
+                file.write(data)
+        else:
+            Path(inbox.name, "arriving").rename(Path(inbox.name, "keys"))
 
 
-def _evaluate_with(batch: str, request: Request, pieces: list[bytes]) -> Reply | None:
-    inbox = _Inbox()
-    with inbox.directory:
-        inbox.fill(pieces)
-        return _evaluate(batch, request, inbox.folder)
-
-
-def _release(batch: str) -> None:
-    _resident.pop(batch, None)
-    if inbox := _inboxes.pop(batch, None):
-        inbox.directory.cleanup()
+def _release(lodging: Lodging) -> None:
+    workers.release(lodging)
+    if inbox := _inboxes.pop(lodging.name, None):
+        inbox.cleanup()

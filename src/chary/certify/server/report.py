@@ -1,6 +1,9 @@
 """What `compile` chose, and what it expects that to cost."""
 
+import math
 from dataclasses import dataclass
+
+from msgspec import UNSET, UnsetType
 
 
 def _size(count: int) -> str:
@@ -10,12 +13,28 @@ def _size(count: int) -> str:
 
 
 @dataclass(frozen=True)
+class ExchangeCost:
+    """The round trips of one query, its bytes in both directions, and what its masks leave.
+
+    `leak` bounds the statistical distance between what a client sees at the refreshes for any two
+    models or inputs within the range.
+    """
+
+    round_trips: int
+    query_bytes: int
+    leak: float
+
+
+@dataclass(frozen=True)
 class Compilation:
     """Sizes are upper bounds. Time and memory are estimates, for one core of a recent server.
 
     `extra_abstentions` is the share of the calibration rows that exact counting certifies at
     `reference_radius` and the circuit does not, and `out_of_range` the part of it where the guard
     trips. Their bounds hold with 95% confidence.
+
+    The costs are those of one route. An interactive one has an `exchange`. The report of a service
+    with both routes is that of the one-message route, and holds the other's as `interactive`.
     """
 
     shape: tuple[int, ...]
@@ -40,28 +59,45 @@ class Compilation:
     out_of_range: float = 0.0
     out_of_range_bound: float = 0.0
     warnings: tuple[str, ...] = ()
+    exchange: ExchangeCost | UnsetType = UNSET
+    interactive: "Compilation | UnsetType" = UNSET
 
     def lines(self) -> list[tuple[str, str]]:
         """Names and texts, to print as a table."""
+        routes = [self.interactive, self] if self.interactive else [self]
+        costs = [route._costs() for route in routes]
+        width = max(map(len, costs[0].values()))
         lines = [
             ("Network", "-".join(map(str, self.shape))),
-            ("Depth", f"{self.levels} levels" + f", {self.folds} of them folds" * bool(self.folds)),
-            (
-                "Encryption",
-                f"ring {self.ring:,}, {self.primes} primes, {self.modulus_bits} bits of modulus, "
-                "128-bit security",
+            *routes[0]._quality(),
+            *(
+                (name, "   ".join(each[name].ljust(width) for each in costs).rstrip())
+                for name in costs[0]
             ),
-            ("Evaluation keys", f"{_size(self.key_bytes)}, sent once"),
-            ("Request", _size(self.request_bytes)),
-            ("Reply", _size(self.reply_bytes)),
-            (
-                "Server time",
-                f"about {self.seconds:.2g} s a request"
-                if self.seconds < 10
-                else f"about {self.seconds:,.0f} s a request",
-            ),
-            ("Server memory", f"about {_size(self.memory_bytes)} a client"),
         ]
+        if (exchange := routes[0].exchange) and exchange.leak:
+            bits = math.floor(-math.log2(exchange.leak))
+            lines.append(("Refreshes", f"masked to a statistical distance of 2^-{bits} a query"))
+        return lines
+
+    def _costs(self) -> dict[str, str]:
+        exchange = self.exchange or ExchangeCost(1, self.request_bytes + self.reply_bytes, 0.0)
+        seconds = f"{self.seconds:.2g}" if self.seconds < 10 else f"{self.seconds:,.0f}"
+        return {
+            "Route": "interactive (serve, ask)" if self.exchange else "one message (evaluate)",
+            "Depth": f"{self.levels} levels" + f", {self.folds} of them folds" * bool(self.folds),
+            "CKKS, 128-bit": f"ring {self.ring:,}, {self.modulus_bits} bits",
+            "Evaluation keys": f"{_size(self.key_bytes)}, sent once",
+            "Request": _size(self.request_bytes),
+            "Reply": _size(self.reply_bytes),
+            "Whole query": f"{_size(exchange.query_bytes)} in {exchange.round_trips} round trip"
+            + "s" * (exchange.round_trips > 1),
+            "Server time": f"about {seconds} s a query",
+            "Server memory": f"about {_size(self.memory_bytes)}",
+        }
+
+    def _quality(self) -> list[tuple[str, str]]:
+        lines = []
         if self.folds:
             lines += [
                 ("Margins", f"from {self.margin:.3g} to {self.logit_range:.3g} count in full"),

@@ -1,10 +1,11 @@
 """The party with the model: a compiled service, and rehearsals of it without encryption."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 
 from chary.certify.circuit.backend import Rehearsal, Slots
 from chary.certify.circuit.circuit import Circuit
@@ -14,10 +15,13 @@ from chary.certify.model.schema import Rows
 from chary.certify.protocol.card import Card
 from chary.certify.protocol.keys import EvaluationKeys
 from chary.certify.protocol.reading import read_slots
+from chary.certify.protocol.refresh import Rounds
 from chary.certify.server.report import Compilation
 from chary.certify.server.session import Session
+from chary.certify.server.sharing import SharedSession
 from chary.certify.smoothing.noise import Sampler
 from chary.certify.smoothing.verdict import OUTSIDE_BOX, Tally, Verdict
+from chary.core import checks
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.progress import track
@@ -49,12 +53,17 @@ class Comparison:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Service(Stored):
-    """A compiled model. It holds the weights, so only its `card` is for clients."""
+    """A compiled model. It holds the weights, so only its `card` is for clients.
+
+    Like its card, it describes the one-message route if the model fits that. `interactive` is the
+    same model on the route that `serve` takes.
+    """
 
     card: Card
     network: Network
     plan: Plan
     report: Compilation
+    second_plan: Plan | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         card, plan = self.card, self.plan
@@ -67,20 +76,51 @@ class Service(Stored):
             != (plan.chain.reply_level, plan.layout.block)
             or not card.features == self.network.inputs == plan.program.layers[0].inputs
             or not card.classes == self.network.classes == plan.program.classes
+            or _outline(card.course) != _outline(plan.chain.rounds)
+            or not bool(card.second_route)
+            == bool(self.second_plan)
+            == bool(self.report.interactive)
         ):
             raise InputError("its card does not describe its plan")
+        self.interactive  # noqa: B018 (making it checks it)
+
+    @cached_property
+    def interactive(self) -> "Service":
+        """The service on the interactive route. It is this one if there is no other."""
+        if self.second_plan and self.report.interactive:
+            card, report = self.card.interactive, self.report.interactive
+            return Service(card, self.network, self.second_plan, report)
+        return self
+
+    def route_of(self, card_id: str) -> "Service":
+        """The route that keys or messages with this id were made for, if either."""
+        return self.interactive if card_id == self.interactive.card.id else self
 
     def save(self, path: StrPath) -> None:
         """Write the service, readable by its owner alone. It may replace an earlier service."""
         self.kind.save(path, self, replace=True)
 
     def session(self, keys: EvaluationKeys, processes: int = 1) -> Session:
-        """Load one client's keys. Extra `processes` share the ciphertexts of a large request."""
-        return Session(self, keys, processes)
+        """Load one client's keys, for either route.
+
+        Args:
+            keys: The client's evaluation keys.
+            processes: How many processes share the ciphertexts of one large request, on the
+                one-message route.
+        """
+        if not isinstance(keys, EvaluationKeys):
+            raise InputError(
+                "A session needs client.evaluation_keys, or EvaluationKeys.load(path)."
+            )
+        route = self.route_of(keys.card_id)
+        processes = min(checks.whole(processes, "processes", 1), route.plan.layout.batches)
+        if processes == 1 or route.plan.chain.pauses:
+            return Session(route, keys)
+        return SharedSession(route, keys, processes)
 
     def rehearse(self, x: Rows, radius: float | None = None) -> list[Verdict]:
         """The verdicts that the encrypted circuit would give, under fresh noise."""
-        trials = self._trials(x, Coins(), exact=False)
+        trials = self.interactive._trials(x, Coins(), exact=False)
         return [self.card.verdict(tally, radius) for tally, _ in trials]
 
     def compare(self, x: Rows, radius: float | None = None) -> Comparison:
@@ -88,7 +128,7 @@ class Service(Stored):
         return self._compare(x, Coins(), radius)
 
     def _compare(self, x: Rows, coins: Coins, radius: float | None = None) -> Comparison:
-        trials = list(self._trials(x, coins, exact=True))
+        trials = list(self.interactive._trials(x, coins, exact=True))
         return Comparison(
             [self.card.verdict(tally, radius) for tally, _ in trials],
             [self.card.verdict(exact, radius) for _, exact in trials],
@@ -115,9 +155,10 @@ class Service(Stored):
     def _rehearsed_slots(self, x: Floats, noise: Floats) -> list[Floats]:
         backend, circuit = self._rehearsal
         with np.errstate(over="ignore", invalid="ignore"):  # a tripped guard overflows
-            first = circuit.first_layer([backend.fresh(each) for each in self.card.patterns(x)])
-            merged = circuit.batches(first, range(self.plan.layout.batches), noise)
-            return [slots.values for slots in circuit.finish(merged, None)]
+            request = [
+                backend.fresh(each, self.card.course.level) for each in self.card.patterns(x)
+            ]
+            return [slots.values for slots in circuit.simulate(backend, request, noise)]
 
     @cached_property
     def _rehearsal(self) -> tuple[Rehearsal, Circuit[Slots]]:
@@ -143,11 +184,15 @@ class Service(Stored):
         """The same, and beside it that noise as the original network's first layer sees it."""
         return self._through(np.vstack([self._first_weights, self.network.layers[0].weights]))
 
-    def __reduce__(self) -> tuple[type["Service"], tuple[Card, Network, Plan, Compilation]]:
-        return Service, (self.card, self.network, self.plan, self.report)  # without the caches
+    def __reduce__(self) -> tuple[type["Service"], tuple[object, ...]]:
+        return Service, tuple(getattr(self, each.name) for each in fields(self))  # without caches
 
     def __repr__(self) -> str:
         return f"Service({self.network}, {self.card})"
+
+
+def _outline(rounds: Rounds) -> list[object]:
+    return [rounds.level, *((r.ciphertexts, r.level, len(r.parts)) for r in rounds.refreshes)]
 
 
 Kind("certify-service", 1, Service, max_bytes=1 << 30, secret=True)

@@ -1,25 +1,23 @@
-"""One client's keys in the server's memory, and the evaluation of that client's requests."""
+"""One client's keys in the server's memory, and the evaluation of that client's messages."""
 
-import multiprocessing
-import tempfile
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-from typing import Protocol, Self
+from itertools import islice
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
 
 from chary.certify.circuit.circuit import Circuit
-from chary.certify.circuit.encrypted import Encrypted
-from chary.certify.circuit.meter import measure
+from chary.certify.circuit.encrypted import Encrypted, constants_of
 from chary.certify.circuit.plan import Plan
 from chary.certify.ckks.parameters import SEED_BYTES, KeySpec
 from chary.certify.ckks.ring import Ciphertext, Packed
 from chary.certify.protocol.card import Card
 from chary.certify.protocol.keys import EvaluationKeys
-from chary.certify.protocol.messages import Reply, Request
+from chary.certify.protocol.messages import Relay, Reply, Request
 from chary.certify.smoothing.noise import Sampler
-from chary.core.errors import CharyError, InputError
+from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.stored import Buffer
 from chary.core.types import Floats
 
 
@@ -36,85 +34,146 @@ class Compiled(Protocol):
     def sampler(self) -> Sampler: ...
 
 
-class Session:
-    """Evaluates requests. SEAL holds the interpreter lock, so more cores mean more processes."""
+class Progress(NamedTuple):
+    """All that a server keeps between two messages of an exchange. It holds no ciphertext.
 
-    def __init__(self, service: Compiled, keys: EvaluationKeys, processes: int = 1) -> None:
-        if not isinstance(keys, EvaluationKeys):
-            raise InputError(
-                "A session needs client.evaluation_keys, or EvaluationKeys.load(path)."
-            )
-        if processes < 1:
-            raise InputError(f"A session needs at least one process, not {processes}.")
+    The seeds make the masks of the refreshes so far, and must stay secret from the client.
+    """
+
+    key_id: str
+    ticket: str
+    seeds: tuple[bytes, ...]
+
+    def __repr__(self) -> str:
+        return f"Progress(after {len(self.seeds)} refreshes)"
+
+
+class Session:
+    """Evaluates one client's messages. `Service.session` makes it."""
+
+    def __init__(self, service: Compiled, keys: EvaluationKeys) -> None:
         keys.manifest.check_address("These keys were", service.card.id)
         self.service, self.key_id = service, keys.key_id
-        self._processes = min(processes, service.plan.layout.batches)
-        with ExitStack() as resources:
-            self._helpers: list[ProcessPoolExecutor] = []
-            if self._processes > 1 and not keys.path:
-                folder = resources.enter_context(tempfile.TemporaryDirectory(prefix="chary-"))
-                keys.save(Path(folder, "keys"))
-                keys = EvaluationKeys.load(Path(folder, "keys"))
-            for _ in range(1, self._processes):
-                helper = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-                self._helpers.append(resources.enter_context(helper))
-            starting = [helper.submit(_start_helper, service, keys) for helper in self._helpers]
-            backend = Encrypted(service.card.parameters, _checked(keys, service.card))
-            backend.prepare(measure(service.plan).constants.values())
-            with _helper_deaths():
-                for started in starting:
-                    started.result()
-            self._ring = backend.ring
-            self._circuit: Circuit[Ciphertext] | None = Circuit(service.plan, backend)
-            self._resources = resources.pop_all()
+        backend = Encrypted(_checked(keys, service.card), constants_of(service.plan))
+        self._ring = backend.ring
+        self._loaded: tuple[Encrypted, Circuit[Ciphertext]] | None
+        self._loaded = backend, Circuit(service.plan, backend)
 
     def evaluate(self, request: Request) -> Reply:
-        """Run the circuit on a request, under fresh smoothing noise."""
-        return self._evaluate(request, self.service.sampler(Coins(), self.service.card.samples))
+        """Run the one-message route, under fresh smoothing noise.
 
-    def _evaluate(self, request: Request, noise: Floats) -> Reply:
-        card, batches = self.service.card, self.service.plan.layout.batches
+        Args:
+            request: What `Client.encrypt` returned.
+        """
+        return self._evaluate(request, None)
+
+    def exchange(self) -> "Exchange":
+        """Start the server's side of one query, for a transport of your own."""
+        return Exchange(self)
+
+    def _evaluate(self, request: Request, noise: Floats | None) -> Reply:
+        self.service.card.check_one_message()
         if not isinstance(request, Request):
             raise InputError("Only a request can be evaluated: pass what client.encrypt returned.")
-        request.check_address("This request was", card.id, self.key_id)
-        if len(request.ciphertexts) != card.packing.ciphertexts:
+        reply, _ = self._step(request, None, noise)
+        assert isinstance(reply, Reply)
+        return reply
+
+    def _step(
+        self, message: Request | Relay, progress: Progress | None, noise: Floats | None = None
+    ) -> tuple[Relay | Reply, Progress | None]:
+        """The answer to one message. Every call draws a new mask, so a repeat reuses none."""
+        card, seeds = self.service.card, progress.seeds if progress else ()
+        backend, _ = self._open()
+        message.check_address("This request was", card.id, self.key_id)
+        if len(seeds) != self.service.plan.noisy_segment:
+            noise = np.zeros((card.samples, 0))
+        elif noise is None:
+            noise = self.service.sampler(Coins(), card.samples)
+        values, coins = self._segment(message, seeds, noise), Coins()
+        if len(seeds) == len(card.course.refreshes):
+            return Reply(card.id, self.key_id, tuple(map(self._ring.pack_ciphertext, values))), None
+        progress = Progress(self.key_id, coins.token(16).hex(), (*seeds, coins.token()))
+        masked = tuple(backend.mask(values, progress.seeds[-1]))
+        return Relay(card.id, self.key_id, masked, progress.ticket), progress
+
+    def _segment(
+        self, message: Request | Relay, seeds: tuple[bytes, ...], noise: Floats
+    ) -> list[Ciphertext]:
+        return self._open()[1].segment(len(seeds), self._parts(message, seeds), noise, Coins())
+
+    def _parts(self, message: Request | Relay, seeds: tuple[bytes, ...]) -> list[list[Ciphertext]]:
+        """The ciphertexts of a request, or of a refresh with their masks taken off."""
+        card, fresh = self.service.card, message.ciphertexts
+        course, number = card.course, len(seeds) - 1
+        counts = (
+            course.returned(number, card.parameters.slots) if seeds else [card.packing.ciphertexts]
+        )
+        if len(fresh) != sum(counts):
             raise InputError("The request has the wrong number of ciphertexts for its card.")
-        seeds = {packed[:SEED_BYTES].tobytes() for packed in request.ciphertexts}
-        if len(seeds) < len(request.ciphertexts):  # they could cancel, and then SEAL throws
+        if len({packed[:SEED_BYTES].tobytes() for packed in fresh}) < len(fresh):
+            # They could cancel, and then SEAL throws.
             raise InputError("The request repeats a ciphertext. Encrypt the input again.")
-        circuit = self._open_circuit()
-        cuts = [batches * share // self._processes for share in range(self._processes + 1)]
-        with _helper_deaths():
-            others = [
-                helper.submit(_help, request, range(start, stop), noise)
-                for helper, start, stop in zip(self._helpers, cuts[1:], cuts[2:], strict=False)
-            ]
-            results = [self._run(request, range(cuts[1]), noise)] + [
-                [self._ring.unpack_ciphertext(*each) for each in other.result()] for other in others
-            ]
-        reply = circuit.finish(circuit.merge(results), Coins())
-        return Reply(card.id, self.key_id, tuple(map(self._ring.pack_ciphertext, reply)))
+        if not seeds:
+            return [[self._ring.unpack_fresh(packed, course.level) for packed in fresh]]
+        refresh, remaining = course.refreshes[number], iter(fresh)
+        return [
+            self._open()[0].unmask(
+                list(islice(remaining, count)),
+                part,
+                refresh.level,
+                seeds[part.source],
+                course.refreshes[part.source].ciphertexts,
+            )
+            for part, count in zip(refresh.parts, counts, strict=True)
+        ]
 
-    def _run(self, request: Request, batches: range, noise: Floats) -> list[Ciphertext]:
-        circuit = self._open_circuit()
-        first = circuit.first_layer([self._ring.unpack_fresh(each) for each in request.ciphertexts])
-        return circuit.batches(first, batches, noise)
-
-    def _open_circuit(self) -> Circuit[Ciphertext]:
-        if self._circuit is None:
+    def _open(self) -> tuple[Encrypted, Circuit[Ciphertext]]:
+        if self._loaded is None:
             raise InputError("This session is closed.")
-        return self._circuit
+        return self._loaded
 
     def close(self) -> None:
-        """Stop the helper processes, and let go of the keys."""
-        self._circuit = None
-        self._resources.close()
+        """Let go of the keys, and stop any helper processes."""
+        self._loaded = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class Exchange:
+    """The server's side of one query. It takes and returns bytes, and does no I/O.
+
+    Between messages it holds a few hundred bytes, so one that is abandoned can just be dropped.
+
+    Attributes:
+        done: Whether the last answer has been given, or a message has failed.
+    """
+
+    def __init__(self, session: Session) -> None:
+        self._session, self.done = session, False
+        self._progress: Progress | None = None
+        self._noise: Floats | None = None
+
+    def answer(self, message: Buffer) -> bytes:
+        """The answer to the client's next message. A message is answered only once.
+
+        Args:
+            message: The `message` of the client's `Query`.
+        """
+        if self.done:
+            raise InputError("This exchange is over. Start a new one.")
+        progress = self._progress
+        parsed = Relay.from_bytes(message) if progress else Request.from_bytes(message)
+        if progress and isinstance(parsed, Relay) and parsed.ticket != progress.ticket:
+            raise InputError("This message is a repeat, or belongs to another exchange.")
+        self.done, self._progress = True, None
+        answer, self._progress = self._session._step(parsed, progress, self._noise)
+        self.done = self._progress is None
+        return answer.to_bytes()
 
 
 def _checked(keys: EvaluationKeys, card: Card) -> Iterator[tuple[KeySpec, Packed]]:
@@ -125,27 +184,3 @@ def _checked(keys: EvaluationKeys, card: Card) -> Iterator[tuple[KeySpec, Packed
         if (key.card_id, key.key_id, key.step) != (card.id, keys.key_id, spec.step):
             raise mismatch
         yield spec, key.packed
-
-
-@contextmanager
-def _helper_deaths() -> Iterator[None]:
-    try:
-        yield
-    except BrokenExecutor:
-        raise CharyError(
-            "A helper process died. It may have run out of memory, or your script may lack an "
-            '`if __name__ == "__main__":` guard. Open a new session.'
-        ) from None
-
-
-_in_helper: list[Session] = []
-
-
-def _start_helper(service: Compiled, keys: EvaluationKeys) -> None:
-    _in_helper.append(Session(service, keys))
-
-
-def _help(request: Request, batches: range, noise: Floats) -> list[tuple[Packed, int]]:
-    (session,) = _in_helper
-    results = session._run(request, batches, noise)
-    return [(session._ring.pack_ciphertext(each), each.coeff_modulus_size()) for each in results]

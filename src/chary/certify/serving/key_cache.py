@@ -10,7 +10,7 @@ from pathlib import Path
 
 from chary.core.errors import CharyError, InputError
 
-MAX_UPLOADS = 8
+MAX_UPLOADS = 32
 _DRAFT, _KEPT = ".upload", ".keys"
 _OURS = re.compile(r"[0-9a-f]+-[0-9a-f]+\.keys|draft-\w+\.upload")
 
@@ -22,7 +22,8 @@ class Busy(CharyError):
 class KeyCache:
     """Used from one thread. The least recently used keys go first, and never keys in use.
 
-    Room for the uploads under way is set aside in advance, so a bad upload evicts nobody.
+    Room for the uploads under way is set aside in advance, so a bad upload evicts nobody. The
+    keys of one client take at most `key_bytes`.
     """
 
     def __init__(self, folder: Path, card_id: str, key_bytes: int, quota: int) -> None:
@@ -32,8 +33,9 @@ class KeyCache:
                 "one client's keys, and room for an upload."
             )
         self._folder, self._card_id = folder, card_id
-        self._free_uploads = min(max(quota // key_bytes // 4, 1), MAX_UPLOADS)
-        self._capacity = quota - self._free_uploads * key_bytes
+        self._free_uploads = MAX_UPLOADS
+        self._free_bytes = min(max(quota // key_bytes // 4, 1), MAX_UPLOADS) * key_bytes
+        self._capacity = quota - self._free_bytes
         self._in_use: Counter[Path] = Counter()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for abandoned in self._files(_DRAFT):
@@ -53,21 +55,23 @@ class KeyCache:
         finally:
             self._in_use -= Counter([path])
 
-    def check_vacancy(self) -> None:
-        if not self._free_uploads:
+    def check_vacancy(self, size: int) -> None:
+        if not self._free_uploads or size > self._free_bytes:
             raise Busy("The server is receiving other clients' keys.")
 
     @contextmanager
-    def draft(self) -> Iterator[Path]:
+    def draft(self, size: int) -> Iterator[Path]:
         """An empty file for an upload. It is removed unless it is admitted."""
-        self.check_vacancy()
+        self.check_vacancy(size)
         handle, name = tempfile.mkstemp(_DRAFT, "draft-", self._folder)
         os.close(handle)
         self._free_uploads -= 1
+        self._free_bytes -= size
         try:
             yield Path(name)
         finally:
             self._free_uploads += 1
+            self._free_bytes += size
             Path(name).unlink(missing_ok=True)
 
     def admit(self, draft: Path, key_id: str) -> None:

@@ -1,21 +1,18 @@
-"""Worker processes, each with one client's keys in memory, and each free to die alone."""
+"""A server's worker processes, each free to die alone."""
 
 import asyncio
-import os
-import pickle
-import subprocess
-import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
 
-from chary.certify.server.service import Service
-from chary.certify.serving.worker import Job
+from chary.certify.server.workers import Lodging, process_pool
 from chary.core.errors import CharyError
 
-_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL")}
-# Not multiprocessing: its pools break as a whole, and it would run the user's script again.
-_COMMAND = [sys.executable, "-P", "-c", "from chary.certify.serving.worker import main; main()"]
+T = TypeVar("T")
 
 
 class WorkerLost(CharyError):
@@ -23,79 +20,73 @@ class WorkerLost(CharyError):
 
 
 class Worker:
-    def __init__(self, service: bytes, patience: float) -> None:
-        self._service, self._patience = service, patience
-        self._process: subprocess.Popen[bytes] | None = None
-        self.key_id: str | None = None
+    """An executor of one process, since a larger one breaks as a whole. It starts when needed."""
+
+    def __init__(self, room: int) -> None:
+        self._executor: ProcessPoolExecutor | None = None
+        #: The names of the sessions that it probably holds.
+        self.guests: deque[str] = deque(maxlen=room)
 
     @property
-    def pid(self) -> int | None:
-        return None if self._process is None else self._process.pid
+    def pids(self) -> list[int]:
+        return list(self._processes())
 
-    def run(self, job: Job) -> bytes:
-        """Do one job, in a new process if the last has died."""
-        message = pickle.dumps(job)
-        if self._process is None or self._process.poll() is not None:
+    def _processes(self) -> dict[int, Any]:
+        # Before Python 3.14, an executor has no public way to kill its processes.
+        return dict(getattr(self._executor, "_processes", None) or {})
+
+    async def run(self, patience: float, task: Callable[..., T], *arguments: Any) -> T:
+        if self._executor is None or not all(p.is_alive() for p in self._processes().values()):
             self.stop()
-            self._process = subprocess.Popen(
-                _COMMAND,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=os.environ | _ONE_THREAD,
-            )
-            message = self._service + message
-        process, self.key_id = self._process, job.key_id
-        assert process.stdin and process.stdout
-        watchdog = threading.Timer(self._patience, process.kill)
-        watchdog.start()
+            self._executor = process_pool()
         try:
-            process.stdin.write(message)
-            process.stdin.flush()
-            result: bytes | CharyError = pickle.load(process.stdout)
-        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+            running = asyncio.wrap_future(self._executor.submit(task, *arguments))
+            return await asyncio.wait_for(asyncio.shield(running), patience)
+        except (BrokenExecutor, TimeoutError):
             self.stop()
             raise WorkerLost("The worker stopped during this request. Send it again.") from None
-        finally:
-            watchdog.cancel()
-        if isinstance(result, CharyError):
-            raise result
-        return result
 
     def stop(self) -> None:
-        process, self._process, self.key_id = self._process, None, None
-        if process is not None:
-            with suppress(OSError), process:
+        for process in self._processes().values():
+            with suppress(OSError, ValueError):
                 process.kill()
+        if self._executor:
+            self._executor.shutdown(cancel_futures=True)
+        self._executor = None
+        self.guests.clear()
 
 
 class Pool:
-    """Hands each job to an idle worker, by preference one that holds its keys already.
+    """The workers of one route. A task goes to an idle one, by preference one with its keys."""
 
-    A worker's process starts with its first job, so a quiet server stays small.
-    """
-
-    def __init__(self, service: Service, size: int, patience: float) -> None:
-        pickled = pickle.dumps(service)
-        self.workers = [Worker(pickled, patience) for _ in range(size)]
+    def __init__(self, lodging: Lodging, size: int, patience: float) -> None:
+        self._lodging, self._patience = lodging, patience
+        self.workers = [Worker(lodging.room) for _ in range(size)]
         self._idle = list(self.workers)
         self._vacancies = asyncio.Semaphore(size)
-        self._threads = ThreadPoolExecutor(size, "chary-worker")
 
     @property
     def busy(self) -> int:
         return len(self.workers) - len(self._idle)
 
-    async def run(self, job: Job) -> bytes:
+    async def run(self, key_id: str, keys: Path, task: Callable[..., T], *arguments: Any) -> T:
+        """`task(lodging, *arguments)` in a worker."""
+        # The file's identity, not only the id that a client chose, says whose keys are loaded.
+        name = f"{key_id}-{keys.stat().st_ino}"
         async with self._vacancies:
             # Ties go to the worker that has been idle longest.
-            worker = min(self._idle, key=lambda w: (w.key_id != job.key_id, w.key_id is not None))
+            worker = min(self._idle, key=lambda w: (name not in w.guests, not w.pids))
             self._idle.remove(worker)
             try:
-                return await asyncio.wrap_future(self._threads.submit(worker.run, job))
+                lodging = replace(self._lodging, name=name, keys=keys)
+                result = await worker.run(self._patience, task, lodging, *arguments)
             finally:
                 self._idle.append(worker)
+        if name in worker.guests:
+            worker.guests.remove(name)
+        worker.guests.append(name)
+        return result
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
         for worker in self.workers:
             worker.stop()

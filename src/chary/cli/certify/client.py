@@ -42,8 +42,10 @@ def keygen(
 
     out = out or key.with_suffix(".keys")
     refuse_existing(key)
+    refuse_existing(out)
     options.check_outputs([card], key, out)
     client = Client(Card.load(card))
+    client.card.check_one_message()
     # The long write goes first: if it fails, no key is left that would block a second try.
     client.evaluation_keys.save(out)
     client.save(key)

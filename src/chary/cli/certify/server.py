@@ -1,5 +1,6 @@
 """`chary certify evaluate` and `serve`: the server's side. No secret key is in reach here."""
 
+from chary.core.optional import needing
 import signal
 import threading
 from contextlib import ExitStack
@@ -34,9 +35,6 @@ def evaluate(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the model on encrypted requests, and write the encrypted replies."""
-    import multiprocessing
-    from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
-
     from chary.certify import EvaluationKeys, Request, Service, evaluate_batch
     from chary.core.progress import track
 
@@ -47,6 +45,7 @@ def evaluate(
         targets = [out or request.with_suffix(".reply")]
     options.check_outputs([service, keys, *sources], *targets)
     loaded, evaluation_keys = Service.load(service), EvaluationKeys.load(keys)
+    loaded.card.check_one_message()
     evaluation_keys.manifest.check_address(f"The keys in {keys} were", loaded.card.id)
 
     def read(path: Path) -> Request:
@@ -62,31 +61,19 @@ def evaluate(
                 loaded, evaluation_keys, requests, stack.enter_context(_cluster(dask))
             )
         elif workers > 1 and len(sources) > 1:
-            pool = stack.enter_context(
-                ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
-            )
-            replies = evaluate_batch(loaded, evaluation_keys, requests, pool, window=2 * workers)
+            replies = evaluate_batch(loaded, evaluation_keys, requests, workers, window=2 * workers)
         else:
             session = stack.enter_context(loaded.session(evaluation_keys, processes=workers))
             replies = map(session.evaluate, requests)
-        try:
-            for reply, target in zip(
-                track(replies, "Evaluating", len(sources)), targets, strict=True
-            ):
-                reply.save(target)
-        except BrokenExecutor:
-            raise InputError(
-                "A worker died, perhaps short of memory. Give fewer --workers."
-            ) from None
+        for reply, target in zip(track(replies, "Evaluating", len(sources)), targets, strict=True):
+            reply.save(target)
     written = f"{len(targets):,} replies to {targets[0].parent}" if request.is_dir() else targets[0]
     emit({"replies": targets}, f"Wrote {written}.", as_json)
 
 
 def _cluster(address: str) -> "distributed.Client":
-    try:
+    with needing("--dask", extra="dask"):
         import distributed
-    except ImportError:
-        raise InputError("--dask needs Dask. Install it: pip install 'dask[distributed]'") from None
     try:
         return distributed.Client(address, set_as_default=False)
     except (OSError, ValueError, TypeError) as error:
@@ -140,10 +127,12 @@ def serve(
         stopped = threading.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stopped.set())
+        extra = server.one_message_bytes / GIGABYTE
         emit(
             {"url": server.url, "workers": server.workers, "memory_bytes": server.memory_bytes},
             f"Serving at {server.url} with up to {server.workers} workers, in at most about "
-            f"{server.memory_bytes / GIGABYTE:.1f} GB. Ctrl-C stops it.",
+            f"{server.memory_bytes / GIGABYTE:.1f} GB. Ctrl-C stops it."
+            + f"\nA client that sends one-message keys adds {extra:.1f} GB." * (extra >= 1),
             as_json,
         )
         while not stopped.wait(1):  # On Windows, an endless wait would not see Ctrl-C.

@@ -1,0 +1,88 @@
+"""The client's side of an exchange. It does no I/O, so any transport can carry it."""
+
+import numpy as np
+
+from chary.certify.ckks.secret import KeyHolder
+from chary.certify.protocol.card import Card
+from chary.certify.protocol.messages import Relay, Reply, Request
+from chary.certify.protocol.reading import read_slots
+from chary.certify.protocol.refresh import SlotRows
+from chary.certify.smoothing.verdict import Verdict
+from chary.core.errors import InputError, PeerError
+from chary.core.stored import Buffer
+
+
+class Query:
+    """One question, from `Client.query`. Send each `message`, and `receive` the server's answer.
+
+    The number and the sizes of the messages follow from the card, and no error depends on a
+    decrypted value. Those values would reveal the secret key, so they never leave this object.
+
+    Attributes:
+        message: What to send next, or None once there is a verdict.
+    """
+
+    def __init__(
+        self, card: Card, holder: KeyHolder, request: Request, radius: float | None
+    ) -> None:
+        self._card, self._holder, self._radius = card, holder, radius
+        self._key_id = request.key_id
+        self._seen: list[SlotRows | None] = []
+        self._verdict: Verdict | None = None
+        self.message: bytes | None = request.to_bytes()
+
+    @property
+    def limit(self) -> int:
+        """The most bytes that the server's next answer may have."""
+        return self._card.message_bytes[2 * len(self._seen) + 1]
+
+    @property
+    def verdict(self) -> Verdict:
+        """The outcome, once `message` is None."""
+        if self._verdict is None:
+            raise InputError("This query has no verdict, since its exchange has not finished.")
+        return self._verdict
+
+    def receive(self, answer: Buffer) -> None:
+        """Take the server's answer to `message`. After an error, start a new query.
+
+        Args:
+            answer: What `Exchange.answer` returned.
+        """
+        if self.message is None:
+            raise InputError("This query is over. Start a new one.")
+        self.message, card = None, self._card
+        refreshing = len(self._seen) < len(card.course.refreshes)
+        try:
+            parsed = Relay.from_bytes(answer) if refreshing else Reply.from_bytes(answer)
+            parsed.check_address("It was", card.id, self._key_id)
+        except InputError as error:
+            raise PeerError(f"The server sent something else than it should: {error}") from None
+        if isinstance(parsed, Relay):
+            self.message = self._refreshed(parsed).to_bytes()
+            return
+        self._seen.clear()
+        slots = open_slots(self._holder, parsed, card.reply_ciphertexts, card.readout.level)
+        self._verdict = card.verdict(read_slots(card, slots), self._radius)
+
+    def _refreshed(self, masked: Relay) -> Relay:
+        refresh, *later = self._card.course.refreshes[len(self._seen) :]
+        self._seen.append(np.stack(open_slots(self._holder, masked, refresh.ciphertexts, 1)))
+        fresh = []
+        for part in refresh.parts:
+            seen = self._seen[part.source]
+            assert seen is not None
+            fresh += [self._holder.encrypt(row, refresh.level) for row in part(seen)]
+        recalled = {part.source for each in later for part in each.parts}
+        self._seen = [seen if i in recalled else None for i, seen in enumerate(self._seen)]
+        return Relay(masked.card_id, masked.key_id, tuple(fresh), masked.ticket)
+
+
+def open_slots(holder: KeyHolder, answer: Relay | Reply, count: int, level: int) -> list[SlotRows]:
+    """The slots of a server's answer. Only its public form can make this fail."""
+    if len(answer.ciphertexts) != count:
+        raise PeerError("The server's reply has the wrong number of ciphertexts for the card.")
+    try:
+        return [holder.decrypt(each, level) for each in answer.ciphertexts]
+    except InputError as error:
+        raise PeerError(f"The server's reply is malformed. {error}") from None

@@ -1,0 +1,279 @@
+"""Bounds on CKKS noise, and the amplitudes that keep it within what the proof allows.
+
+The *amplitude* of a ciphertext is the size, in its slots, of a value of 1. Every source of noise
+has a fixed size in the slots, so each allowance becomes a floor under some amplitude.
+
+The bounds make the usual assumption that rounding errors are uniform and independent. Under it,
+all of them hold together except with probability NOISE_TAIL.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import k1
+
+from chary.certify.circuit.chain import Pause, Stage
+from chary.certify.circuit.layout import Layout
+from chary.certify.circuit.plan import PRODUCT_NOISE, SCORE_NOISE, Program
+from chary.certify.ckks.parameters import MAX_PRIME_BITS, NOISE_TAIL, mask_deviation
+from chary.certify.model.network import Affine
+from chary.certify.protocol.refresh import Mix
+from chary.core.errors import UnsafeParameters
+
+MAX_ENERGY = 1.1  # the guard keeps the sum of a hidden layer's squares below this
+
+_ERROR_DEVIATION = 3.25  # of the errors that SEAL adds to fresh ciphertexts and keys
+_BOUNDS_BESIDE_LAYERS = 192  # for each slot: the folds, and the sums over terms, rivals and samples
+_FLOAT_ERROR = 2.0**-48  # of encoding, relative to the largest value
+_MOST_LEVELS = 25
+_FOLD_SPREAD = 2.0  # a fold's results lie in a range about 1 wide
+# Of a refresh's four transforms in doubles, relative to the root mean square of the mask's slots.
+_MASK_FLOAT_ERROR = 2.0**-47
+
+
+class NoiseModel:
+    """The size of each kind of noise in a slot, as the radius of a disc.
+
+    The squares of the primes add up to at most `levels` times that of a prime of `prime_bits`.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        depth: int,
+        prime_bits: int,
+        special_bits: int,
+        levels: float = _MOST_LEVELS,
+    ) -> None:
+        degree = 2 * layout.slots
+        ciphertexts = layout.batches * max(layer.groups for layer in layout.layers)
+        steps = sum(
+            layout.baby + layout.diagonals(i) // layout.baby for i in range(len(layout.layers))
+        )
+        bounds = max(_BOUNDS_BESIDE_LAYERS, 7 * depth) + 2 * steps
+        chance = NOISE_TAIL / (layout.slots * ciphertexts * bounds)
+        self.fresh = _ERROR_DEVIATION * math.sqrt(-degree * math.log(chance))
+        # A rounding error times the secret key: a product of two complex Gaussians, which exceeds
+        # z times its deviation with probability 2z·K₁(2z).
+        tail = brentq(lambda z: math.log(2 * z * k1(2 * z) / chance), 1, 100)
+        self.rescale = float(tail * math.sqrt(degree / 12 * (1 + 2 * degree / 3)))
+        # Key errors times digits. By Parseval, the digits' slots have a 2-norm below N·q/√2.
+        digits = degree * math.sqrt(levels / 2) * 2.0 ** (prime_bits - special_bits)
+        self._digits = self.fresh * digits
+        # On the way to the client: a rescale, as much again for encrypting the mask, and doubles.
+        mask = mask_deviation(1 << MAX_PRIME_BITS) * math.sqrt(degree)
+        rounding = self.rounding(layout.slots)
+        self.sent = math.sqrt(2) * self.rescale + _MASK_FLOAT_ERROR * mask + rounding
+        # On the way back: encryption, and the encoding of the value, the mask and one constant.
+        self.returned = self.fresh + 3 * rounding
+
+    def pause(
+        self,
+        allowed: float,
+        before: float,
+        spread: float,
+        mix: Mix | None = None,
+        returned: float = 0.0,
+    ) -> Pause:
+        """The floors that keep a refresh's noise within `allowed`, after its `mix`."""
+        magnified = math.sqrt(mix.terms) * (1 + mix.real) if mix else 1.0
+        sent = self.sent * magnified / (0.875 * allowed)
+        return Pause(before, sent, max(self.returned / (0.125 * allowed), returned), spread)
+
+    def switch(self, summed: int = 1) -> float:
+        """The noise of one key switch, in a sum of `summed` different slots."""
+        return self._digits + self.rescale * math.sqrt(summed)
+
+    @staticmethod
+    def rounding(period: int, summed: int = 1) -> float:
+        """The worst case of encoding a pattern, which has 2·period coefficients to round."""
+        return period * math.sqrt(summed / 2)
+
+
+Hops = Callable[[int], int]  # how many key switches a rotation takes
+
+
+def _norms(layer: Affine) -> tuple[float, float]:
+    """The largest 1-norm and 2-norm of a row."""
+    return (
+        float(np.abs(layer.weights).sum(axis=1).max()),
+        float(np.linalg.norm(layer.weights, axis=1).max()),
+    )
+
+
+def _switches(layout: Layout, layer: int, hops: Hops) -> tuple[int, int]:
+    """The key switches on the way into a layer's products, and on the way out."""
+    diagonals = layout.diagonals(layer)
+    return min(layout.baby, diagonals) - 1, (diagonals - 1) // layout.baby * hops(layout.baby)
+
+
+def stages_of(
+    program: Program, layout: Layout, noise: NoiseModel, hops: Hops
+) -> tuple[float, list[Stage]]:
+    """The amplitude of a request, and a stage for each step of the circuit."""
+    mixes = program.mixes(layout)
+    amplitude, stages = _network_stages(program, layout, noise, hops, mixes[0])
+    stages += _fold_stages(program, layout, noise, hops, mixes)
+    if program.selector:
+        stages.append(_selection_stage(program, layout, noise, stages[program.last_batched]))
+    return amplitude, [replace(stage, mix=mixes.get(i)) for i, stage in enumerate(stages)]
+
+
+def _network_stages(
+    program: Program, layout: Layout, noise: NoiseModel, hops: Hops, terms: Mix
+) -> tuple[float, list[Stage]]:
+    """The input's amplitude and the stages that keep every output within its tolerance.
+
+    This holds for all inputs in [−1, 1], as long as each hidden layer's energy is within
+    MAX_ENERGY. An error e in every hidden unit then moves an output by under 2.2·‖row‖₂·e.
+    """
+    layers = program.layers
+    tolerance = program.schedule.margin_noise if program.schedule else SCORE_NOISE
+    share = tolerance / (3 * len(layers) + 1)
+    small = share / max(8, 2 * len(layers) + 2)
+    weight = [1.0]
+    for layer in layers[:0:-1]:
+        weight.insert(0, weight[0] * 2.2 * _norms(layer)[1])
+    sizes = [_norms(layer)[0] + np.abs(layer.bias).max() + 1 for layer in layers]
+    if _FLOAT_ERROR * np.dot(weight, sizes) > 3 * small:
+        raise UnsafeParameters(
+            "This network magnifies small errors beyond what double precision can bound. "
+            "Narrow the input box, use one hidden layer fewer, or train it with weight decay."
+        )
+
+    packing, (sum_norm, norm) = layout.packing, _norms(layers[0])
+    period, plaintexts = packing.terms * packing.period, packing.ciphertexts * packing.lanes
+    babies, giants = _switches(layout, 0, hops)
+    sums = sum(map(hops, terms.rotations))
+    encrypted = noise.fresh + noise.rounding(period, packing.ciphertexts)
+    amplitude = weight[0] * (norm * encrypted + sum_norm * babies * noise.switch()) / share
+    after = sums * noise.switch(packing.terms) + 2 * noise.rounding(layout.slots)
+    before = weight[0] * giants * noise.switch(packing.terms) / small
+    # A slot holds a few terms of a unit, each a weight times an input in [−1, 1].
+    spread = 2 * float(np.linalg.norm(layers[0].weights)) * math.sqrt(plaintexts / period)
+    stages = [
+        Stage(
+            "plain",
+            weight[0] * plaintexts * noise.rounding(period, packing.terms) / share,
+            before,
+            weight[0] * after / share,
+            weight[0] * (after + noise.rescale * math.sqrt(packing.terms)) / share,
+            sums,
+            ciphertexts=layout.layers[0].groups,
+            work=layout.switches(0) / layout.layers[0].groups,
+            # The noise and the first fold's centre are two constants, hence a little less room.
+            pause=noise.pause(0.95 * share / weight[0], before, spread, terms)
+            if program.depth > 1
+            else None,
+        )
+    ]
+    for index, layer in enumerate(layers[1:], start=1):
+        babies, giants = _switches(layout, index, hops)
+        squares = weight[index] * _norms(layer)[0]
+        after = babies * noise.switch()
+        # Each square is read once for every repeat of its unit among the diagonals.
+        reads = MAX_ENERGY * (layout.diagonals(index) / layout.layers[index - 1].width + 3)
+        inputs, outputs = layout.layers[index - 1 : index + 1]
+        squaring = squares * noise.switch() / small
+        summing = (
+            weight[index] * (giants * noise.switch() + 2 * noise.rounding(layout.slots)) / small
+        )
+        # The energy guard bounds a hidden layer's units together. Margins are in [−1, 1].
+        spreads = [2 * math.sqrt(MAX_ENERGY / placed.width) for placed in (inputs, outputs)]
+        last = index == len(layers) - 1
+        stages += [
+            Stage(
+                "square",
+                1.0,
+                squaring,
+                squares * after / share,
+                squares * (after + noise.rescale) / share,
+                babies + giants,
+                ciphertexts=inputs.groups * layout.batches,
+                pause=noise.pause(
+                    0.75 * share / squares, squaring, spreads[0], None, 4 * squares * after / share
+                ),
+            ),
+            Stage(
+                "plain",
+                weight[index] * reads * noise.rounding(layout.block) / share,
+                summing,
+                0.0,
+                weight[index] * noise.rescale / share,
+                ciphertexts=outputs.groups * layout.batches,
+                work=layout.switches(index) / outputs.groups,
+                pause=None
+                if last and not program.schedule
+                else noise.pause(share / weight[index], summing, 2.0 if last else spreads[1]),
+            ),
+        ]
+    return max(amplitude, 2.0**16), stages
+
+
+def _fold_stages(
+    program: Program, layout: Layout, noise: NoiseModel, hops: Hops, mixes: dict[int, Mix]
+) -> Iterator[Stage]:
+    """The stages that keep each fold within its allowance."""
+    folds, schedule = program.folds, program.schedule
+    if not schedule:
+        return
+    # The proof adds allowances in quadrature. That is right for the noise of rescales and refreshes
+    # alone. Each other kind gets a share that stays within 4% even if it lines up over all folds.
+    share = 0.04 / math.sqrt(len(folds))
+    for done, fold in enumerate(folds, start=1):
+        index = program.first_fold + done - 1
+        mix = mixes.get(index)
+        summed, rotations, squarings, mean, feeds = 1, 0, 1, 1, 0.0
+        if mix and mix.real:
+            summed = rotations = mean = 2 * mix.count
+            squarings = 2
+        elif mix and index == program.last_batched:
+            summed, squarings = mix.count, layout.batches
+            rotations = sum(map(hops, mix.rotations)) + layout.batches
+        elif done == len(folds) and program.selects_by_block:
+            summed, rotations = 2, hops(layout.block)
+        other = (rotations + 1) * noise.switch(summed) + noise.rounding(layout.slots, summed)
+        pause: Pause | None = noise.pause(
+            0.88 * fold.noise,
+            squarings * noise.switch(summed) / (share * fold.noise),
+            _FOLD_SPREAD * (layout.batches if index == program.last_batched else 1 / mean),
+            mix,
+            noise.rounding(layout.slots) / (share * fold.noise),
+        )
+        if pause and program.gate and index in (program.last_batched, program.depth - 2):
+            pause = replace(pause, forced=True)  # the counts are recalled, and the selector copied
+        if done < len(folds) and (carrier := folds[done]).carry:
+            terms = layout.batches * layout.blocks if done + 1 == len(schedule.folds) else 1
+            alike = layout.samples % layout.blocks == 0 and (
+                done < schedule.gather or not program.selector
+            )
+            rounding = noise.rounding(layout.block if alike else layout.slots)
+            feeds = 2 * terms * rounding / (share * carrier.noise * carrier.divisor)
+            pause = None  # the next fold needs this one's input too
+        yield Stage(
+            "square",
+            fold.divisor * mean,
+            other / (share * fold.noise),
+            0.0,
+            noise.rescale / (0.92 * fold.noise),
+            feeds=feeds,
+            ciphertexts=layout.batches if index < program.last_batched else 1,
+            pause=pause,
+        )
+
+
+def _selection_stage(program: Program, layout: Layout, noise: NoiseModel, counts: Stage) -> Stage:
+    assert program.schedule and counts.pause
+    allowed = PRODUCT_NOISE * abs(program.schedule.one - program.schedule.zero) / 2
+    other = noise.switch() + noise.rounding(layout.slots)
+    return Stage(
+        "product",
+        counts.pause.returned,
+        other / allowed,
+        0.0,
+        noise.rescale / allowed,
+        partner=len(program.selector) + 1,
+    )
