@@ -3,13 +3,13 @@
 import multiprocessing
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from pathlib import Path
+from dataclasses import replace
 
 import distributed
 import pytest
 
 from chary import certify
-from chary.certify.server import batch
+from chary.certify.server import batch, workers
 from chary.core.errors import InputError
 from tests.certify.examples import ROWS, assert_right, plain_service
 
@@ -27,16 +27,23 @@ def run(client, executor, rows=ROWS[:8], **options):
     assert_right(list(map(client.open, replies)), rows)
 
 
+def out_of_sight(arguments):
+    """A task's arguments as a worker on another machine would find them."""
+    lodging, *others = arguments
+    return replace(lodging, service=lodging.service / "elsewhere"), *others
+
+
 def test_processes(client):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as executor:
         run(client, executor, window=3)
         run(certify.Client(client.card), executor)  # The workers change keys.
+    run(client, 1, ROWS[:2])
 
 
 def test_threads_let_go_of_the_keys(client):
     with ThreadPoolExecutor(3) as executor:
         run(client, executor)
-    assert not batch._resident
+    assert not workers._resident
 
 
 def test_a_worker_on_another_machine_is_sent_the_keys_once(client):
@@ -45,8 +52,7 @@ def test_a_worker_on_another_machine_is_sent_the_keys_once(client):
 
         def submit(self, task, *arguments):
             self.parcels += isinstance(arguments[-1], list)
-            moved = (a / "elsewhere" if isinstance(a, Path) else a for a in arguments)
-            return super().submit(task, *moved)
+            return super().submit(task, *out_of_sight(arguments))
 
     with Elsewhere(1) as executor:
         run(client, executor, window=4)
@@ -58,7 +64,7 @@ def test_foreign_keys_and_requests(client):
     with ThreadPoolExecutor(1) as executor:
         with pytest.raises(InputError, match="another card"):
             certify.evaluate_batch(plain_service(), stranger.evaluation_keys, [], executor)
-        with pytest.raises(InputError, match="at least one"):
+        with pytest.raises(InputError, match="at least 1"):
             run(client, executor, window=0)
         requests = [stranger.encrypt(ROWS[0])]
         with pytest.raises(InputError, match="another card"):
@@ -89,15 +95,19 @@ def test_dask_sends_the_keys_to_each_worker_once_and_again_to_one_that_lost_them
     class Watched(distributed.Client):
         def run(self, function, *arguments, workers=None, **options):
             if function is batch._receive:
-                delivered.update(dict.fromkeys(workers, len(arguments[-1] or b"")))
+                delivered.update(dict.fromkeys(workers, len(arguments[-1][-1])))
+            arguments = arguments and out_of_sight(arguments)
             return super().run(function, *arguments, workers=workers, **options)
 
-    def forget():
-        from chary.certify.server import batch
+        def submit(self, function, *arguments, **options):
+            return super().submit(function, *out_of_sight(arguments), **options)
 
-        held = [*batch._inboxes, *batch._resident]
-        for name in held:
-            batch._release(name)
+    def forget():
+        from chary.certify.server import batch, workers
+
+        held = [*batch._inboxes, *workers._resident]
+        batch._inboxes.clear()
+        workers._resident.clear()
         return held
 
     def requests():

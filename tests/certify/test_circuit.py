@@ -22,9 +22,13 @@ def identity_service(outputs, reveal="counts"):
     )
 
 
-def tally_of(service, logits, clean=None):
-    clean = np.zeros(logits.shape[1]) if clean is None else clean
-    return rehearsed(service, clean, (logits - clean) @ service._first_weights.T)
+@pytest.fixture(params=["one-message", "interactive"])
+def route(request):
+    return lambda service: service.interactive if request.param == "interactive" else service
+
+
+def tally_of(service, logits):
+    return rehearsed(service, np.zeros(logits.shape[1]), logits @ service._first_weights.T)
 
 
 def strict_counts(logits):
@@ -36,20 +40,20 @@ def strict_counts(logits):
 
 @pytest.mark.parametrize("outputs", [1, 2, 3, 10])
 @pytest.mark.parametrize("reveal", ["counts", "label", "scores"])
-def test_ties_and_near_ties_are_never_counted_too_high(outputs, reveal):
-    service, rng = identity_service(outputs, reveal), np.random.default_rng(outputs)
+def test_ties_and_near_ties_are_never_counted_too_high(outputs, reveal, route):
+    service, rng = route(identity_service(outputs, reveal)), np.random.default_rng(outputs)
     shape = service.card.samples, outputs
     for closeness in (0.0, 1e-9, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3):
         for offsets in (rng.normal(size=shape), np.tile(rng.normal(size=outputs), (shape[0], 1))):
             logits = rng.integers(0, 2, shape) * rng.choice([0, 0.25]) + closeness * offsets
-            tally = tally_of(service, logits, clean=np.eye(outputs)[0] * 1.5)
-            assert tally.counts
-            assert (tally.counts <= strict_counts(logits)).all()
+            tally = tally_of(service, logits)
+            assert tally.counts or (reveal, tally.reason) == ("label", NO_SELECTION)
+            assert tally.reason or (tally.counts <= strict_counts(logits)).all()
 
 
 @pytest.mark.parametrize("outputs", [1, 2, 3, 10])
-def test_one_sample_at_or_beyond_the_range_never_adds_a_vote(outputs):
-    service, reasons = identity_service(outputs), set()
+def test_one_sample_at_or_beyond_the_range_never_adds_a_vote(outputs, route):
+    service, reasons = route(identity_service(outputs)), set()
     reach = service.report.logit_range
     for size in [*np.linspace(0.3, 1.3, 101) * reach, 10 * reach, 1e6, 1e100]:
         for sign in (1, -1):
@@ -101,6 +105,12 @@ def test_a_huge_hidden_layer_trips_the_guard_even_when_the_logits_cancel():
 def test_every_layout_computes_the_network(shape, samples, reveal):
     network, x = random_network(*shape), rows(shape[0], 100)
     service = certify.compile(network, x, 0.2, samples=samples, reveal=reveal, agreement=0.97)
+    for route in (service, service.interactive):
+        check_layout(route, network, x)
+
+
+def check_layout(service, network, x):
+    shape, samples, reveal = network.shape, service.card.samples, service.card.reveal
     ours, theirs = same_noise(service)
     logits = network.finish(network.layers[0](x[0]) + theirs)
     if reveal == "scores":
@@ -147,12 +157,42 @@ def test_certificates_exceed_a_linear_models_true_radius_no_more_often_than_alph
     assert (radii * 1.25 > true_radius).sum() > most  # and one that overstates by 25% is caught
 
 
-def test_label_mode_selects_by_the_input_without_noise():
+def split_logits(votes):
+    """Class 1 wins the first `votes` of 49 samples, and class 0 the others."""
+    return np.where(np.arange(49)[:, None] < votes, [0.0, 1.0, 0.0], [1.0, 0.0, 0.0])
+
+
+def test_label_mode_gives_a_label_from_the_threshold_on_whatever_radius_is_asked(route):
+    service = route(identity_service(3, "label"))
+    threshold = service.card.readout.threshold
+    for votes in (49, threshold):
+        assert tally_of(service, split_logits(votes)).counts == (0, votes, 0)
+    short = service.card.verdict(tally_of(service, split_logits(threshold - 1)), radius=0)
+    assert (short.label, short.votes, short.reason) == (None, 0, NO_SELECTION)
+
+
+def test_below_the_threshold_an_interactive_reply_holds_no_label_even_in_its_raw_slots():
+    service = identity_service(3, "label").interactive
+    program, readout = service.plan.program, service.card.readout
+
+    def largest(votes):
+        noise = split_logits(votes) @ service._first_weights.T
+        return np.abs(service._rehearsed_slots(np.zeros(3), noise)).max() / abs(readout.unit)
+
+    below = range(50 - readout.threshold, readout.threshold)
+    assert max(map(largest, below)) < program.mask(service.plan.layout) / 16
+    assert largest(readout.threshold) > 40
+
+
+def test_one_message_label_replies_depend_only_on_the_noisy_samples():
+    """So they cannot show how near the input itself is to a tie."""
     service = identity_service(3, "label")
-    logits = np.tile([0.0, 1.0, 0.0], (49, 1))
-    assert tally_of(service, logits, clean=np.array([0, 1.0, 0])).counts == (0, 49, 0)
-    assert tally_of(service, logits, clean=np.array([1.0, 0, 0])).counts == (0, 0, 0)
-    assert tally_of(service, logits, clean=np.array([1.0, 1.0, 0])).reason == NO_SELECTION
+    samples = np.random.default_rng(0).normal(0, 0.3, (49, 3))
+    replies = [
+        service._rehearsed_slots(x, (samples - x) @ service._first_weights.T)[0]
+        for x in np.array([[1e-3, 0, -1], [0, 1e-3, -1], [1, 0, 0]])
+    ]
+    assert np.ptp(replies, axis=0).max() < 1e-6 * abs(service.card.readout.unit)
 
 
 @pytest.mark.usefixtures("repeatable")

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from chary import certify
+from chary import PeerError, certify
 from chary.core.tables import read_table
 from tests.certify.examples import ROWS, digits, loans, network, plain_service, write_csv
 from tests.certify.graphs import Graph, relu_classifier
@@ -90,7 +90,7 @@ def test_serve_and_ask(chary, lender, monkeypatch, tmp_path):
 
             def breaking(*arguments):
                 yield from list(answers(*arguments))[:1]
-                raise certify.remote.PeerError("gone")
+                raise PeerError("gone")
 
             monkeypatch.setattr(certify.Remote, "ask_many", breaking)
             assert "after 1 of 2 rows" in chary(ask, "--out", "part.csv", code=1).err

@@ -74,12 +74,13 @@ def test_classes_that_tie_everywhere_are_refused_before_rounding_errors_can_vote
 
 
 def test_the_box_does_not_give_away_the_extreme_cells():
-    boxes = []
-    for top in (187_250, 187_310):
-        salaries = np.linspace([20_000], [top], 50)
-        network = certify.Network([certify.Affine([[1e-5]], [-1])])
-        boxes.append(certify.compile(network, salaries, reveal="scores").card.box)
-    assert [(*box.low, *box.high) for box in boxes] == [(-650_000, 860_000)] * 2
+    boxes = set()
+    for oldest in (101, 103, 149):
+        network = certify.Network([certify.Affine([[1e-2]], [-1])])
+        ages = np.linspace([17 + oldest // 3], [oldest], 50)
+        box = certify.compile(network, np.append(ages, [[49]], 0), reveal="scores").card.box
+        boxes.add((*box.low, *box.high))
+    assert boxes == {(-600, 750)}
 
 
 def test_a_network_too_deep_for_the_modulus_is_refused_with_its_levels():

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from chary import CharyError, InputError, PeerError, certify
-from chary.certify.circuit.precision import NoiseModel
 from chary.certify.ckks.ring import pack, ring_for
+from chary.certify.compiler.precision import NoiseModel
 from chary.certify.smoothing.verdict import OUT_OF_RANGE
 from chary.core.randomness import Coins
 from tests.certify.helpers import (
@@ -45,7 +45,7 @@ def every_slot(service, x, noise):
 
 def test_a_certificate_from_end_to_end(monkeypatch):
     # Under fresh noise, this cheap service abstains on the row about once in thirty times.
-    monkeypatch.setattr("chary.certify.session.Coins", lambda: Coins._seeded(0))
+    monkeypatch.setattr("chary.certify.server.session.Coins", lambda: Coins._seeded(0))
     service = tiny_service()
     client, session = connect(service)
     x = rows(3)[0]
@@ -117,8 +117,7 @@ def test_label_mode_leaves_no_trace_of_the_other_counts():
     mask = service.plan.program.mask(service.plan.layout)
     # Without the mask, the other counts' slots would hold this, under CKKS noise alone.
     client, session = connect(service)
-    circuit = session._circuit
-    (bare,) = circuit.finish(session._run(client.encrypt(x), range(1), noise), None)
+    (bare,) = session._open()[1].segment(0, session._parts(client.encrypt(x), ()), noise, None)
     bare = client._holder.decrypt(session._ring.pack_ciphertext(bare), service.card.readout.level)
     bare = bare.reshape(blocks.shape) / service.card.readout.unit
     blocks[selected] = bare[selected] = 0
@@ -209,14 +208,16 @@ def test_zeros_in_the_weights():
 def test_each_kind_of_noise_is_within_its_bound_and_not_far_below():
     service = tiny_service()
     client, session = connect(service)
-    backend, primes, ring = session._circuit._on, service.card.parameters.primes, session._ring
-    bounds = NoiseModel(service.plan.layout, max(primes[:-1]).bit_length(), primes[-1].bit_length())
+    backend, primes, ring = session._open()[0], service.card.parameters.primes, session._ring
+    bounds = NoiseModel(
+        service.plan.layout, 20, max(primes[:-1]).bit_length(), primes[-1].bit_length()
+    )
 
     def size(value):
         slots = client._holder.decrypt(ring.pack_ciphertext(value), value.coeff_modulus_size())
         return np.abs(slots).max()
 
-    zero = ring.unpack_fresh(client._holder.encrypt(np.zeros(1)))
+    zero = ring.unpack_fresh(client._holder.encrypt(np.zeros(1), len(primes) - 1), len(primes) - 1)
     assert bounds.fresh / 4 < size(zero) < bounds.fresh
     assert bounds.rescale / 8 < size(backend.rescale(zero, 1)) < bounds.rescale
     key = max((key for key in service.card.keys if key.step > 0), key=lambda key: key.level)
@@ -264,7 +265,7 @@ def test_bad_inputs_and_strangers_get_clear_errors():
         (lambda: certify.Client(service), "from a card"),
         (lambda: other.session(client.evaluation_keys), "another card"),
         (lambda: service.session(client), "evaluation_keys"),
-        (lambda: service.session(client.evaluation_keys, processes=0), "at least one"),
+        (lambda: service.session(client.evaluation_keys, processes=0), "at least 1"),
         (lambda: session.evaluate(np.zeros(3)), "Only a request"),
         (lambda: session.evaluate(stranger.encrypt(np.zeros(3))), "another key"),
         (lambda: session.evaluate(certify.Client(other.card).encrypt(np.zeros(3))), "another card"),

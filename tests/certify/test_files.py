@@ -119,5 +119,7 @@ def test_stored_seeds_and_residues_keep_their_meaning():
     ring = ring_for(parameters)
     residues = np.tile(np.arange(parameters.degree, dtype="<u8"), (parameters.top, 1))
     fresh = np.append(np.arange(64, dtype=np.uint8), pack(residues, parameters.primes[:-1]))
-    slots = client._holder.decrypt(ring.pack_ciphertext(ring.unpack_fresh(fresh)), parameters.top)
+    slots = client._holder.decrypt(
+        ring.pack_ciphertext(ring.unpack_fresh(fresh, parameters.top)), parameters.top
+    )
     assert slots[0] == pytest.approx(-1.0993000360e110 - 8.463497834e108j)

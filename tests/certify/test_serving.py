@@ -1,8 +1,6 @@
 """A real server on loopback, with real worker processes and real encryption."""
 
-import io
 import os
-import pickle
 import signal
 import socket
 import subprocess
@@ -17,7 +15,6 @@ from fastapi import FastAPI, Response
 
 from chary import certify
 from chary.certify.serving.key_cache import Busy, KeyCache
-from chary.certify.serving.worker import BadKeys, Job, work
 from chary.core.errors import InputError, PeerError, UnsafeParameters
 from chary.core.http.server import Listener, serving
 from tests.certify.examples import ROWS, assert_right, plain_service
@@ -27,7 +24,7 @@ class Caller:
     """A client that speaks HTTP itself."""
 
     def __init__(self, server, service=None):
-        self.client = certify.Client((service or plain_service()).card)
+        self.client = certify.Client((service or plain_service()).card).interactive
         self.keys = self.client.evaluation_keys.to_bytes()
         self.url = f"{server.url}/v1/"
 
@@ -104,7 +101,7 @@ def test_a_bad_row_stops_a_table_before_anything_is_sent(server):
 
 def test_keys_survive_a_restart_and_return_after_eviction_or_damage(tmp_path):
     service = plain_service()
-    quota = 2 * service.card.key_bytes  # one client's keys, and one upload
+    quota = 2 * service.interactive.card.key_bytes  # one client's keys, and one upload
 
     def uploads(server, name):
         with certify.Remote(server.url, key=tmp_path / name, token="sesame") as remote:
@@ -121,8 +118,9 @@ def test_keys_survive_a_restart_and_return_after_eviction_or_damage(tmp_path):
     (tmp_path / "c" / "draft-abandoned.upload").write_bytes(b"half")
     with start() as server:
         assert uploads(server, "a") == 0
-        (kept,) = (tmp_path / "c").iterdir()
-        kept.write_bytes(kept.read_bytes()[:-1])
+    (kept,) = (tmp_path / "c").iterdir()
+    kept.write_bytes(kept.read_bytes()[:-1])
+    with start() as server:
         assert uploads(server, "a") == 1
 
 
@@ -218,30 +216,13 @@ def test_a_sender_who_stalls_loses_the_place(server, caller, monkeypatch):
     caller.wait_for(requests=0)
 
 
-def test_the_worker_reports_errors_and_goes_on(tmp_path):
-    client = certify.Client(plain_service().card)
-    client.evaluation_keys.save(keys := tmp_path / "keys")
-    jobs = [
-        Job(client.key_id, keys),
-        Job(client.key_id, keys, b"nonsense"),
-        Job("0" * 32, keys),
-        Job(client.key_id, tmp_path / "gone"),
-        Job(client.key_id, keys, client.encrypt(ROWS[0]).to_bytes()),
-    ]
-    work(io.BytesIO(b"".join(map(pickle.dumps, [plain_service(), *jobs]))), out := io.BytesIO())
-    out.seek(0)
-    results = [pickle.load(out) for _ in jobs]
-    assert list(map(type, results)) == [bytes, InputError, BadKeys, BadKeys, bytes]
-    assert_right([client.open(certify.Reply.from_bytes(results[-1]))], ROWS[:1])
-
-
 def test_the_cache_evicts_neither_keys_in_use_nor_other_files(tmp_path):
     (tmp_path / "mine.keys").write_bytes(bytes(1000))
     cache, (first, second) = KeyCache(tmp_path, "ab", 10, 20), ("1" * 32, "2" * 32)
 
     def add(key_id):
-        with cache.draft() as draft:
-            with pytest.raises(Busy), cache.draft():
+        with cache.draft(10) as draft:
+            with pytest.raises(Busy), cache.draft(10):
                 pass
             draft.write_bytes(bytes(10))
             cache.admit(draft, key_id)
@@ -257,7 +238,7 @@ def test_keys_above_two_gigabytes_are_counted_in_full(tmp_path):
     size = 3 << 30
     cache = KeyCache(tmp_path, "ab", size, 2 * size)
     for key_id in ("1" * 32, "2" * 32):
-        with cache.draft() as draft:
+        with cache.draft(size) as draft:
             os.truncate(draft, size)  # sparse
             cache.admit(draft, key_id)
     assert ("1" * 32 in cache, "2" * 32 in cache) == (False, True)
@@ -271,7 +252,7 @@ def test_keys_above_two_gigabytes_are_counted_in_full(tmp_path):
         ({"token": ""}, InputError, "not empty"),
         ({"quota": 1000}, InputError, "quota of at least"),
         ({"memory": 10**8}, InputError, "the cap is 0.10 GB"),
-        ({"workers": 0}, InputError, "at least one worker"),
+        ({"workers": 0}, InputError, "at least 1"),
     ],
 )
 def test_settings_that_cannot_work(options, error, words, monkeypatch):

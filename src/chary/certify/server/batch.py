@@ -68,6 +68,8 @@ def _replies(
         lodging = stack.enter_context(workers.lodge(service, keys))
         if isinstance(executor, int):
             executor = stack.enter_context(workers.process_pool(executor))
+        submit: Callable[[Request], Any]
+        resend: Callable[[Any, Lodging, Request], Reply | None]
         if isinstance(executor, Executor):
             submit, resend = partial(executor.submit, _evaluate, lodging), _with_files
             stack.callback(_release, lodging)

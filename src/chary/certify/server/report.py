@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, to_builtins
 
 
 def _size(count: int) -> str:
@@ -61,6 +62,10 @@ class Compilation:
     warnings: tuple[str, ...] = ()
     exchange: ExchangeCost | UnsetType = UNSET
     interactive: "Compilation | UnsetType" = UNSET
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields that are set, in JSON's types."""
+        return dict(to_builtins(self))
 
     def lines(self) -> list[tuple[str, str]]:
         """Names and texts, to print as a table."""

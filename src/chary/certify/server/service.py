@@ -96,9 +96,14 @@ class Service(Stored):
         """The route that keys or messages with this id were made for, if either."""
         return self.interactive if card_id == self.interactive.card.id else self
 
-    def save(self, path: StrPath) -> None:
-        """Write the service, readable by its owner alone. It may replace an earlier service."""
-        self.kind.save(path, self, replace=True)
+    def save(self, path: StrPath, *, replace: bool | None = True) -> None:
+        """Write the service, readable by its owner alone.
+
+        Args:
+            path: The file.
+            replace: Whether it may take the place of an earlier service.
+        """
+        self.kind.save(path, self, replace=replace)
 
     def session(self, keys: EvaluationKeys, processes: int = 1) -> Session:
         """Load one client's keys, for either route.

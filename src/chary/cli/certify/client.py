@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from chary.cli.certify import options
-from chary.cli.common import JsonFlag, aligned, emit, note
+from chary.cli.common import JsonFlag, aligned, emit, note, reads_tables
 from chary.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -57,6 +57,7 @@ def keygen(
     )
 
 
+@reads_tables
 def encrypt(
     data: Inputs,
     key: Key = Path("client.key"),
@@ -116,6 +117,7 @@ def decrypt(
     )
 
 
+@reads_tables
 def ask(
     url: Annotated[str, typer.Argument(help="The server, such as https://host:8470.")],
     data: Inputs,

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from chary.cli.certify import options
-from chary.cli.common import JsonFlag, aligned, emit
+from chary.cli.common import JsonFlag, aligned, emit, reads_tables
 from chary.core.errors import InputError
 
 if TYPE_CHECKING:
     from chary.certify import Service
 
 
+@reads_tables
 def compile(
     model: Annotated[Path, typer.Argument(help="An ONNX network of linear operators and squares.")],
     calibration: Annotated[Path, typer.Option(help="Typical inputs: a table, npz or npy file.")],
@@ -99,10 +100,11 @@ def publish(service: "Service", path: Path) -> tuple[dict[str, object], list[str
         "service": path,
         "card": card,
         "card_id": service.card.id,
-        "plan": service.report,
+        "plan": service.report.as_dict(),
     }, lines
 
 
+@reads_tables
 def rehearse(
     service: options.ServiceFile,
     data: Annotated[Path, typer.Argument(help="Inputs, with their classes if you have them.")],

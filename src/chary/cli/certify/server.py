@@ -1,6 +1,5 @@
 """`chary certify evaluate` and `serve`: the server's side. No secret key is in reach here."""
 
-from chary.core.optional import needing
 import signal
 import threading
 from contextlib import ExitStack
@@ -11,7 +10,8 @@ import typer
 
 from chary.cli.certify import options
 from chary.cli.common import JsonFlag, emit
-from chary.core.errors import InputError, PeerError
+from chary.core.errors import PeerError
+from chary.core.optional import needing
 
 if TYPE_CHECKING:
     import distributed
@@ -132,7 +132,8 @@ def serve(
             {"url": server.url, "workers": server.workers, "memory_bytes": server.memory_bytes},
             f"Serving at {server.url} with up to {server.workers} workers, in at most about "
             f"{server.memory_bytes / GIGABYTE:.1f} GB. Ctrl-C stops it."
-            + f"\nA client that sends one-message keys adds {extra:.1f} GB." * (extra >= 1),
+            + f"\nA client that sends one-message keys adds {extra:.1f} GB."
+            * (extra >= 1),
             as_json,
         )
         while not stopped.wait(1):  # On Windows, an endless wait would not see Ctrl-C.
