@@ -1,6 +1,7 @@
 """Federated averaging of a digit classifier among 20 clients, with and without protection.
 
 Each client holds a few of the ten digits, and in every round three vanish at random stages.
+One that vanishes before its upload takes its group out of that round.
 
     python examples/aggregate_digits.py
 """

@@ -25,12 +25,14 @@ for site, rows in zip(sys.argv[1:], np.split(np.arange(len(benign)), [50, 130, 2
 np.savez("hub/model.npz", weights=np.zeros(features.shape[1]))
 END
 
-# The coordinator makes an authority, and a certificate for its address.
-certificate=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 30)
+# The coordinator makes an authority, and a certificate for its address. Python 3.13 and later
+# insist on these extensions, and not every system's openssl.cnf adds them.
+certificate=(openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 30
+  -config /dev/null -addext "subjectKeyIdentifier=hash")
 "${certificate[@]}" -subj "/CN=Study CA" -keyout hub/ca.key -out ca.pem \
-  -addext "keyUsage=critical,keyCertSign" 2>hub/openssl.log
+  -addext "basicConstraints=critical,CA:TRUE" -addext "keyUsage=critical,keyCertSign" 2>hub/openssl.log
 "${certificate[@]}" -subj "/CN=hub" -keyout hub/tls.key -out hub/tls.pem -CA ca.pem -CAkey hub/ca.key \
-  -addext "subjectAltName=IP:127.0.0.1" -addext "basicConstraints=CA:FALSE" 2>>hub/openssl.log
+  -addext "subjectAltName=IP:127.0.0.1" -addext "authorityKeyIdentifier=keyid" 2>>hub/openssl.log
 
 # Each site makes an identity. The roster, the plan and ca.pem are public, and all hold a copy.
 for site in "${sites[@]}"; do chary aggregate identity "$site" --out "$site/site.key"; done

@@ -11,6 +11,7 @@ from chary.aggregate import (
     Stage,
     Task,
 )
+from chary.aggregate.membership.seating import seating
 from chary.core.randomness import Coins
 
 
@@ -27,6 +28,7 @@ class Federation:
         self.identities = identities(count)
         self.roster = Roster.of(identity.public for identity in self.identities)
         self.plan = aggregate.plan(count, **{"bound": 1, "max_weight": 1} | options)
+        self.seating = seating(self.roster, self.plan, 1)
         self.forget()
         self.updates = np.random.default_rng(count).uniform(-1, 1, (count, length))
         self.task = Task(np.zeros(length))
@@ -38,13 +40,17 @@ class Federation:
     def contribution(self, client, task=None):
         return Contribution(self.plan, task or self.task, self.updates[client])
 
+    def without(self, *dropouts):
+        """Who is in the sum when these vanish before their upload."""
+        return self.seating.whole(set(self.seating.clients) - set(dropouts))
+
     def fixed_point_sum(self, clients):
         scale = self.plan.scale(1, self.plan.bits)
         return np.rint(self.updates[list(clients)] * scale).sum(axis=0) / scale
 
-    def play(self, tamper=lambda stage, client, answer: answer, contribute=None):
+    def play(self, tamper=lambda stage, client, answer: answer, contribute=None, round=1):
         """`tamper` returns the answer to deliver, or None to lose it."""
-        coordinator = Coordinator(self.roster, self.plan, self.task)
+        coordinator = Coordinator(self.roster, self.plan, self.task, round=round)
         while stage := coordinator.stage:
             for client in sorted(coordinator.awaited):
                 contribution = (

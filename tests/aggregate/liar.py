@@ -5,7 +5,6 @@ import hashlib
 from itertools import product
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 from scipy.sparse.csgraph import shortest_path
 
 from chary.aggregate import Refused, Stage
@@ -25,14 +24,15 @@ class Liar:
         self.federation, self.colluders, self.serial = federation, set(colluders), serial
         self.roster, self.plan = federation.roster, federation.plan
         self.everyone = set(range(len(self.roster)))
-        self.graph = [
-            self.roster.neighbours(i, self.plan.tolerance.neighbours)
-            for i in range(len(self.roster))
-        ]
-        self.derive = derivation.Derivation(self.roster, self.plan, serial)
+        self.seating = federation.seating
+        self.graph = [self.seating.neighbours(client) for client in range(len(self.roster))]
+        self.derive = derivation.Derivation(self.roster, self.plan, serial, 1)
         self.refusals, self.keys, self.sealed, self.uploads, self.tags = {}, {}, {}, {}, {}
         self.masked_with, self.tasks, self.lists, self.stolen = {}, {}, {}, {}
         self.shares = {client: {} for client in self.everyone}
+
+    def partners(self, client):
+        return set(self.seating.group(client)) - {client}
 
     def ask(self, client, stage, request, kind, contribution=None):
         try:
@@ -43,16 +43,21 @@ class Liar:
 
     def invite(self, plan=None):
         fingerprints = self.roster.fingerprint, (plan or self.plan).fingerprint
-        request = messages.INVITATION.pack(Invitation(*fingerprints, self.serial))
+        request = messages.INVITATION.pack(Invitation(*fingerprints, self.serial, 1))
         for client in self.everyone:
             if keys := self.ask(client, Stage.KEYS, request, messages.KEYS):
                 self.keys[client] = keys
         return self
 
     def introduce(self, shown=None):
+        clients = self.federation.clients
+        self.seal_secrets = {
+            c: clients[c]._round.seal_secret for c in self.colluders & self.keys.keys()
+        }
         for client in list(self.keys):
             keys = shown(client) if shown else self.keys
-            directory = Directory(tuple(keys[peer] for peer in self.graph[client] if peer in keys))
+            peers = sorted({*self.graph[client], *self.partners(client)})
+            directory = Directory(tuple(keys[peer] for peer in peers if peer in keys))
             if parcels := self.ask(
                 client, Stage.SHARES, messages.DIRECTORY.pack(directory), messages.PARCELS
             ):
@@ -89,7 +94,7 @@ class Liar:
             self.lists[client] = bitmap = messages.bitmap(listed, len(self.roster))
             receipts = {peer: upload.receipts.items for peer, upload in self.uploads.items()}
             request = messages.SURVIVORS.pack(
-                Survivors(bitmap, self._mail(client, receipts, b"masked"))
+                Survivors(bitmap, self._mail(client, receipts, self._receipt(client)))
             )
             if self.plan.tolerance.coordinator == "curious":
                 self._collect(client, request)
@@ -107,19 +112,27 @@ class Liar:
         """The smallest groups of honest clients whose true sum it can compute."""
         seeds, secrets = self._rebuild()
         hidden, lanes = np.zeros((len(self.roster),) * 2), {}
-        budget = Layout(self.plan, self.federation.task.slots)
+        layout = Layout(self.plan, self.federation.task)
         for client in self.uploads.keys() & seeds.keys():
+            if not len(self.uploads[client].values):
+                continue
             subject = derivation.subject(self.tasks[client].digest, ())
             known = [self.derive.self_mask(seeds[client], client, subject)]
-            for peer in self.masked_with[client]:
+            for peer in self.partners(client):
+                if peer in self.stolen:
+                    shared = derivation.agree(self.seal_secrets[peer], self.keys[client].seal_key)
+                    known.append(self.derive.partner_mask(shared, client, peer, subject))
+                else:
+                    hidden[client, peer] = 1
+            for peer in set(self.masked_with[client]) & set(self.seating.mask_peers(client)):
                 if client in secrets or peer in secrets:
                     own, other = (client, peer) if client in secrets else (peer, client)
                     shared = derivation.agree(secrets[own], self.keys[other].mask_key)
                     known.append(self.derive.pair_mask(shared, client, peer, subject))
                 else:
                     hidden[client, peer] = 1
-            lanes[client] = budget.zeros()
-            budget.add_packed(lanes[client].values, self.uploads[client].values)
+            lanes[client] = layout.zeros()
+            layout.add_packed(lanes[client].values, self.uploads[client].values)
             masks.apply(lanes[client], [-mask for mask in known])
         # A sum that holds a client must hold everyone with whom it has a hidden mask.
         reached = np.unique(np.isfinite(shortest_path(hidden)), axis=0)
@@ -130,6 +143,12 @@ class Liar:
         total = sum(lanes[client].values for client in group)
         truth = sum(self.federation.contribution(c, self.tasks[c]).take().values for c in group)
         return not ((total - truth).astype(np.uint64) % 2**self.plan.bits).any()
+
+    def _receipt(self, client):
+        if not self.plan.tolerance.complete:
+            return b"masked"
+        present = messages.bitmap([client, *self.masked_with[client]], len(self.roster))
+        return b"masked" + hashlib.sha256(present).digest()
 
     def _mail(self, client, sent, statement):
         items = {}
@@ -158,5 +177,4 @@ class Liar:
             if len(held) >= threshold:
                 rows = np.frombuffer(b"".join(held.values()), shamir.ELEMENT).reshape(len(held), -1)
                 found[which][client] = shamir.combine(list(held), rows)
-        seeds, secrets = found
-        return seeds, {c: X25519PrivateKey.from_private_bytes(s) for c, s in secrets.items()}
+        return found

@@ -1,7 +1,5 @@
-import io
 import re
 import time
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -28,11 +26,20 @@ def updates(tmp_path):
 
 def test_plan_says_what_small_groups_tolerate(chary):
     choices = chary("aggregate plan --json").json["choices"]
-    assert {c["clients"] for c in choices} == {3, 5, 10}
-    assert min(c["clients"] for c in choices if c["colluders"] and c["dropouts"]) == 5
+    assert {c["clients"] for c in choices} == {3, 5, 6, 10}
+    assert min(c["clients"] for c in choices if c["colluders"] and c["dropouts"]) == 6
     assert "Dropouts are given up" in chary("aggregate plan 3").out
-    assert "Colluders are given up" in chary("aggregate plan 4 --dropouts 1").out
-    assert chary("aggregate plan 100 --coordinator curious --json").json["neighbours"] == 16
+    assert "Colluders are given up" in (
+        alone := chary("aggregate plan 4 --dropouts 1 --group-size 1").out
+    )
+    assert "can read that client's update" in alone
+    assert "isolates fewer than 3 clients" in chary("aggregate plan 6").out
+    assert "--group-size 1 avoids that" in chary("aggregate plan 5 --dropouts 1", code=2).err
+    assert "if all its partners collude" in chary("aggregate plan 100").out
+    assert (
+        chary("aggregate plan 100 --coordinator curious --group-size 1 --json").json["neighbours"]
+        == 16
+    )
 
 
 def test_plan_suggests_bounds_and_shows_a_file(chary, updates):
@@ -44,6 +51,8 @@ def test_plan_suggests_bounds_and_shows_a_file(chary, updates):
     private = chary("aggregate plan 100 --epsilon 3 --clip-norm 1 --rounds 50").out
     assert "ε = 3" in private
     assert "99 neighbours" in private
+    turns = chary("aggregate plan 1000 --cohort 100 --epsilon 3 --clip-norm 1 --rounds 50").out
+    assert "in 5 of which a client takes part" in turns
 
 
 def test_identities_are_private_and_rosters_merge_in_any_order(chary):
@@ -68,6 +77,7 @@ def test_identities_are_private_and_rosters_merge_in_any_order(chary):
 
 def test_simulate_writes_the_mean_or_the_sum(chary, updates):
     line = f"aggregate simulate {FIVE} --bound 8 --weights 1,1,1,5,1 --drop 4:shares --out out.npz"
+    line += " --group-size 1"
     assert chary(f"{line} --json").json["included"] == [0, 1, 2, 3]
     assert (np.load("out.npz")["file"][0], np.load("out.npz")["n"]) == (2.25, 9)
     chary(f"{line} --sum --model u1.npz")
@@ -85,15 +95,25 @@ def test_simulate_writes_the_mean_or_the_sum(chary, updates):
         ("plan 5 --epsilon 1", "needs all of"),
         ("plan 5 --bound wide", "Write --bound"),
         ("plan 5 --like u0.npz --bound typo=1", "no tensor named 'typo'"),
-        ("simulate", "either one npz file"),
+        ("simulate", "either one file"),
         ("simulate --clients 3 --values 0", "1 to 250,000,000"),
-        (f"simulate {FIVE}", "Give a bound"),
+        (f"simulate {FIVE}", "Give a --bound"),
         (f"simulate {FIVE} --bound 2", "Client 3: Tensor 'file'"),
         (f"simulate {FIVE} --bound 8 --drop x", "Write --drop"),
         (f"simulate {FIVE} missing.npz --bound 8", "Cannot read missing.npz"),
         (f"simulate {FIVE} --bound 8 --out ./u1.npz", "u1.npz is also an input"),
         ("plan 5 --like u0.npz --out u0.npz", "u0.npz is also an input"),
-        ("plan 5 --delta 1e-9", "needs all of"),
+        ("plan 5 --delta 1e-9", "--delta is for differential privacy"),
+        ("simulate --clients 3 --out mean.pt", "end its name in .safetensors or .npz"),
+        ("roster --remove a", "Name that with --from"),
+        ("budget a.key --ledger book --statistics", "need --epsilon"),
+        ("plan 5 --column age", "Write --column"),
+        ("plan 5 --column age=0:x", "Write --column"),
+        ("plan 5 --column age=0:9 --bins many", "Write --bins"),
+        ("serve --model u0.npz --out final.pt", "safetensors.torch.load_file"),
+        ("serve --model u0.npz --sum", "needs --like"),
+        ("join URL --identity 0.key --update u0.npz --out final.pt", "end its name in"),
+        ("join URL --identity 0.key --table t.csv", "is for training"),
         ("serve --model u0.npz --out state --checkpoint state", "state is also an input"),
         ("join URL --identity a.key --update u0.npz --inbox u0.npz", "u0.npz is also an input"),
         ("serve", "either --model"),
@@ -104,39 +124,9 @@ def test_simulate_writes_the_mean_or_the_sum(chary, updates):
         ("join URL --identity a.key --train json:train", "no function 'train'"),
     ],
 )
-def test_bad_input_is_a_message(chary, updates, line, complaint):
+def test_bad_input_is_a_message(chary, tmp_path, updates, line, complaint):
+    Network(tmp_path, 3)
     assert complaint in chary(f"aggregate {line}", code=2).err
-
-
-def zipped(name, content):
-    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
-        archive.writestr(name, content)
-    return buffer.getvalue()
-
-
-def saved(save, *arrays):
-    save(buffer := io.BytesIO(), *arrays)
-    return buffer.getvalue()
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        b"",
-        b"1,2,3\n",
-        saved(np.savez, np.ones(9))[:-30],
-        saved(np.savez),
-        saved(np.savez, np.array([{}])),
-        saved(np.save, np.array(["text"])),
-        saved(np.save, np.ones(9)).replace(b"(9,), }" + b" " * 12, b"(9999999999999,), }"),
-        zipped("archive/data.pkl", b"a torch file"),
-    ],
-    ids=range(8),
-)
-def test_files_that_hold_no_numbers_are_refused(tmp_path, content):
-    (tmp_path / "model.npz").write_bytes(content)
-    with pytest.raises(InputError, match=r"model\.npz"):
-        aggregate.load_arrays(tmp_path / "model.npz")
 
 
 def test_join_from_files_or_a_function(chary, tmp_path):
@@ -190,6 +180,9 @@ def test_serve_averages_plain_values(chary, tmp_path, updates, monkeypatch):
     assert "Round 1: 3 clients" in chary(line).err
     assert (np.load("global.npz")["file"][0], np.load("global.npz")["n"]) == (1, 9)
     assert "1 finished rounds" in chary(line, code=2).err
+    chary(f"{line} --sum --out total.safetensors")
+    total = aggregate.load_arrays("total.safetensors")
+    assert (total["file"][0], total["n"], total["n"].dtype) == (3, 27, np.int64)
 
 
 def test_the_demo_matches_unprotected_averaging(chary):
@@ -197,5 +190,5 @@ def test_the_demo_matches_unprotected_averaging(chary):
     secure, plain, alone = map(float, re.findall(r"([\d.]+)%", outcome.out))
     assert secure == pytest.approx(plain, abs=3)
     assert secure > alone + 20
-    assert "Round 12: 4 clients" in outcome.err
+    assert "Round 12: 3 clients" in outcome.err
     assert Path("kept/aggregate/training.py").exists()

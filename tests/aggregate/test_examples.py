@@ -2,8 +2,10 @@ import os
 import re
 import runpy
 import shutil
+import ssl
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ from flwr.common.serde import message_from_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from scipy.stats import chisquare
 
+from chary.aggregate.flower import records
 from chary.aggregate.protocol import messages
 from chary.core.stored import kind_of
 from tests.aggregate.network import WAIT
@@ -37,13 +40,31 @@ def test_five_sites_train_over_tls(tmp_path):
     assert script.returncode == 0
     assert "https://127.0.0.1" in output
     assert (
-        float(re.search(r"Round 5: 5 clients, total weight 569, accuracy (\S+)", output)[1]) > 0.97
+        float(re.search(r"Round 5: 5 clients, total weight 569, accuracy ([\d.]+)", output)[1])
+        > 0.97
     )
     final = [
         np.load(tmp_path / "study" / name)["weights"]
         for name in ("hub/global.npz", "west/final.npz")
     ]
     assert np.array_equal(*final)
+    shake_hands_strictly(tmp_path / "study")
+
+
+def shake_hands_strictly(study):
+    """Python 3.13 and later check certificates this way by default."""
+    client, server = (
+        ssl.create_default_context(cafile=study / "ca.pem"),
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER),
+    )
+    client.verify_flags |= ssl.VERIFY_X509_STRICT
+    server.load_cert_chain(study / "hub/tls.pem", study / "hub/tls.key")
+    up, down = ssl.MemoryBIO(), ssl.MemoryBIO()
+    ends = client.wrap_bio(down, up, server_hostname="127.0.0.1"), server.wrap_bio(up, down, True)
+    for end in ends * 3:
+        with suppress(ssl.SSLWantReadError):
+            end.do_handshake()
+    assert ends[0].getpeercert()
 
 
 def test_a_real_superlink_trains_and_no_unmasked_array_leaves_a_node(tmp_path, capsys):
@@ -59,10 +80,8 @@ def test_a_real_superlink_trains_and_no_unmasked_array_leaves_a_node(tmp_path, c
     [refusal] = [reply.error.reason for reply in replies if reply.has_error()]
     assert "only under masks" in refusal
     contents = [reply.content for reply in replies if reply.has_content()]
-    assert [{name: list(record) for name, record in c.items()} for c in contents] == [
-        {"chary": ["payload"]}
-    ] * 15
-    payloads = [content["chary"]["payload"] for content in contents]
+    assert [[list(record) for record in c.values()] for c in contents] == [[["payload"]]] * 15
+    payloads = [records.payload_of(content) for content in contents]
     uploads = [messages.UPLOAD.unpack(p) for p in payloads if kind_of(p) == messages.UPLOAD.name]
     assert len(uploads) == 3
     for upload in uploads:

@@ -24,15 +24,18 @@ from flwr.app import (
 )
 from flwr.clientapp import ClientApp
 from flwr.common import serde
+from flwr.common.constant import FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE
 from flwr.serverapp import strategy as strategies
+from flwr.supercore.inflatable.inflatable_object import get_all_nested_objects
 
 from chary import aggregate
-from chary.aggregate.flower import SecureAggregation, masking_mod
+from chary.aggregate.flower import SecureAggregation, masking_mod, records
 from chary.aggregate.flower.grid import SecureGrid
+from chary.aggregate.protocol import messages
 from chary.core.errors import InputError
 from tests.aggregate.helpers import Federation
 
-WEIGHTS = [123_451, 223_452, 323_453, 423_454, 523_455]
+WEIGHTS = [123_451, 223_452, 323_453, 423_454, 523_455, 623_456]
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +82,7 @@ class Nodes:
 
     def __init__(self, app, folder, pinned=True, alter=None):
         self.app, self.alter, self.replies, self.contexts = app, alter, [], {}
-        for site in range(5):
+        for site in range(6):
             config = {
                 "chary-identity": f"{folder}/{site}.key",
                 "chary-roster": f"{folder}/roster.chary",
@@ -117,9 +120,13 @@ class Nodes:
 
 @pytest.fixture
 def federation(tmp_path):
-    federation = Federation(5, bound=4, max_weight=1e6)
+    federation = Federation(6, bound=4, max_weight=1e6)
     federation.save(tmp_path)
     return federation
+
+
+def mean_of(sites):
+    return np.average([(10 + site) / 8 for site in sites], 0, [WEIGHTS[site] for site in sites])
 
 
 def secure_run(federation, nodes, strategy=None, rounds=1):
@@ -157,7 +164,7 @@ def test_every_node_takes_part_whatever_the_strategy_samples(federation, tmp_pat
         federation, Nodes(client_app([masking_mod]), tmp_path), strategies.FedAvg(0.4)
     )
     assert result.arrays["w"].numpy()[0] == pytest.approx(
-        np.average(np.arange(10, 15) / 8, 0, WEIGHTS)
+        np.average(np.arange(10, 16) / 8, 0, WEIGHTS)
     )
 
 
@@ -201,9 +208,7 @@ def raising(message):
 def test_a_failing_node_is_a_dropout_and_its_error_stays_at_home(federation, tmp_path, failure):
     nodes = Nodes(client_app([masking_mod], failure), tmp_path)
     result = secure_run(federation, nodes, strategies.FedAvg(fraction_evaluate=0))
-    assert result.arrays["w"].numpy()[0] == pytest.approx(
-        np.average(np.arange(10, 14) / 8, 0, WEIGHTS[:4])
-    )
+    assert result.arrays["w"].numpy()[0] == pytest.approx(mean_of(federation.without(4)))
     assert b"private text" not in nodes.wire()
 
 
@@ -227,11 +232,11 @@ def test_the_nodes_choose_their_weight_and_not_the_server(federation, tmp_path, 
         context = serde.context_from_proto(proto)
         context.node_config["chary-weight-key"] = "loss"
         nodes.contexts[node] = serde.context_to_proto(context)
-    plan = aggregate.plan(5, min_weight=0.1, max_weight=1)
+    plan = aggregate.plan(6, min_weight=0.1, max_weight=2)
     plan.save(tmp_path / "plan.chary")
     wrapper = SecureAggregation(strategies.FedAvg(weighted_by_key="loss"), federation.roster, plan)
     assert wrapper.start(nodes, first_model(), 1).arrays["w"].numpy()[0] == pytest.approx(
-        np.average(np.arange(10, 15) / 8, 0, np.arange(5))
+        np.average(np.arange(10, 16) / 8, 0, np.arange(6))
     )
 
 
@@ -244,7 +249,7 @@ def test_nodes_without_their_files_or_with_another_plan_refuse(federation, tmp_p
 
 
 def test_with_privacy_no_metric_is_averaged(tmp_path, caplog):
-    federation = Federation(5, privacy=aggregate.Privacy(1, 1.0))
+    federation = Federation(6, privacy=aggregate.Privacy(1, 1.0))
     federation.save(tmp_path)
     app = ClientApp(mods=[masking_mod])
 
@@ -284,11 +289,84 @@ def test_a_failed_push_costs_only_its_own_node(federation, tmp_path):
         """As Flower's simulation grid does, it leaves a failed message out of the ids."""
 
         def push_messages(self, messages):
-            late = len(self.replies) >= 10  # The keys and the shares are in.
+            late = len(self.replies) >= 12  # The keys and the shares are in.
             return super().push_messages(
                 [m for m in messages if not (late and m.metadata.dst_node_id == 10)]
             )
 
     result = secure_run(federation, Skipping(client_app([masking_mod]), tmp_path))
-    mean = np.average(np.arange(11, 15) / 8, weights=WEIGHTS[1:])
+    mean = mean_of(federation.without(0))
     np.testing.assert_allclose(result.arrays["w"].numpy(), mean, atol=1e-3)
+
+
+def test_a_liar_that_splits_a_group_gets_no_sum(federation, tmp_path, monkeypatch, caplog):
+    seats = federation.seating
+    monkeypatch.setattr(aggregate.Coordinator, "_close_uploads", splitting(seats.groups[0][0]))
+    assert not secure_run(federation, Nodes(client_app([masking_mod]), tmp_path)).arrays
+    assert "splits a group" in caplog.text
+
+
+def splitting(victim):
+    def close(coordinator):
+        coordinator._included = [client for client in range(6) if client != victim]
+        coordinator._survivors = messages.bitmap(coordinator._included, 6)
+
+    return close
+
+
+@pytest.mark.parametrize("fails", ["never", "before", "after"])
+def test_a_lifespan_runs_once_a_round_and_its_error_stays_at_home(federation, tmp_path, fails):
+    app, entered = client_app([masking_mod]), []
+
+    @app.lifespan()
+    def lifespan(context):
+        entered.append(context.node_id)
+        if (fails, context.node_id) == ("before", 14):
+            raise ValueError("private text")
+        yield
+        if (fails, context.node_id) == ("after", 14):
+            raise ValueError("private text")
+
+    nodes = Nodes(app, tmp_path)
+    result = secure_run(federation, nodes, strategies.FedAvg(fraction_evaluate=0))
+    assert sorted(entered) == list(range(10, 16))
+    included = federation.without(*[4] * (fails != "never"))
+    assert result.arrays["w"].numpy()[0] == pytest.approx(mean_of(included))
+    [reply] = nodes.send_and_receive([Message(RecordDict(), 14, "query.weights")])
+    assert reply.has_error()
+    assert b"private text" not in nodes.wire()
+
+
+def test_an_app_that_does_not_use_chary_is_left_alone():
+    app = client_app([], raising)
+    with pytest.raises(ValueError, match="private text"):
+        app(Message(RecordDict(), 14, "train"), Context(1, 14, {}, RecordDict(), {}))
+
+
+@pytest.mark.parametrize(("fails", "kept"), [(None, True), (raising, False)])
+def test_client_side_clipping_discards_a_round_with_a_failed_node(
+    federation, tmp_path, fails, kept
+):
+    strategy = strategies.DifferentialPrivacyClientSideFixedClipping(
+        strategies.FedAvg(fraction_evaluate=0), 1, 1, 6
+    )
+    result = secure_run(federation, Nodes(client_app([masking_mod], fails), tmp_path), strategy)
+    assert bool(result.arrays) == kept
+
+
+def test_a_large_upload_is_cut_into_flower_s_chunks():
+    payload = np.random.default_rng(0).bytes(2 * FLWR_PRIVATE_MAX_ARRAY_CHUNK_SIZE + 1)
+    content = records.carrying(payload, bulky=True)
+    sizes = [len(part.deflate()) for part in get_all_nested_objects(content).values()]
+    assert sum(sizes) > len(payload) > 1.9 * max(sizes)
+    assert records.payload_of(content) == payload
+
+
+def test_cohorts_take_turns(tmp_path):
+    federation = Federation(6, bound=4, max_weight=1e6, cohort=3, group_size=1)
+    federation.save(tmp_path)
+    nodes = Nodes(client_app([masking_mod]), tmp_path)
+    result = secure_run(federation, nodes, strategies.FedAvg(fraction_evaluate=0), rounds=2)
+    turns = [aggregate.cohort(federation.roster, federation.plan, number) for number in (1, 2)]
+    assert result.arrays["w"].numpy()[0] == pytest.approx(sum(map(mean_of, turns)))
+    assert not any(reply.HasField("error") for reply in nodes.replies)

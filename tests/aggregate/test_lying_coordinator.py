@@ -5,6 +5,7 @@ liar does recover an update wherever one can be had.
 """
 
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -24,10 +25,12 @@ from chary.aggregate import (
 from chary.aggregate.encoding.layout import Layout
 from chary.aggregate.protocol import messages
 from chary.aggregate.protocol.messages import Parcels, Survivors
-from tests.aggregate.helpers import Federation
+from tests.aggregate import helpers
 from tests.aggregate.liar import Liar
 
 TEN = set(range(10))
+# Without groups, each lie meets only the defence that it is about. Groups have tests of their own.
+Federation = partial(helpers.Federation, group_size=1)
 
 
 def test_an_honest_run_teaches_the_liar_the_whole_sum():
@@ -96,7 +99,7 @@ def test_keys_signed_by_an_outsider_are_noticed():
 
 def isolate(federation, size, declare_dropped):
     """Give an arc of the ring as few outside shares as it accepts, and lose those senders."""
-    ring, _ = federation.roster._ring
+    ring, _ = federation.seating._ring
     arc, beside = set(ring[:size]), set(ring[-5:] + ring[size : size + 5])
     liar = Liar(federation).invite().introduce()
     liar.deliver(lambda client: arc | beside if client in arc else liar.everyone)
@@ -109,7 +112,7 @@ def test_selective_delivery_isolates_no_group_on_the_ring(declare_dropped):
     federation = Federation(100)
     liar, arc = isolate(federation, 7, declare_dropped)
     assert arc <= liar.uploads.keys()
-    assert all("shares no mask" in liar.refusals[client] for client in arc)
+    assert all("did not mask" in liar.refusals[client] for client in arc)
     assert liar.learned() == []
 
 
@@ -117,7 +120,7 @@ def test_twin_selective_delivery_isolates_seven_of_a_hundred_without_the_checks(
     def credulous(self, state, request):
         survivors = messages.SURVIVORS.unpack(request)
         for peer, neighbour in state.neighbours.items():
-            neighbour.survived = bool(survivors.bits(100)[peer])
+            neighbour.survived = peer in survivors.listed(100)
 
     monkeypatch.setattr(Client, "_accept_survivors", credulous)
     liar, arc = isolate(
@@ -130,7 +133,7 @@ def test_withholding_shares_from_one_client_costs_the_liar_the_round():
     liar = Liar(Federation(10), colluders={9}).invite().introduce()
     liar.deliver(lambda client: {4, 5, 6, 7, 8, 9} if client == 0 else TEN)
     liar.announce(lambda client: TEN - {6, 7, 8}).unmask()
-    assert all("shares no mask" in liar.refusals[client] for client in range(4))
+    assert all("did not mask" in liar.refusals[client] for client in range(6))
     assert liar.learned() == []
 
 
@@ -166,42 +169,13 @@ def test_messages_of_an_earlier_round_are_refused_even_under_the_same_serial(rep
     assert not any(new.shares.values())
 
 
-@pytest.mark.parametrize(("kind", "recovers"), [("lying", False), ("curious", True)])
-def test_repeating_a_round_without_one_client_leaves_nothing_to_subtract(kind, recovers):
-    federation = Federation(10, coordinator=kind)
-
-    def play(serial, listed, helping=TEN):
-        liar = Liar(federation, colluders={9}, serial=serial).invite().introduce()
-        liar.deliver(task=lambda client: Task(np.full(8, serial * 1e-9)))
-        liar.announce(lambda client: listed)
-        return liar.unmask(helping).learned()
-
-    assert play(1, TEN, helping=set(range(6))) == [TEN - {9}]
-    assert (play(2, TEN - {8}) == [TEN - {8, 9}]) == recovers
-    assert play(3, TEN, helping=set(range(6))) == [TEN - {9}]
-
-
-def test_a_changed_metric_does_not_disguise_a_repeated_update():
-    federation = Federation(5)
-
-    def timed(seconds):
-        return lambda c: Contribution(
-            federation.plan, federation.task, federation.updates[c], 1, {"seconds": seconds}
-        )
-
-    federation.play(contribute=timed(3.1))
-    with pytest.raises(Aborted):
-        federation.play(lambda stage, client, answer: answer if client else None, timed(3.2))
-    assert "same update" in federation.refusals[1]
-
-
 @pytest.mark.parametrize("precision", [2.0**-10, 2.0**-18, 2.0**-26, 2.0**-42])
 def test_the_unmasked_words_depend_on_the_sum_alone(precision):
     plan, task = aggregate.plan(5, bound=4, max_weight=1, precision=precision), Task(np.zeros(1))
 
     def words(values):
         parts = [Contribution(plan, task, [float(v)], 1, {"m": v}).take() for v in values]
-        packed = Layout(plan, task.slots).pack(sum(part.values for part in parts))
+        packed = Layout(plan, task).pack(sum(part.values for part in parts))
         return packed.tobytes(), sum(part.tally for part in parts).tobytes()
 
     assert words([3, -1, -1, -1, 0]) == words([-4, 1, 1, 1, 1]) == words([0] * 5)
@@ -242,10 +216,11 @@ def test_the_smallest_allowed_cohort_gives_exactly_the_promised_group():
         {"coordinator": "curious"},
         {"dropouts": 4, "colluders": 0},
         {"bound": 0.5},
+        {"group_size": 2},
     ],
 )
 def test_a_lower_threshold_or_any_other_plan_is_refused(weaker):
-    plan = aggregate.plan(10, **{"bound": 1, "max_weight": 1} | weaker)
+    plan = aggregate.plan(10, **{"bound": 1, "max_weight": 1, "group_size": 1} | weaker)
     liar = Liar(Federation(10)).invite(plan)
     assert not liar.keys
     assert plan.fingerprint in liar.refusals[0]

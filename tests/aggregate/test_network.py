@@ -19,7 +19,6 @@ from chary.aggregate import Aborted, Client, Deadlines, Identity, Privacy, Stage
 from chary.aggregate.http import wire
 from chary.aggregate.http.checkpoint import CHECKPOINT
 from chary.aggregate.http.connection import Connection
-from chary.aggregate.protocol.ledger import LEDGER
 from chary.core.errors import InputError, PeerError, UnsafeParameters
 from chary.core.http.server import Listener, serving
 from tests.aggregate.network import MODEL, WAIT, Network, stepper
@@ -51,7 +50,7 @@ def test_a_trainer_gets_its_own_structure_and_types(tmp_path):
 
 @pytest.mark.parametrize("stage", list(Stage))
 def test_a_client_that_crashes_at_any_stage_is_a_dropout_and_rejoins(tmp_path, monkeypatch, stage):
-    network, answer, crashed = Network(tmp_path, 5), Client.answer, threading.Event()
+    network, answer, crashed = Network(tmp_path, 6), Client.answer, threading.Event()
     notify = Connection.notify
 
     def crashing(self, current, *more):
@@ -68,21 +67,21 @@ def test_a_client_that_crashes_at_any_stage_is_a_dropout_and_rejoins(tmp_path, m
         Connection, "notify", lambda *call: threading.current_thread() in doomed or notify(*call)
     )
     server = network.serve(rounds=2)
-    sites = [network.join(site) for site in range(5)]
+    sites = [network.join(site) for site in range(6)]
     assert isinstance(sites[4].exception(WAIT), SystemExit)
     assert network.join(4).result(WAIT).rounds == [2]
-    first = 4 if stage.rank <= Stage.UPLOAD.rank else 5
+    first = np.array(network.federation.without(*[4] * (stage.rank <= Stage.UPLOAD.rank)))
     training = server.result(WAIT)
-    assert [record.included for record in training.history] == [first, 5]
-    assert training.model["w"][0] == pytest.approx((2 if first == 4 else 40 / 15) + 40 / 15)
+    assert [record.included for record in training.history] == [len(first), 6]
+    assert training.model["w"][0] == pytest.approx(np.average(first, weights=first + 1) + 70 / 21)
 
 
-def test_a_silent_client_is_waited_for_only_while_the_round_needs_it(tmp_path):
-    network = Network(tmp_path, 5)
+def test_a_silent_client_s_partners_sit_out_but_help_to_unmask(tmp_path):
+    network = Network(tmp_path, 6)
     server = network.serve(deadlines=Deadlines(300, 300, silence=3), attempts=50)
-    for site in range(4):
-        network.join(site, wait=0)
-    assert server.result(WAIT).history[0].included == 4
+    sites = [network.join(site, wait=0) for site in range(5)]
+    assert server.result(WAIT).history[0].included == 3
+    assert [s for s in range(5) if sites[s].result(WAIT).rounds] == network.federation.without(5)
 
 
 def test_the_training_deadline_aborts_a_round_that_nobody_joins(tmp_path):
@@ -91,8 +90,8 @@ def test_the_training_deadline_aborts_a_round_that_nobody_joins(tmp_path):
         server.result(WAIT)
 
 
-def test_a_bad_update_is_an_error_on_that_client_alone(tmp_path):
-    network = Network(tmp_path, 7, coordinator="curious")
+def test_a_bad_update_is_an_error_on_that_client_alone(tmp_path, caplog):
+    network = Network(tmp_path, 7, coordinator="curious", group_size=1)
     server = network.serve()
     bad = network.join(5, lambda model, _: (model | {"w": np.full(3, np.nan)}, 1, {}))
     worse = network.join(6, lambda model, _: model)
@@ -101,6 +100,9 @@ def test_a_bad_update_is_an_error_on_that_client_alone(tmp_path):
     assert "Tensor 'w' holds a NaN" in str(bad.exception(WAIT))
     assert "train must return" in str(worse.exception(WAIT))
     assert server.result(WAIT).history[0].included == 5
+    assert "site-0005 has quit. Its update or table does not fit the plan" in caplog.text
+    assert "site-0006 has quit. It failed" in caplog.text
+    assert "NaN" not in caplog.text
 
 
 def test_clients_hear_when_the_coordinator_gives_up_and_train_only_once(tmp_path):
@@ -139,11 +141,12 @@ def test_privacy_is_charged_for_aborted_attempts_and_survives_a_restart(tmp_path
     history = run(3).history
     assert [(r.epsilon, r.weight, r.metrics) for r in history] == [
         (spent(1), 3, {}),
-        (spent(3), 3, {}),
+        (pytest.approx(spent(3)), 3, {}),
     ]
-    assert [e.uploads for e in LEDGER.load(tmp_path / "0.key.ledger").by_federation.values()] == [3]
+    budget = aggregate.FileLedger.beside(tmp_path / "0.key").read().budgets["training"]
+    assert budget.spent == pytest.approx(spent(3))
     for other, complaint in [
-        (model + 1, "another roster, plan or first model"),
+        (model + 1, "another first model"),
         (model, "2 finished"),
     ]:
         with pytest.raises(InputError, match=complaint):
@@ -205,7 +208,7 @@ def test_killed_processes_resume_and_no_serial_is_used_twice(tmp_path):
 
 def test_strangers_forgeries_and_oversized_bodies_are_turned_away(tmp_path, caplog):
     caplog.set_level(logging.INFO)
-    network = Network(tmp_path, 10, coordinator="curious")
+    network = Network(tmp_path, 10, coordinator="curious", group_size=1)
     server = network.serve()
     roster, plan = network.parties
     assert httpx.get(f"{network.url}/model", trust_env=False).status_code == 401
@@ -239,6 +242,7 @@ def test_strangers_forgeries_and_oversized_bodies_are_turned_away(tmp_path, capl
     assert [site.result(WAIT).rounds for site in sites] == [[1]] * 8 + [[]] * 2
     assert server.result(WAIT).history[0].included == 8
     assert "site-0008 is dropped" in caplog.text
+    assert "site-0000 is turned away, since it pins another plan" in caplog.text
 
 
 @pytest.mark.parametrize(

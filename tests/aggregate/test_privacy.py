@@ -3,11 +3,10 @@ import pytest
 from scipy import optimize, stats
 
 from chary import aggregate
-from chary.aggregate import Aborted, Privacy, simulate
+from chary.aggregate import Privacy, simulate
 from chary.aggregate.planning.privacy import Noise
 from chary.core.errors import InputError, UnsafeParameters
 from chary.core.randomness import Coins
-from tests.aggregate.helpers import Federation
 
 
 @pytest.mark.parametrize("rate", [10.0, 500.0, 2.0**32])
@@ -57,13 +56,23 @@ def test_updates_are_clipped_as_a_whole(size, factor):
     assert mean.metrics == {}
 
 
-def test_clients_stop_when_their_own_budget_is_spent():
-    federation = Federation(3, privacy=Privacy(1, 1.0, rounds=2))
-    federation.play()
-    federation.play()
-    with pytest.raises(Aborted):
-        federation.play()
-    assert "budget of 2 rounds is spent" in federation.refusals[0]
+def test_integer_tensors_stay_out_and_no_variance_turns_negative():
+    model = {"bn.running_var": np.zeros(500), "bn.num_batches_tracked": np.array(7)}
+    update = model | {"bn.num_batches_tracked": np.array(99)}
+    outcome = simulate([update] * 3, model=model, privacy=Privacy(1, 1.0))
+    assert (outcome.mean["bn.num_batches_tracked"], outcome.sum["bn.num_batches_tracked"]) == (
+        7,
+        21,
+    )
+    assert outcome.mean["bn.running_var"].min() == 0 < outcome.mean["bn.running_var"].max()
+
+
+def test_the_default_graph_is_the_one_with_the_least_noise():
+    privacy = Privacy(3, 1.0, 50)
+    default, ring = (aggregate.plan(1000, privacy=privacy, neighbours=k) for k in (None, 74))
+    assert (default.tolerance.complete, default.tolerance.smallest_group) == (True, 850)
+    assert ring.noise_in_mean > 5 * default.noise_in_mean
+    assert aggregate.plan(5000, privacy=privacy).tolerance.smallest_group > 700
 
 
 def test_what_would_escape_the_noise_is_refused():

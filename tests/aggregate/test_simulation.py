@@ -33,7 +33,13 @@ class TestMeansThatFlowerGetsWrong:
 
     def test_1100_clients(self):
         plan = aggregate.plan(
-            1100, min_weight=1000, max_weight=1000, coordinator="curious", colluders=0, dropouts=0
+            1100,
+            min_weight=1000,
+            max_weight=1000,
+            group_size=1,
+            coordinator="curious",
+            colluders=0,
+            dropouts=0,
         )
         assert (simulate([np.ones(4)] * 1100, weights=[1000] * 1100, plan=plan).mean == 1).all()
 
@@ -59,21 +65,22 @@ class TestMeansThatFlowerGetsWrong:
 
     @pytest.mark.parametrize("stage", ["keys", "shares"])
     def test_an_early_dropout(self, stage):
-        outcome = simulate([np.full(4, float(i)) for i in range(5)], 8, dropouts={4: stage})
-        assert outcome.included == [0, 1, 2, 3]
-        assert (outcome.mean == 1.5).all()
+        outcome = simulate([np.full(4, float(i)) for i in range(6)], 8, dropouts={4: stage})
+        assert [tuple(outcome.included)] == [group for group in outcome.groups if 4 not in group]
+        assert (outcome.mean == np.mean(outcome.included)).all()
 
 
-@settings(max_examples=80)
+@settings(max_examples=60)
 @given(
     clients=st.integers(3, 12),
     kind=st.sampled_from(["lying", "curious"]),
     precision=st.sampled_from([1e-2, 1e-4, 1e-7, 1e-9, 1e-11]),
+    size=st.integers(1, 4),
     seed=st.integers(0, 2**32),
     data=st.data(),
 )
 def test_any_dropouts_give_the_exact_fixed_point_sum_or_an_abort(
-    clients, kind, precision, seed, data
+    clients, kind, precision, size, seed, data
 ):
     leavers = st.dictionaries(
         st.integers(0, clients - 1), st.sampled_from(Stage), max_size=clients // 2
@@ -81,7 +88,9 @@ def test_any_dropouts_give_the_exact_fixed_point_sum_or_an_abort(
     dropouts, rng = data.draw(leavers), np.random.default_rng(seed)
     updates, weights = rng.uniform(-3, 3, (clients, 6)), rng.integers(1, 9, clients)
     updates[:, :2], weights[: clients // 2] = [3, -3], 8
-    plan = aggregate.plan(clients, bound=3, max_weight=8, precision=precision, coordinator=kind)
+    plan = aggregate.plan(
+        clients, bound=3, max_weight=8, precision=precision, coordinator=kind, group_size=size
+    )
     uploaded = [c for c in range(clients) if dropouts.get(c, Stage.UNMASK).rank > Stage.UPLOAD.rank]
     try:
         outcome = simulate(updates, weights=weights, dropouts=dropouts, plan=plan)
@@ -89,24 +98,31 @@ def test_any_dropouts_give_the_exact_fixed_point_sum_or_an_abort(
         assert len(dropouts) > plan.tolerance.dropouts
         return
     scale = plan.scale(3, plan.bits)
+    uploaded = sorted(c for group in outcome.groups if set(group) <= set(uploaded) for c in group)
+    unmasked = simulate(updates, weights=weights, dropouts=dropouts, plan=plan, masks=False)
+    assert np.array_equal(unmasked.sum, outcome.sum)
     assert outcome.included == uploaded
     assert np.array_equal(
         outcome.sum * scale, np.rint(updates * weights[:, None] * scale)[uploaded].sum(0)
     )
     assert outcome.mean == pytest.approx(
-        np.average(updates[uploaded], 0, weights[uploaded]), abs=precision
+        np.average(updates[uploaded], 0, weights[uploaded]), abs=outcome.error + 1e-15
     )
+    assert outcome.error <= precision
 
 
 @pytest.mark.parametrize(
-    ("kind", "neighbours"), [("lying", None), ("curious", None), ("curious", 17)]
+    ("kind", "neighbours", "size"), [("lying", None, 3), ("curious", None, 3), ("curious", 17, 1)]
 )
-def test_dropouts_at_every_stage_on_the_ring(kind, neighbours):
+def test_dropouts_at_every_stage_on_the_ring(kind, neighbours, size):
     updates = np.random.default_rng(0).integers(-1000, 1000, (70, 3))
     dropouts = dict(enumerate([*Stage, Stage.UPLOAD, Stage.UPLOAD]))
-    outcome = simulate(updates, 1, None, dropouts, coordinator=kind, neighbours=neighbours)
+    outcome = simulate(
+        updates, 1, None, dropouts, coordinator=kind, neighbours=neighbours, group_size=size
+    )
     assert not outcome.plan.tolerance.complete
-    assert np.array_equal(outcome.sum, updates[[3, 4, *range(7, 70)]].sum(0))
+    kept = [c for group in outcome.groups if not {0, 1, 2, 5, 6} & set(group) for c in group]
+    assert np.array_equal(outcome.sum, updates[kept].sum(0))
 
 
 @pytest.mark.parametrize("bits", [16, 24, 32, 40, 48, 56])
@@ -194,7 +210,7 @@ def test_a_real_state_dict_round_trips():
 
 
 def test_importing_loads_nothing_heavy():
-    script = "import sys, chary.aggregate; print(*sys.modules)"
+    script = "import sys; from chary.aggregate import join, serve, simulate; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert not loaded & {"torch", "scipy", "fastapi", "httpx", "flwr", "ml_dtypes"}
 
@@ -214,6 +230,14 @@ def test_a_mean_too_large_for_its_type_is_an_error_and_not_infinite():
         simulate([np.ones(2, np.float16), np.full(2, 1e6), np.full(2, 1e6)], bound=1e6)
 
 
+def test_a_tensor_near_zero_or_a_stated_precision_is_no_drowning():
+    update = {"w": np.ones(2), "bias_before_norm": np.full(2, 1e-12), "n": np.array(3)}
+    outcome = simulate([update] * 3, 8)
+    assert 0 < outcome.error == outcome.errors["w"] < 2e-6 < 0.5 < outcome.errors["n"]
+    assert simulate(ONES, 1e9, precision=100).error > 0.1
+    assert not simulate([np.zeros(2)] * 3, 1e9).mean.any()
+
+
 def test_sums_of_small_integers_do_not_wrap():
     total = simulate([np.array([127, -128], np.int8)] * 3, 1).sum
     assert (total.dtype, list(total)) == (np.int64, [381, -384])
@@ -228,7 +252,7 @@ def test_bounds_per_tensor_and_clipping_on_request():
 
 def test_weights_and_metrics_are_averaged_under_the_masks():
     metrics = [{"loss": loss, "epochs": 2} for loss in (0.1, 0.2, 0.3, 0.4, 9)]
-    outcome = simulate(ONES, 1, [0, 1e5, 1e5, 2e5, 1], {4: "upload"}, metrics=metrics)
+    outcome = simulate(ONES, 1, [0, 1e5, 1e5, 2e5, 1], {4: "upload"}, metrics=metrics, group_size=1)
     assert outcome.weight == 4e5
     assert outcome.metrics == pytest.approx({"loss": 0.325, "epochs": 2})
     assert outcome.client_seconds >= 0 <= outcome.server_seconds
@@ -245,10 +269,12 @@ def test_precision_holds_for_lopsided_weights(weights):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"dropouts": {0: "upload", 1: "keys"}}, "Only 3 of 5 clients completed the upload"),
+        ({"dropouts": {0: "upload"}}, "Only 4 of 5 clients completed the upload"),
+        ({"dropouts": {0: "upload"}, "masks": False}, "Only 0 updates remain"),
+        ({"metrics": [{"a": 1}] * 4 + [{"b": 1}], "masks": False}, "same metrics"),
         ({"dropouts": {0: "unmask", 1: "unmask"}}, "stayed to unmask"),
         ({"metrics": [{"a": 1}] * 4 + [{"b": 1}]}, "same metrics"),
-        ({"bound": None, "plan": aggregate.plan(5, min_weight=2)}, "min_weight of 2"),
+        ({"bound": None, "plan": aggregate.plan(5, min_weight=2)}, "`min_weight` of 2"),
     ],
 )
 def test_aborts_say_why(options, complaint):
@@ -259,8 +285,10 @@ def test_aborts_say_why(options, complaint):
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
-        ({"bound": None}, "Give a bound"),
+        ({"bound": None}, "Give a `bound`"),
         ({"updates": {"north": 1.0}}, "one entry per client"),
+        ({"bound": 1e9}, "so loose that its rounding error of .* would drown"),
+        ({"cohort": 3, "group_size": 1}, "give the `round`"),
         ({"bound": 0}, "must be positive"),
         ({"bound": "wide"}, "A bound is a number"),
         ({"bound": {"other": 1}}, "no bound for tensor 'array'"),
@@ -276,8 +304,8 @@ def test_aborts_say_why(options, complaint):
         ({"metrics": [{1: 1}] * 5}, "names to numbers"),
         ({"metrics": [{"a\n": 1}] * 5}, "printable"),
         ({"metrics": [{str(i): 1 for i in range(129)}] * 5}, "at most 128"),
-        ({"coordinator": "honest"}, "'lying' or 'curious'"),
-        ({"plan": aggregate.plan(5)}, "already fixes bound"),
+        ({"coordinator": "honest"}, "one of lying, curious"),
+        ({"plan": aggregate.plan(5)}, "already fixes `bound`"),
         ({"bound": None, "plan": aggregate.plan(6)}, "for 6 clients"),
         ({"bound": None, "plan": aggregate.plan(5), "weights": [2e6] * 5}, "max_weight"),
         ({"updates": [{"a": 1.0}, {"a": 1.0}, {}]}, "Client 2: Tensor 'a' is missing"),

@@ -1,6 +1,7 @@
-"""Secure aggregation: the coordinator learns the mean of the clients' updates, and no update.
+"""Secure aggregation for federated learning and federated statistics.
 
-`simulate` runs a round in one process, `serve` and `join` run many between machines, and
+The coordinator learns the sum of the clients' updates, and no single one. `simulate` and
+`summarize` run a round in one process, `serve` and `join` run many between machines, and
 `chary.aggregate.flower` runs them on Flower. `Client` and `Coordinator` are the bare protocol.
 """
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from chary.aggregate.encoding.layout import (
     BALANCE,
+    BLOCK,
     CHECKSUM,
-    MAX_METRICS,
     METRICS,
     WEIGHT,
     Field,
@@ -20,18 +20,32 @@ from chary.aggregate.encoding.layout import (
     check_metric_names,
 )
 from chary.aggregate.encoding.task import Task
+from chary.aggregate.errors import UnfitUpdate
 from chary.aggregate.models import tensors
 from chary.aggregate.models.tensors import Arrays
 from chary.aggregate.planning.plans import Plan
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.types import Floats
+
+# A rounding error of this share of the largest value leaves too little of an update.
+_DROWNING = 1 / 16
 
 
 class Contribution:
     """One client's input to one round, checked and encoded. Uploading uses it up.
 
-    Raises `InputError`, naming the tensor, for a wrong shape, a NaN or a value past its bound.
     With privacy the weight is 1 and metrics stay at home, since neither takes noise.
+
+    Args:
+        plan: The plan that the client pins.
+        task: What the round is about.
+        update: The client's new model or values. Under a plan for statistics, its table.
+        weight: Its weight in the mean, such as its number of examples.
+        metrics: Named numbers to average under the masks.
+
+    Raises:
+        InputError: For a wrong shape, a NaN or a value past its bound. It names the tensor.
     """
 
     def __init__(
@@ -42,46 +56,69 @@ class Contribution:
         weight: float = 1.0,
         metrics: Mapping[str, float] | None = None,
     ) -> None:
-        if plan.privacy:
+        if plan.privacy or plan.query:
             weight, metrics = 1.0, None
-        arrays = tensors.flatten(update)
-        tensors.check_fit(arrays, task.slots)
         self.plan = plan
         self.task_digest = task.digest
-        self.layout = Layout(plan, task.slots)
-        self.metric_names = _names(metrics or {})
-        self._lanes: Lanes | None = None
-
+        self.layout = Layout(plan, task)
         lanes = self.layout.zeros()
-        weight = _checked("The weight", weight, 0, plan.max_weight, "max_weight")
-        tally = lanes.tally.view("<i8")
-        tally[WEIGHT] = round(weight * self.layout.weight_scale)
-        for position, name in enumerate(self.metric_names, METRICS):
-            limit = plan.metric_bound
-            value = _checked(
-                f"Metric {name!r}", (metrics or {})[name], -limit, limit, "metric_bound"
-            )
-            tally[position] = round(value * weight * self.layout.metric_scale)
-        if plan.privacy:
-            self._write_private(lanes, arrays, task.model, Coins())
-        else:
-            self._write(lanes, arrays, task.model, weight)
+        try:
+            self.metric_names = _names(metrics or {})
+            weight = _checked("The weight", weight, 0, plan.max_weight, "max_weight")
+            self._write_tally(lanes, weight, metrics or {})
+            self._write_update(lanes, task, update, weight)
+        except InputError as error:
+            raise UnfitUpdate(str(error)) from None
         lanes.tally[CHECKSUM] = self.layout.checksum(lanes.values)
         lanes.tally[BALANCE] = -int(lanes.tally.sum()) % 2**64
-        self._lanes = lanes
-        # Tells a repeated update. A curious coordinator plays no tricks, and noise is never reused.
-        self.digest = b""
-        if plan.tolerance.coordinator == "lying" and not plan.privacy:
-            given = [arrays[slot.name] for slot in task.slots]
-            # A metric such as the training time must not make the same arrays look new.
-            numbers = b"" if given else tally[WEIGHT : METRICS + MAX_METRICS].tobytes()
-            self.digest = tensors.digest(numbers, given)
+        self._lanes: Lanes | None = lanes
 
     def take(self) -> Lanes:
+        """The words, for the client that masks them."""
         lanes, self._lanes = self._lanes, None
         if lanes is None:
             raise InputError("This contribution was uploaded already. Make a new one each round.")
         return lanes
+
+    def _write_tally(self, lanes: Lanes, weight: float, metrics: Mapping[str, float]) -> None:
+        tally, limit = lanes.tally.view("<i8"), self.plan.metric_bound
+        tally[WEIGHT] = round(weight * self.layout.weight_scale)
+        for position, name in enumerate(self.metric_names, METRICS):
+            value = _checked(f"Metric {name!r}", metrics[name], -limit, limit, "metric_bound")
+            tally[position] = round(value * weight * self.layout.metric_scale)
+
+    def _write_update(self, lanes: Lanes, task: Task, update: object, weight: float) -> None:
+        if self.plan.query:
+            from chary.aggregate.statistics.tabulation import tabulate  # Tables load slowly.
+
+            lanes.of(self.layout.fields[0])[:] = tabulate(self.plan, update)
+            return
+        arrays = tensors.flatten(update)
+        tensors.check_fit(arrays, task.slots)
+        if self.plan.privacy:
+            self._write_private(lanes, arrays, task.model, Coins())
+        else:
+            self._write(lanes, arrays, task.model, weight)
+            self._refuse_drowning(arrays)
+
+    def _refuse_drowning(self, arrays: Arrays) -> None:
+        """One tensor may be all but zero, as a gradient often is. A whole update is not."""
+        drowned = []
+        for field in self.layout.fields:
+            if not field.slot.whole and not self.plan.precision:
+                values, error = arrays[field.slot.name].reshape(-1), self.plan.error(field.bound)
+                for span in blocks(len(values)):
+                    peak = float(np.abs(values[span]).max())
+                    if peak * _DROWNING > error:
+                        return
+                    drowned += [(field, error)] if peak else []
+        if drowned:
+            field, error = drowned[0]
+            raise InputError(
+                f"The bound of {field.bound:g} is so loose that its rounding error of {error:.2g} "
+                f"would drown the values of {field.slot.name!r}. Lower `bound`, or state the "
+                "`precision` that you need."
+            )
 
     def _write(self, lanes: Lanes, arrays: Arrays, model: Arrays | None, weight: float) -> None:
         for field in self.layout.fields:
@@ -89,7 +126,7 @@ class Contribution:
             for span, change, reach in _changes(field, arrays, model):
                 if reach > field.bound:
                     if field.slot.whole or not self.plan.clip:
-                        remedy = "lower max_weight" if field.slot.whole else "ask it to clip"
+                        remedy = "lower `max_weight`" if field.slot.whole else "let it `clip`"
                         raise InputError(
                             f"Tensor {field.slot.name!r} {'changes by' if model else 'reaches'} "
                             f"more than its bound of {field.bound:g}. "
@@ -121,15 +158,22 @@ class Contribution:
 
 def _changes(
     field: Field, arrays: Arrays, model: Arrays | None
-) -> Iterator[tuple[slice, NDArray[np.float64], float]]:
-    """Blocks of a tensor's change from the model, each with its largest magnitude."""
+) -> Iterator[tuple[slice, Floats, float]]:
+    """Blocks of a tensor's change from the model, each with its largest magnitude.
+
+    A block is overwritten by the next.
+    """
     new = arrays[field.slot.name].reshape(-1)
     old = model[field.slot.name].reshape(-1) if model else None
+    # Converting whole blocks into the same two buffers is faster than a ufunc's own casting.
+    buffers = np.empty((2, min(len(new), BLOCK)))
     for span in blocks(len(new)):
-        change = new[span].astype(np.float64)
+        change, start = buffers[:, : len(new[span])]
+        change[:] = new[span]
         if old is not None:
+            start[:] = old[span]
             with np.errstate(invalid="ignore", over="ignore"):
-                change -= old[span]
+                change -= start
             if field.slot.whole:
                 _make_exact(change, new[span], old[span])
         reach = max(change.max(), -change.min())
@@ -141,7 +185,7 @@ def _changes(
         yield span, change, float(reach)
 
 
-def _make_exact(change: NDArray[np.float64], new: NDArray[Any], old: NDArray[Any]) -> None:
+def _make_exact(change: Floats, new: NDArray[Any], old: NDArray[Any]) -> None:
     """Floats lose a small change between huge integers, and int64 wraps on a huge change."""
     np.copyto(change, new.astype(np.int64) - old.astype(np.int64), where=np.abs(change) < 2.0**62)
 
@@ -160,5 +204,5 @@ def _checked(what: str, value: Any, low: float, high: float, option: str) -> flo
     except (TypeError, ValueError):
         raise InputError(f"{what} must be a number, not {type(value).__name__}.") from None
     if not low <= number <= high:
-        raise InputError(f"{what} must lie between {low:g} and {high:g}, the plan's {option}.")
+        raise InputError(f"{what} must lie between {low:g} and {high:g}, the plan's `{option}`.")
     return number

@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from chary.aggregate.encoding.task import Task
 from chary.aggregate.models.tensors import Slot
 from chary.aggregate.planning.plans import EVERY_TENSOR, Plan
 from chary.core.errors import InputError
@@ -28,7 +29,7 @@ MAX_METRIC_NAME = 128
 TALLY_BITS = 64
 BALANCE, CHECKSUM, WEIGHT, METRICS = range(4)
 _EXACT_IN_FLOAT64 = 2.0**53
-_BLOCK = 1 << 15
+BLOCK = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -55,17 +56,26 @@ class Lanes:
 
 
 class Layout:
-    """The layout of an upload under a plan."""
+    """The layout of an upload under a plan.
 
-    def __init__(self, plan: Plan, slots: tuple[Slot, ...]) -> None:
+    Attributes:
+        kept: The model's integer tensors, if privacy keeps them out because they take no noise.
+    """
+
+    def __init__(self, plan: Plan, task: Task) -> None:
+        if plan.query and task.digest != Task.for_statistics(plan).digest:
+            raise InputError("This plan is for statistics. Make one without `columns` to train.")
         self.bits = plan.bits
         self.word = np.dtype("<u4" if self.bits <= 32 else "<u8")
         self.weight_scale = plan.scale(1.0, TALLY_BITS)
         self.metric_scale = plan.scale(plan.metric_bound, TALLY_BITS)
         self.value_count, self.tally_count = 0, METRICS + MAX_METRICS
         self.fields: list[Field] = []
-        for slot in slots:
-            if slot.whole:
+        self.kept: list[Slot] = []
+        for slot in task.slots:
+            if slot.whole and plan.privacy and task.model:
+                self.kept.append(slot)
+            elif slot.whole:
                 span = slice(self.tally_count, self.tally_count + slot.size)
                 self.fields.append(Field(slot, span, *_whole_range(plan, slot)))
                 self.tally_count = span.stop
@@ -101,13 +111,17 @@ class Layout:
             np.right_shift(values, shift, out=plane, casting="unsafe")
         return packed
 
-    def add_packed(self, total: NDArray[Any], packed: NDArray[np.uint8]) -> None:
+    def add_packed(
+        self, total: NDArray[Any], packed: NDArray[np.uint8], combine: np.ufunc = np.add
+    ) -> None:
         for shift, plane in self._planes(packed):
             if not shift:
-                total += plane
+                combine(total, plane, total)
                 continue
             for span in blocks(len(plane)):
-                total[span] += np.left_shift(plane[span], shift, dtype=self.word)
+                combine(
+                    total[span], np.left_shift(plane[span], shift, dtype=self.word), total[span]
+                )
 
     def _planes(self, packed: NDArray[np.uint8]) -> list[tuple[int, NDArray[Any]]]:
         planes, shift = [], 0
@@ -119,9 +133,19 @@ class Layout:
         return planes
 
 
+def upload_bytes(plan: Plan, like: object = None) -> int:
+    """The size of one client's masked update.
+
+    Args:
+        plan: The federation's plan.
+        like: The model. A plan for statistics needs none.
+    """
+    return Layout(plan, Task.for_statistics(plan) if plan.query else Task(like)).upload_bytes
+
+
 def blocks(length: int) -> Iterator[slice]:
     """Spans short enough that several passes over one stay in cache."""
-    return (slice(start, start + _BLOCK) for start in range(0, length, _BLOCK))
+    return (slice(start, start + BLOCK) for start in range(0, length, BLOCK))
 
 
 def check_metric_names(names: tuple[str, ...]) -> None:
@@ -144,6 +168,8 @@ def _float_range(plan: Plan, slot: Slot) -> tuple[float, float]:
 
 def _whole_range(plan: Plan, slot: Slot) -> tuple[float, float]:
     """Integers get whatever range keeps their sum exact, and a mean good to 1/32."""
+    if plan.query:
+        return math.inf, 1.0
     if plan.privacy:
         raise InputError(
             f"Tensor {slot.name!r} holds integers, which take no noise. "

@@ -7,11 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.aggregate.encoding.layout import CHECKSUM, METRICS, WEIGHT, Field, Lanes, Layout, blocks
-from chary.aggregate.encoding.task import Task
+from chary.aggregate.encoding.layout import (
+    BLOCK,
+    CHECKSUM,
+    METRICS,
+    WEIGHT,
+    Field,
+    Lanes,
+    Layout,
+    blocks,
+)
+from chary.aggregate.encoding.task import WORDS, Task
 from chary.aggregate.errors import Aborted
 from chary.aggregate.models import tensors
 from chary.aggregate.planning.plans import Plan
+from chary.aggregate.statistics.summary import Summary, summary_of
+from chary.core.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,9 @@ class Result:
         included: Positions on the roster of the clients that are in the sum.
         weight: Their total weight.
         metrics: The weighted mean of each metric.
+        errors: For each tensor's name, the most that rounding has moved a value of its mean,
+            before that is put in the tensor's own type. An integer's mean is rounded to a whole.
+        error: The largest of those among the float tensors, or 0 if there are none.
     """
 
     def __init__(self, tally: Tally) -> None:
@@ -44,37 +58,68 @@ class Result:
             name: int(words[position]) / tally.layout.metric_scale / self.weight
             for position, name in enumerate(tally.metric_names, METRICS)
         }
+        rounding = 0.5 * len(self.included) / self.weight
+        if tally.plan.privacy:  # Clients then round towards zero.
+            rounding *= 2
+        self.errors = {
+            field.slot.name: rounding / field.scale + 0.5 * field.slot.whole
+            for field in tally.layout.fields
+        }
+        floats = [field.slot.name for field in tally.layout.fields if not field.slot.whole]
+        self.error = max((self.errors[name] for name in floats), default=0.0)
+
+    @cached_property
+    def summary(self) -> Summary:
+        """Under a plan for statistics, the statistics."""
+        if not self._tally.plan.query:
+            raise InputError("Only a plan with `columns` gives a summary.")
+        return summary_of(self._tally.plan, self.sum[WORDS])
 
     @cached_property
     def mean(self) -> Any:
         """The weighted mean, in the updates' structure and types. Integers are rounded."""
         means = {field.slot.name: self._mean(field) for field in self._tally.layout.fields}
+        means |= {name: array.copy() for name, array in self._kept().items()}
         return tensors.rebuild(self._tally.task.structure, means)
 
     @cached_property
     def sum(self) -> Any:
         """The weighted sum, in the updates' structure, as float64 or, if exact, int64 arrays."""
         sums = {field.slot.name: self._sum(field) for field in self._tally.layout.fields}
+        count = len(self.included)
+        sums |= {name: np.asarray(count * a.astype(np.int64)) for name, a in self._kept().items()}
         return tensors.rebuild(self._tally.task.structure, sums, native=False)
+
+    def _kept(self) -> tensors.Arrays:
+        model = self._tally.task.model or {}
+        return {slot.name: model[slot.name] for slot in self._tally.layout.kept}
 
     def _mean(self, field: Field) -> NDArray[Any]:
         slot, model = field.slot, self._tally.task.model
         words, mean = self._tally.lanes.of(field), np.empty(slot.size, slot.dtype)
         start = model[slot.name].reshape(-1) if model else None
-        for span in blocks(slot.size):
-            block = words[span] / (field.scale * self.weight)
-            if slot.whole:
-                block = np.rint(block).astype(np.int64)
-            if start is not None:
-                block += start[span].astype(block.dtype)
-            try:
-                with np.errstate(over="raise"):
+        buffers = np.empty((2, min(slot.size, BLOCK)))
+        try:
+            with np.errstate(over="raise"):
+                for span in blocks(slot.size):
+                    block, spare = buffers[:, : len(words[span])]
+                    block[:] = words[span]
+                    block /= field.scale * self.weight
+                    if slot.whole:
+                        block, spare = np.rint(block).astype(np.int64), spare.view(np.int64)
+                    if start is not None:
+                        spare[:] = start[span]
+                        block += spare
                     mean[span] = block
-            except FloatingPointError:
-                raise Aborted(f"The mean of {slot.name!r} is too large for {slot.dtype}.") from None
+        except FloatingPointError:
+            raise Aborted(f"The mean of {slot.name!r} is too large for {slot.dtype}.") from None
+        if self._tally.plan.privacy and slot.name.endswith(tensors.VARIANCES):
+            mean[mean < 0] = 0  # Noise can make one negative, and then the network gives NaN.
         return mean.reshape(slot.shape)
 
     def _sum(self, field: Field) -> NDArray[Any]:
+        if self._tally.plan.query:
+            return self._tally.lanes.of(field)
         total: NDArray[Any] = self._tally.lanes.of(field) / field.scale
         if model := self._tally.task.model:
             total += self.weight * model[field.slot.name].reshape(-1).astype(np.float64)
@@ -96,8 +141,8 @@ def decode(tally: Tally) -> Result:
         1 - 1e-9
     ):
         raise Aborted(
-            f"The clients' mean weight is below the plan's min_weight of {plan.min_weight:g}, "
-            "so the mean would miss its precision. Lower min_weight."
+            f"The clients' mean weight is below the plan's `min_weight` of {plan.min_weight:g}, "
+            "so the mean would miss its precision. Lower it."
         )
     if spare := 8 * values.itemsize - plan.bits:
         values <<= spare

@@ -4,12 +4,13 @@ app = ClientApp(mods=[masking_mod])                        # on the nodes
 strategy = SecureAggregation(FedAvg(), "roster.chary")     # in the ServerApp
 """
 
-from importlib.util import find_spec
+from chary.core.optional import needing
 
-if not find_spec("flwr"):
-    raise ImportError("chary.aggregate.flower needs Flower: pip install flwr")
+with needing("chary.aggregate.flower", extra="flower"):
+    from chary.aggregate.flower.lifespan import guard_apps
+    from chary.aggregate.flower.mod import masking_mod
+    from chary.aggregate.flower.strategy import SecureAggregation
 
-from chary.aggregate.flower.mod import masking_mod
-from chary.aggregate.flower.strategy import SecureAggregation
+guard_apps()
 
 __all__ = ["SecureAggregation", "masking_mod"]

@@ -7,7 +7,7 @@ from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from chary.aggregate.encoding.contribution import Contribution
-from chary.aggregate.errors import Refused
+from chary.aggregate.errors import NotScheduled, Refused, told
 from chary.aggregate.flower import records
 from chary.aggregate.membership.identity import Identity
 from chary.aggregate.membership.roster import Roster
@@ -20,54 +20,89 @@ from chary.core.errors import CharyError, InputError
 
 log = logging.getLogger("flwr")
 
+IDENTITY = "chary-identity"
+
 
 def masking_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
     """Mask every train and evaluate reply, and let no other reply carry arrays.
 
     Put it first among the mods. The node's config names its files: `chary-identity`,
     `chary-roster`, and optionally `chary-plan` and `chary-ledger`. `chary-weight-key` names the
-    metric that is its weight, if not "num-examples".
+    metric that is its weight, if not "num-examples". `chary-accept` is `accept` of `join`.
+
+    Args:
+        message: What the server sent.
+        context: The node's context.
+        call_next: The rest of the app.
     """
+    plan = None
     try:
-        if records.category(message.metadata.message_type) in records.MASKED_CATEGORIES:
-            return _answer(message, context, call_next)
+        if _is_masked(message):
+            _require_order(message, context)
+            client, plan = _client(context)
+            return _answer(message, context, call_next, client, plan)
         reply = call_next(message, context)
         if reply.has_content() and reply.content.array_records:
             raise Refused("This node sends no arrays outside secure aggregation.")
         return reply
-    except Refused as error:
-        log.warning("Secure aggregation: %s", error)
-        reason = str(error)
+    except NotScheduled:
+        return Message(RecordDict(), reply_to=message)
     except Exception as error:
-        # Flower would send the exception's text to the server, and it may quote private values.
-        log.error("Secure aggregation: %s", error, exc_info=not isinstance(error, CharyError))
-        reason = "The node could not take part. Its own log says why."
+        return failure(message, error, private=plan is None or plan.privacy is not None)
+
+
+def failure(message: Message, error: Exception, *, private: bool) -> Message:
+    """Flower would send the exception's text to the server, and it may quote private values."""
+    log.error("Secure aggregation: %s", error, exc_info=not isinstance(error, CharyError))
+    reason = told(error, private=private)
     return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
 
 
-def _answer(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    order = message.content.config_records.get(records.RECORD)
-    if order is None or order.get(records.STAGE) not in list(Stage):
+def is_bookkeeping(message: Message) -> bool:
+    """Whether this is a stage of a round other than the upload."""
+    return _is_masked(message) and _stage(message) not in (None, Stage.UPLOAD)
+
+
+def _is_masked(message: Message) -> bool:
+    return records.category(message.metadata.message_type) in records.MASKED_CATEGORIES
+
+
+def _stage(message: Message) -> Stage | None:
+    named = message.content.config_records.get(records.RECORD, ConfigRecord()).get(records.STAGE)
+    return Stage(str(named)) if named in list(Stage) else None
+
+
+def _weight_key(context: Context) -> str:
+    return str(context.node_config.get("chary-weight-key", records.DEFAULT_WEIGHT_KEY))
+
+
+def _require_order(message: Message, context: Context) -> None:
+    if _stage(message) is None:
         raise Refused("This node answers only under masks. Wrap the strategy in SecureAggregation.")
-    stage, request = Stage(str(order[records.STAGE])), records.payload_of(message.content)
     # A server that chose the weight could pick a metric that is zero on all nodes but one.
-    weight_key = str(context.node_config.get("chary-weight-key", records.DEFAULT_WEIGHT_KEY))
-    if order.get(records.WEIGHT_KEY) != weight_key:
+    if message.content.config_records[records.RECORD].get(records.WEIGHT_KEY) != _weight_key(
+        context
+    ):
         raise Refused(
-            f"This node weights by {weight_key!r}, and the strategy by another metric. "
+            f"This node weights by {_weight_key(context)!r}, and the strategy by another metric. "
             "The node's chary-weight-key and the strategy's weighted_by_key must agree."
         )
-    client, plan = _client(context)
+
+
+def _answer(
+    message: Message, context: Context, call_next: ClientAppCallable, client: Client, plan: Plan
+) -> Message:
+    stage, request = _stage(message), records.payload_of(message.content)
+    assert stage is not None
     # A SuperNode starts a process per message. The ledger stops a copy of this being used twice.
     client.resume(records.payload_of(context.state))
     context.state.pop(records.RECORD, None)
     contribution = None
     if stage is Stage.UPLOAD:
-        contribution = _contribute(message, context, call_next, plan, weight_key)
+        contribution = _contribute(message, context, call_next, plan, _weight_key(context))
     answer = client.answer(stage, request, contribution)
     context.state[records.RECORD] = ConfigRecord({records.PAYLOAD: client.suspend()})
-    content = RecordDict({records.RECORD: ConfigRecord({records.PAYLOAD: answer})})
-    return Message(content, reply_to=message)
+    return Message(records.carrying(answer, bulky=stage is Stage.UPLOAD), reply_to=message)
 
 
 def _contribute(
@@ -93,10 +128,11 @@ def _contribute(
 def _client(context: Context) -> tuple[Client, Plan]:
     """Only the node's own config is trusted; the run's config comes from the server."""
     paths = {name: str(value) for name, value in context.node_config.items()}
-    if not {"chary-identity", "chary-roster"} <= paths.keys():
+    if not {IDENTITY, "chary-roster"} <= paths.keys():
         raise InputError("Give the SuperNode's --node-config chary-identity and chary-roster.")
-    identity, roster = paths["chary-identity"], Roster.load(paths["chary-roster"])
+    identity, roster = paths[IDENTITY], Roster.load(paths["chary-roster"])
     plan = Plan.load(paths["chary-plan"]) if "chary-plan" in paths else plans.plan(len(roster))
     own = paths.get("chary-ledger")
     ledger = FileLedger(own) if own else FileLedger.beside(identity)
-    return Client(Identity.load(identity), roster, plan, ledger), plan
+    accept = paths.get("chary-accept")
+    return Client(Identity.load(identity), roster, plan, ledger, accept=accept), plan

@@ -5,13 +5,13 @@ import re
 from collections.abc import Mapping
 
 import msgspec
-from flwr.app import ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
+from flwr.app import Array, ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
 
 from chary.aggregate.encoding.task import Task
 from chary.aggregate.models.tensors import Arrays
 from chary.core.errors import InputError
 
-RECORD = "chary"
+RECORD, BULK = "chary", "chary-upload"
 STAGE, PAYLOAD, WEIGHT_KEY = "stage", "payload", "weight-key"
 DEFAULT_WEIGHT_KEY = "num-examples"
 MASKED_CATEGORIES = (MessageType.TRAIN, MessageType.EVALUATE)
@@ -23,7 +23,17 @@ def category(message_type: str) -> str:
     return message_type.partition(".")[0]
 
 
+def carrying(payload: bytes, *, bulky: bool) -> RecordDict:
+    """Flower sends an array in chunks, but a config in one piece, whatever its size."""
+    if not bulky:
+        return RecordDict({RECORD: ConfigRecord({PAYLOAD: payload})})
+    array = Array(dtype="uint8", shape=(len(payload),), stype=RECORD, data=payload)
+    return RecordDict({BULK: ArrayRecord({PAYLOAD: array})})
+
+
 def payload_of(content: RecordDict) -> bytes:
+    if bulk := content.array_records.get(BULK, ArrayRecord()).get(PAYLOAD):
+        return bulk.data
     payload = content.config_records.get(RECORD, ConfigRecord()).get(PAYLOAD)
     return payload if isinstance(payload, bytes) else b""
 

@@ -42,6 +42,7 @@ class SecureAggregation(Strategy):
     weight. Every connected node is asked, whatever fraction the strategy samples.
 
     Args:
+        strategy: The strategy to wrap.
         roster: The roster, or its path.
         plan: The plan that the nodes pin, or its path. By default `plan(len(roster))`.
         deadline: Seconds for each stage but the upload, which gets the `timeout` of `start`.
@@ -60,7 +61,9 @@ class SecureAggregation(Strategy):
         plan = plans.plan(len(self.roster)) if plan is None else plan
         self.plan = plan if isinstance(plan, Plan) else Plan.load(plan)
         derivation.federation(self.roster, self.plan)
-        self._weight_key = DEFAULT_WEIGHT_KEY
+        if self.plan.query:
+            raise InputError("This plan is for statistics, which run over `serve` and `join`.")
+        self._weight_key, self._noised_for = DEFAULT_WEIGHT_KEY, 0
         layer: object = strategy
         while layer is not None:
             if isinstance(layer, _NEED_SINGLE_UPDATES):
@@ -73,6 +76,8 @@ class SecureAggregation(Strategy):
                     "Flower's privacy accountant needs a reply from each node, and would discard "
                     "every round. Put the privacy budget in the plan instead."
                 )
+            if isinstance(layer, strategies.DifferentialPrivacyClientSideFixedClipping):
+                self._noised_for = layer.num_sampled_clients
             self._weight_key = getattr(layer, "weighted_by_key", self._weight_key)
             layer = getattr(layer, "strategy", None)
 
@@ -80,12 +85,20 @@ class SecureAggregation(Strategy):
         """Run the wrapped strategy's `start`, with the same arguments."""
         self._announce()
         secure = SecureGrid(
-            grid, self.roster, self.plan, initial_arrays, self._weight_key, self._deadline
+            grid,
+            self.roster,
+            self.plan,
+            initial_arrays,
+            self._weight_key,
+            self._deadline,
+            self._noised_for,
         )
         result = self.strategy.start(secure, initial_arrays, *more, **options)
-        if privacy := self.plan.privacy:
+        if privacy := self.plan.client_privacy:
             log.info(
-                "This run spent ε = %.3g at δ = %g.", privacy.spent(secure.charged), privacy.delta
+                "This run spent ε = %.3g at δ = %g.",
+                privacy.spent(secure.most_uploads),
+                privacy.delta,
             )
         return result
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from chary.aggregate.http import wire
@@ -26,9 +26,12 @@ class Connection:
         self._heartbeat = 1.0
 
     @contextmanager
-    def alive(self) -> Iterator[None]:
-        """Send signs of life while the block runs, however long training takes; then a farewell."""
-        done = threading.Event()
+    def alive(self, explain: Callable[[BaseException], str]) -> Iterator[None]:
+        """Send signs of life while the block runs, however long training takes; then a farewell.
+
+        If the block fails, the farewell holds what `explain` makes of the error.
+        """
+        done, reason = threading.Event(), ""
 
         def beat() -> None:
             while not done.wait(self._heartbeat):
@@ -39,10 +42,13 @@ class Connection:
             heart.start()
             try:
                 yield
+            except BaseException as error:
+                reason = explain(error)
+                raise
             finally:
                 done.set()
                 heart.join()  # A heartbeat that trailed the farewell would undo it.
-                self.notify("DELETE", "/status")
+                self.notify("DELETE", "/status", reason)
 
     def status(self, after: int | None) -> Status:
         try:
@@ -52,10 +58,11 @@ class Connection:
         self._heartbeat = status.heartbeat
         return status
 
-    def notify(self, method: str, path: str) -> None:
+    def notify(self, method: str, path: str, reason: str = "") -> None:
         """A request whose loss only costs the coordinator some waiting."""
         with suppress(CharyError):
-            self.call(method, path, timeout=_NOTICE_TIMEOUT, patient=False)
+            body = reason.encode()[: wire.MAX_REASON_BYTES]
+            self.call(method, path, body, timeout=_NOTICE_TIMEOUT, patient=False)
 
     def call(
         self,
@@ -89,7 +96,8 @@ class Connection:
             half = len(self._federation) // 2
             raise InputError(
                 f"The coordinator refuses this client. {answer.detail} This client uses roster "
-                f"{self._federation[:half]} and plan {self._federation[half:]}."
+                f"{self._federation[:half]} and plan {self._federation[half:]}. If the federation "
+                "has changed, check the new roster and plan, and join with those."
             )
         if 300 <= answer.status < 500:
             raise Missed(answer.detail)

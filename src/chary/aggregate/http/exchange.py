@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from tempfile import SpooledTemporaryFile
@@ -12,13 +12,13 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from chary.aggregate.errors import Refused
+from chary.aggregate.errors import BUDGET_SPENT, Refused
 from chary.aggregate.http.wire import LONGEST_POLL, MODEL, Model, Status
 from chary.aggregate.membership.roster import Roster
 from chary.aggregate.planning.plans import Plan
 from chary.aggregate.protocol.coordinator import Coordinator, next_serial
 from chary.aggregate.protocol.messages import Stage
-from chary.core.errors import InputError
+from chary.core.errors import InputError, listing
 from chary.core.stored import Buffer
 
 log = logging.getLogger("chary.aggregate")
@@ -30,7 +30,7 @@ _TICK = 0.05
 class Deadlines:
     """Seconds that the coordinator waits before a client counts as a dropout.
 
-    Attributes:
+    Args:
         training: For a client to connect, train and answer the keys stage.
         stage: For each later stage, the upload included.
         silence: Since its last sign of life. A running client sends one several times as often.
@@ -62,7 +62,8 @@ class Exchange:
         self._progress = threading.Condition()
         self._heard: dict[int, float] = {}
         self._buffer = memoryview(bytearray())
-        self._gone: set[int] = set()
+        self._gone: dict[int, str] = {}  # Who has said farewell, and why.
+        self._strays: set[int] = set()
         self._started = time.monotonic()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._changed = asyncio.Event()
@@ -78,10 +79,20 @@ class Exchange:
         with self._progress:
             self._coordinator = coordinator
             self._publish("running", coordinator.serial, coordinator.stage)
+            announced = False
             while time.monotonic() < end and self._worth_waiting(coordinator):
+                if not (announced or any(map(self._is_live, coordinator.awaited))):
+                    log.info(
+                        "The round cannot start yet. Absent: %s.", self.names(coordinator.awaited)
+                    )
+                    announced = True
                 self._progress.wait(_TICK)
+            if coordinator.awaited:
+                log.info(
+                    "Missed the %s stage: %s.", coordinator.stage, self.names(coordinator.awaited)
+                )
             for client in sorted(coordinator.awaited):
-                log.info("%s missed the %s stage.", self.roster[client].name, coordinator.stage)
+                coordinator.drop(client, self._gone.get(client, ""))
             self._coordinator = None
         coordinator.advance()
 
@@ -95,7 +106,19 @@ class Exchange:
 
     def hear(self, client: int) -> None:
         self._heard[client] = time.monotonic()
-        self._gone.discard(client)
+        self._gone.pop(client, None)
+        self._strays.discard(client)
+
+    def hear_stray(self, client: int, federation: str) -> None:
+        """Say once that a member came with other files."""
+        if client not in self._strays:
+            self._strays.add(client)
+            same_roster = federation.startswith(self.roster.fingerprint)
+            name, file = self.roster[client].name, "plan" if same_roster else "roster"
+            log.warning("%s is turned away, since it pins another %s.", name, file)
+
+    def names(self, clients: Iterable[int]) -> str:
+        return listing([self.roster[client].name for client in sorted(clients)])
 
     async def status(self, client: int, after: int | None) -> Status:
         """The status, once its version is not `after` or a heartbeat has passed."""
@@ -131,14 +154,16 @@ class Exchange:
                 log.warning("%s is dropped. %s", self.roster[client].name, error)
                 raise
 
-    def drop(self, client: int, serial: int, stage: Stage) -> None:
+    def drop(self, client: int, serial: int, stage: Stage, reason: str) -> None:
         with self._open_to(client, serial, stage) as coordinator:
-            log.info("%s left at the %s stage.", self.roster[client].name, stage)
-            coordinator.drop(client)
+            log.warning("%s left at the %s stage. %s", self.roster[client].name, stage, reason)
+            coordinator.drop(client, reason)
             self._progress.notify()
 
-    def farewell(self, client: int) -> None:
-        self._gone.add(client)
+    def farewell(self, client: int, reason: str) -> None:
+        self._gone[client] = reason
+        if reason:
+            log.warning("%s has quit. %s", self.roster[client].name, reason)
 
     @contextmanager
     def _open_to(self, client: int, serial: int, stage: Stage) -> Iterator[Coordinator]:
@@ -151,10 +176,11 @@ class Exchange:
             yield coordinator
 
     def _worth_waiting(self, coordinator: Coordinator) -> bool:
-        shortfall = self.plan.tolerance.fewest - coordinator.answered
-        if coordinator.stage is Stage.KEYS and shortfall > 0:
+        for client in [c for c in coordinator.awaited if self._gone.get(c) == BUDGET_SPENT]:
+            coordinator.drop(client, BUDGET_SPENT)  # Unlike the others, it is not coming back.
+        if coordinator.stage is Stage.KEYS and not coordinator.has_enough:
             # A round cannot start without them, so silent clients get until the deadline.
-            return len(coordinator.awaited) >= shortfall
+            return coordinator.may_get_enough
         return any(map(self._is_live, coordinator.awaited))
 
     def _is_live(self, client: int) -> bool:

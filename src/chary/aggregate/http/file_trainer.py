@@ -1,15 +1,14 @@
-"""A trainer for sites whose training is another program, which reads and writes npz files."""
+"""A trainer for sites whose training is another program, which reads and writes files."""
 
 import logging
 import time
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from chary.aggregate.http.site import Trained
-from chary.aggregate.models.files import load_arrays, save_arrays
+from chary.aggregate.models.files import is_complete, load_arrays, model_format, save_arrays
 from chary.aggregate.models.tensors import Arrays, portable
 from chary.core.errors import InputError
 
@@ -21,9 +20,14 @@ _PAUSE = 0.1
 
 @dataclass(frozen=True)
 class FileTrainer:
-    """Writes the global model to `inbox`, if given, and reads the new model from `update`.
+    """A `train` function for `join` that hands models to another program as files.
 
-    "{round}" in a path stands for the round's number, and then the file is waited for.
+    "{round}" in a path stands for the round's number, and then the update is waited for.
+
+    Args:
+        update: The safetensors or npz file from which the new model is read.
+        weight: This site's weight.
+        inbox: Where the global model is written before that, if anywhere.
     """
 
     update: str
@@ -31,6 +35,8 @@ class FileTrainer:
     inbox: str | None = None
 
     def __post_init__(self) -> None:
+        if self.inbox:
+            model_format(self.inbox)
         if ROUND not in self.update:
             load_arrays(self.update)  # A bad file fails now, not when the others are waiting.
 
@@ -51,15 +57,15 @@ class FileTrainer:
 
 def _holds(inbox: Path, model: Arrays) -> bool:
     """Whether the model was handed over already, before this client was restarted."""
-    held = load_arrays(inbox) if zipfile.is_zipfile(inbox) else {}
+    held = load_arrays(inbox) if is_complete(inbox) else {}
     return held.keys() == model.keys() and all(
-        np.array_equal(held[name], portable(model[name]), equal_nan=True) for name in model
+        np.array_equal(portable(held[name]), portable(model[name]), equal_nan=True)
+        for name in model
     )
 
 
 def _wait_for(path: Path) -> None:
-    """An npz file's index is written last, so one that has it is whole."""
-    if not zipfile.is_zipfile(path):
-        log.info("Waiting for the npz file %s.", path)
-    while not zipfile.is_zipfile(path):
+    if not is_complete(path):
+        log.info("Waiting for the file %s.", path)
+    while not is_complete(path):
         time.sleep(_PAUSE)

@@ -49,6 +49,7 @@ def application(exchange: Exchange) -> FastAPI:
                 401, "The request is not signed by a member of its roster."
             ) from None
         if theirs != federation:
+            exchange.hear_stray(positions[key], theirs)
             raise HTTPException(
                 403, f"It uses roster {roster.fingerprint} and plan {plan.fingerprint}."
             )
@@ -71,8 +72,8 @@ def application(exchange: Exchange) -> FastAPI:
         return Response(wire.STATUS.pack(current), media_type=_BINARY)
 
     @app.delete("/status", status_code=204)
-    async def farewell(caller: Annotated[_Caller, signed]) -> None:
-        exchange.farewell(caller.client)
+    async def farewell(caller: Annotated[_Caller, signed], request: Request) -> None:
+        exchange.farewell(caller.client, await _reason(caller, request))
 
     @app.get("/model", dependencies=[signed])
     async def model() -> Response:
@@ -83,8 +84,11 @@ def application(exchange: Exchange) -> FastAPI:
         return Response(exchange.request(caller.client, serial, stage), media_type=_BINARY)
 
     @app.delete(_STAGE, status_code=204)
-    def leave(caller: Annotated[_Caller, signed], serial: int, stage: Stage) -> None:
-        exchange.drop(caller.client, serial, stage)
+    async def leave(
+        caller: Annotated[_Caller, signed], serial: int, stage: Stage, request: Request
+    ) -> None:
+        reason = await _reason(caller, request)
+        await run_in_threadpool(exchange.drop, caller.client, serial, stage, reason)
 
     @app.post(_STAGE, status_code=204)
     async def answer(
@@ -109,12 +113,20 @@ def application(exchange: Exchange) -> FastAPI:
         except HTTPException as error:
             if error.status_code == 413:
                 with suppress(Closed):
-                    await run_in_threadpool(exchange.drop, *seat)
+                    await run_in_threadpool(exchange.drop, *seat, error.detail)
             raise
         finally:
             sending.discard(seat)
 
     return app
+
+
+async def _reason(caller: _Caller, request: Request) -> str:
+    """Why a client leaves, if it has said so and signed that."""
+    body = b"".join([chunk async for chunk in capped_body(request, wire.MAX_REASON_BYTES)])
+    if hashlib.sha256(body).hexdigest() != caller.body_digest:
+        return ""
+    return "".join(filter(str.isprintable, body.decode(errors="replace")))
 
 
 async def _chunks(parts: list[Buffer]) -> AsyncIterator[memoryview]:

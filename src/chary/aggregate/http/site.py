@@ -2,22 +2,25 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from chary.aggregate.encoding.contribution import Contribution
-from chary.aggregate.errors import Aborted, Refused
-from chary.aggregate.http import wire
+from chary.aggregate.encoding.task import WORDS, Task
+from chary.aggregate.errors import Aborted, Refused, told
+from chary.aggregate.http import outputs, wire
 from chary.aggregate.http.wire import Model, Status
 from chary.aggregate.membership.identity import Identity
 from chary.aggregate.membership.roster import Roster
 from chary.aggregate.models import tensors
 from chary.aggregate.planning.plans import Plan
 from chary.aggregate.protocol.client import Client
-from chary.aggregate.protocol.ledger import FileLedger
+from chary.aggregate.protocol.ledger import FileLedger, purpose_of
 from chary.aggregate.protocol.messages import Stage
+from chary.aggregate.statistics.summary import Summary, summary_of
 from chary.core.errors import InputError
-from chary.core.files import StrPath
+from chary.core.files import StrPath, refuse_overwriting
 
 if TYPE_CHECKING:
     from chary.aggregate.http.connection import Connection
@@ -30,10 +33,19 @@ Trainer = Callable[[Any, int], Trained]
 
 @dataclass(frozen=True)
 class Participation:
-    """The final global model, and the numbers of the rounds to which this client uploaded."""
+    """What a site has once the coordinator has finished.
+
+    Attributes:
+        model: The final global model.
+        rounds: The numbers of the rounds to which this site uploaded.
+        epsilon: With privacy, what the site has spent in all, under this and earlier plans.
+        summary: Under a plan for statistics, the statistics. There is no model then.
+    """
 
     model: Any = field(repr=False)
     rounds: list[int]
+    epsilon: float | None = None
+    summary: Summary | None = field(default=None, repr=False)
 
 
 def join(
@@ -41,33 +53,64 @@ def join(
     identity: StrPath,
     roster: Roster,
     plan: Plan,
-    train: Trainer,
+    train: Trainer | None = None,
     *,
+    table: object = None,
     like: object = None,
+    out: StrPath | None = None,
     ca: StrPath | None = None,
     ledger: StrPath | None = None,
+    accept: str | None = None,
     wait: float = 600.0,
 ) -> Participation:
-    """Take part in every round that the coordinator at `url` runs, until it has finished.
+    """Take part as one site, until the coordinator has finished.
 
     Args:
-        identity: The path of this client's secret identity.
+        url: The coordinator's address.
+        identity: The path of this site's secret identity.
+        roster: The roster that the site has checked.
+        plan: The plan that it has read.
         train: `train(global_model, round) -> (new_model, weight, metrics)`, from round 1.
             The change from the global model is bounded and masked.
+        table: Instead of `train`, under a plan for statistics: a data frame, a dict of columns,
+            or the path of a CSV or xlsx file.
         like: The structure in which `train` gets the model, such as a `state_dict`.
             By default a dict of NumPy arrays.
+        out: A file that gets the final model or the statistics.
         ca: The certificate of a private authority that signed the coordinator's.
-        ledger: Where answered rounds are recorded. By default beside the identity.
+        ledger: The site's ledger, which holds its privacy budget. By default beside the identity.
+        accept: The roster's fingerprint, to take part though that roster may expose someone.
         wait: Seconds to keep trying while the coordinator is out of reach.
+
+    Raises:
+        BudgetSpent: If the site's privacy budget does not cover even one upload.
+        Exposed: If the roster may expose someone in the site's group, and `accept` is not given.
     """
     from chary.aggregate.http.connection import Connection  # httpx is slow to import.
 
+    if (train is None, table is None) != (bool(plan.query), not plan.query):
+        raise InputError(
+            "This plan is for statistics. Give the site's `table`, and nothing to train."
+            if plan.query
+            else "This plan is for training, so it needs `train` and takes no `table`."
+        )
     secret = Identity.load(identity)
-    record = FileLedger.beside(identity) if ledger is None else FileLedger(ledger)
-    client = Client(secret, roster, plan, record)
+    book = FileLedger.beside(identity) if ledger is None else FileLedger(ledger)
+    refuse_overwriting([ca, book.path, table if isinstance(table, str | PathLike) else None], [out])
+    outputs.check(out, plan)
+    client = Client(secret, roster, plan, book, accept=accept)
     connection = Connection(url, secret, client.federation, ca, wait)
-    with connection.alive():
-        return _Site(connection, client, plan, train, like).run()
+    with connection.alive(lambda error: told(error, private=bool(plan.privacy))):
+        client.check()
+        if budget := book.read().budgets.get(purpose_of(plan)):
+            log.info("This site has spent ε = %.3g of its %g.", budget.spent, budget.epsilon)
+            if not plan.privacy:
+                log.warning("This plan adds no noise, so that budget does not cover its uploads.")
+        part = _Site(connection, client, plan, train or (lambda *_: (table, 1, {})), like).run()
+    outputs.write(out, part.model, part.summary)
+    return replace(
+        part, epsilon=book.read().budgets[purpose_of(plan)].spent if plan.privacy else None
+    )
 
 
 class _Site:
@@ -91,7 +134,11 @@ class _Site:
                 status = self._connection.status(answered)
         if status.state == "failed":
             raise Aborted("The coordinator gave up, since a round kept aborting.")
-        return Participation(self._present(self._fetch_model()), self._uploaded)
+        final = self._present(self._fetch_model())
+        if self._plan.query:
+            tensors.check_fit(final, Task.for_statistics(self._plan).slots)
+            return Participation(None, self._uploaded, summary=summary_of(self._plan, final[WORDS]))
+        return Participation(final, self._uploaded)
 
     def _take_part(self, status: Status, stage: Stage) -> None:
         path = f"/rounds/{status.serial}/{stage}"
@@ -104,20 +151,23 @@ class _Site:
             answer = self._client.answer(stage, request, self._contribution)
             self._connection.call("POST", path, answer)
         except BaseException as error:
-            self._connection.notify("DELETE", path)
+            self._connection.notify("DELETE", path, told(error, private=bool(self._plan.privacy)))
             if not isinstance(error, Refused | wire.Missed):
                 raise
             log.warning("Left the round at the %s stage. %s", stage, error)
             return
-        if stage is Stage.UPLOAD and self._round not in self._uploaded:
+        if stage is Stage.UPLOAD and not self._client.contributed:
+            log.info("Round %d: this site's group lacks a member, so it sits out.", self._round)
+        elif stage is Stage.UPLOAD and self._round not in self._uploaded:
             self._uploaded.append(self._round)
             log.info("Round %d: uploaded.", self._round)
 
     def _prepare(self) -> None:
         """Train before the first stage, so that the others take seconds and lose few clients."""
         self._contribution = None
+        self._client.check()
         model = self._fetch_model()
-        task, self._round = model.task(), model.rounds + 1
+        task, self._round = model.task(self._plan), model.rounds + 1
         if self._round in self._uploaded:
             log.warning(
                 "The coordinator repeats round %d, to which this client uploaded.", self._round
@@ -135,7 +185,7 @@ class _Site:
     def _present(self, model: Model) -> Any:
         """A copy that the caller may change in place."""
         arrays = {name: array.copy() for name, array in model.arrays().items()}
-        if self._like is None:
+        if self._like is None or self._plan.query:
             return arrays
         tensors.check_fit(tensors.flatten(self._like), tensors.slots_of(arrays))
         return tensors.rebuild(self._like, arrays)

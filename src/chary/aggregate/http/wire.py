@@ -11,12 +11,14 @@ from chary.aggregate.encoding.task import Task
 from chary.aggregate.errors import Refused
 from chary.aggregate.models import tensors
 from chary.aggregate.models.tensors import MAX_TENSORS, MAX_VALUES, Arrays
+from chary.aggregate.planning.plans import Plan
 from chary.aggregate.protocol.messages import MAX_SERIAL, Stage
 from chary.core.errors import InputError, PeerError
 from chary.core.stored import MAX_FIELD_BYTES, Kind
 
 CREDENTIALS = "chary-credentials"
 LONGEST_POLL = 10.0
+MAX_REASON_BYTES = 1024
 MAX_MODEL_BYTES = 8 * MAX_VALUES + MAX_FIELD_BYTES
 _ITEM_BYTES = {np.dtype(code).name: np.dtype(code).itemsize for code in "?bBhHiIqQefd"}
 _ITEM_BYTES[tensors.BFLOAT16] = 2
@@ -82,8 +84,10 @@ class Model(Struct, frozen=True):
             for tensor in self.tensors
         }
 
-    def task(self) -> Task:
+    def task(self, plan: Plan) -> Task:
         """A trainer also sees the round's number and the tensors' order, so both are bound."""
+        if plan.query:
+            return Task.for_statistics(plan)
         setting = repr((self.rounds, [tensor.name.encode() for tensor in self.tensors]))
         return Task(self.arrays(), setting=setting.encode())
 

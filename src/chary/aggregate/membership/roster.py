@@ -1,27 +1,39 @@
-"""The roster: the public identities of all clients, and the graph that follows from them."""
+"""The roster: the public identities of all clients, and how they have changed."""
 
 import hashlib
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+import msgspec
+from nacl.exceptions import BadSignatureError
+from nacl.signing import VerifyKey
 
 from chary.aggregate.errors import Refused
-from chary.aggregate.planning.tolerance import MAX_CLIENTS
-from chary.core.errors import InputError
+from chary.aggregate.membership import groups
+from chary.aggregate.membership.groups import Change, Group
+from chary.aggregate.planning.tolerance import GROUP_SIZE, MAX_CLIENTS
+from chary.core import checks
+from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
-from chary.core.stored import Kind, kind_of
+from chary.core.stored import Kind, Migration, Stored, kind_of
 
 KEY_BYTES = 32
 MAX_NAME_LENGTH = 64
+MAX_CHANGES = 10_000
 _HEADER_BYTES = 512
+_MAX_BYTES = 1 << 25
 
 
 @dataclass(frozen=True)
-class Member:
-    """A client's public identity: its name and its Ed25519 key."""
+class Member(Stored):
+    """A client's public identity: its name and its Ed25519 key.
+
+    Args:
+        name: The site's name, which stays the same when its key changes.
+        key: The public key's 32 bytes.
+    """
 
     name: str
     key: bytes
@@ -34,27 +46,30 @@ class Member:
 
     @property
     def fingerprint(self) -> str:
+        """A short name for the key."""
         return hashlib.sha256(self.key).hexdigest()[:32]
 
     def verify(self, signature: bytes, statement: bytes) -> None:
+        """Raise `Refused` unless `signature` is this member's on `statement`."""
         try:
-            Ed25519PublicKey.from_public_bytes(self.key).verify(signature, statement)
-        except InvalidSignature:
+            VerifyKey(self.key).verify(statement, signature)
+        except (BadSignatureError, ValueError):
             raise Refused(f"The signature of {self.name} does not hold.") from None
-
-    def save(self, path: StrPath) -> None:
-        MEMBER.save(path, self)
-
-    @staticmethod
-    def load(path: StrPath) -> "Member":
-        return MEMBER.load(path)
 
 
 @dataclass(frozen=True)
-class Roster:
-    """All members in order of name. The protocol calls a client by its position here."""
+class Roster(Stored):
+    """The members of a federation. The protocol calls a client by its position here.
+
+    Make one with `Roster.of`, and each later one with `revised`.
+
+    Attributes:
+        members: All members, in order of name.
+        changes: Who has joined and left since the first roster. The groups follow from it.
+    """
 
     members: tuple[Member, ...]
+    changes: tuple[Change, ...] = ()
 
     def __post_init__(self) -> None:
         if not 3 <= len(self.members) <= MAX_CLIENTS:
@@ -71,21 +86,81 @@ class Roster:
             if owners.setdefault(member.key, member.name) != member.name:
                 raise InputError(f"{owners[member.key]} and {member.name} have the same key.")
             previous = member.name
+        if len(self.changes) > MAX_CHANGES:
+            raise InputError(f"A roster records at most {MAX_CHANGES:,} changes.")
+        _ = self._founders  # Checks the changes.
 
     @staticmethod
     def of(members: Iterable[Member]) -> "Roster":
-        """The same members give the same roster and fingerprint, in any order."""
+        """A first roster. The same members give the same one, in any order.
+
+        Args:
+            members: Each site's public identity.
+        """
         return Roster(tuple(sorted(set(members), key=lambda member: member.name)))
 
     @staticmethod
     def merge(paths: Iterable[StrPath]) -> "Roster":
-        """The roster of everyone in these files, each a public identity or a roster."""
+        """The roster of everyone in these files. One that has been revised keeps its groups.
+
+        Args:
+            paths: Public identities and rosters.
+        """
+        revised: list[Roster] = []
         members: list[Member] = []
         for path in paths:
             with open_input(path) as file:
                 is_roster = kind_of(file.read(_HEADER_BYTES)) == ROSTER.name
-            members += Roster.load(path).members if is_roster else [Member.load(path)]
-        return Roster.of(members)
+            roster = Roster.load(path) if is_roster else None
+            members += roster.members if roster else [Member.load(path)]
+            revised += [roster] if roster and roster.changes else []
+        merged = Roster.of(members)
+        latest = max(revised, key=lambda each: (len(each.changes), each.fingerprint), default=None)
+        return latest.revised(merged.members) if latest else merged
+
+    def revised(self, add: Iterable[Member] = (), remove: Iterable[str] = ()) -> "Roster":
+        """The next roster of this federation, which keeps its groups as far as it can.
+
+        Args:
+            add: New sites. One with a member's name replaces that member's key.
+            remove: The names of sites that leave.
+        """
+        names = {member.name for member in self.members}
+        added, left = set(add), {remove} if isinstance(remove, str) else set(remove)
+        if unknown := sorted(left - names):
+            raise InputError(f"{listing(unknown)} cannot leave a roster that it is not on.")
+        renewed = {member.name for member in added}
+        kept = [member for member in self.members if member.name not in renewed]
+        members = Roster.of(m for m in (*kept, *added) if m.name not in left).members
+        change = Change(tuple(sorted(renewed - names)), tuple(sorted(left)))
+        return Roster(members, self.changes + (change,) * bool(change.joined or change.left))
+
+    def groups(self, size: int = GROUP_SIZE) -> list[Group]:
+        """The names in each group. A sum holds all of a group or none of it.
+
+        Args:
+            size: The plan's `group_size`.
+        """
+        return deque(self.history(size), maxlen=1)[0]
+
+    def exposed(self, size: int = GROUP_SIZE) -> list[Group]:
+        """The sets of names, each smaller than a group, that the latest change may expose.
+
+        A coordinator could isolate their sum by subtracting rounds under different rosters.
+
+        Args:
+            size: The plan's `group_size`.
+        """
+        earlier: set[Group] = set()
+        current: list[Group] = []
+        for later in self.history(size):
+            earlier.update(current)
+            current = later
+        return groups.exposed(earlier, current, size) if earlier else []
+
+    def history(self, size: int) -> Iterator[list[Group]]:
+        """The groups of the first roster, and of each revision."""
+        return groups.history(self._founders, self.changes, checks.whole(size, "group_size", 1))
 
     def __len__(self) -> int:
         return len(self.members)
@@ -93,46 +168,56 @@ class Roster:
     def __getitem__(self, client: int) -> Member:
         return self.members[client]
 
+    def __hash__(self) -> int:
+        return hash(self.fingerprint)
+
     @cached_property
     def fingerprint(self) -> str:
         """What the sites compare, by a channel that the coordinator does not control."""
-        return hashlib.sha256(ROSTER.pack(self)).hexdigest()[:32]
+        members = _FIRST_ROSTER.pack(_FirstRoster(self.members))  # As sites have noted it down.
+        changes = msgspec.msgpack.encode(self.changes) if self.changes else b""
+        return hashlib.sha256(members + changes).hexdigest()[:32]
 
     def position(self, member: Member) -> int:
-        if member not in self._positions:
+        """A member's place on the roster, from 0."""
+        client = self.positions.get(member.name)
+        if client is None or self.members[client] != member:
             raise InputError(
                 f"{member.name}, with the key {member.fingerprint}, is not on the roster."
             )
-        return self._positions[member]
-
-    def neighbours(self, client: int, degree: int) -> list[int]:
-        """The nearest `degree` clients on the ring, sorted. An odd one sits straight across."""
-        ring, seats = self._ring
-        offsets = [*range(-(degree // 2), 0), *range(1, degree // 2 + 1)]
-        if degree % 2:
-            offsets.append(len(ring) // 2)
-        return sorted(ring[(seats[client] + offset) % len(ring)] for offset in offsets)
-
-    def save(self, path: StrPath) -> None:
-        ROSTER.save(path, self)
-
-    @staticmethod
-    def load(path: StrPath) -> "Roster":
-        return ROSTER.load(path)
+        return client
 
     @cached_property
-    def _positions(self) -> dict[Member, int]:
-        return {member: client for client, member in enumerate(self.members)}
+    def positions(self) -> dict[str, int]:
+        """Each name's place on the roster."""
+        return {member.name: client for client, member in enumerate(self.members)}
 
     @cached_property
-    def _ring(self) -> tuple[list[int], dict[int, int]]:
-        """Who sits where. It follows from the keys alone, so a coordinator cannot shop for
-        a weak graph by skipping rounds or rewording the plan."""
-        keys = [member.key for member in self.members]
-        seed = hashlib.sha256(b"chary aggregate 1 ring" + b"".join(sorted(keys))).digest()
-        ring = sorted(range(len(keys)), key=lambda i: hashlib.sha256(seed + keys[i]).digest())
-        return ring, {client: seat for seat, client in enumerate(ring)}
+    def _founders(self) -> set[str]:
+        names = set(self.positions)
+        for change in reversed(self.changes):
+            listed = change.joined + change.left
+            if (
+                len(set(listed)) < len(listed)
+                or not names.issuperset(change.joined)
+                or not names.isdisjoint(change.left)
+            ):
+                raise InputError("The roster's changes do not lead to its members.")
+            names.symmetric_difference_update(listed)
+        return names
+
+
+@dataclass(frozen=True)
+class _FirstRoster:
+    members: tuple[Member, ...]
 
 
 MEMBER = Kind("aggregate-member", 1, Member, max_bytes=1024)
-ROSTER = Kind("aggregate-roster", 1, Roster, max_bytes=1 << 25)
+_FIRST_ROSTER = Kind("aggregate-roster", 1, _FirstRoster, max_bytes=_MAX_BYTES)
+ROSTER = Kind(
+    "aggregate-roster",
+    2,
+    Roster,
+    max_bytes=_MAX_BYTES,
+    earlier={1: Migration(_FirstRoster, lambda first: Roster(first.members))},
+)

@@ -8,12 +8,16 @@ from chary.aggregate.models import tensors
 
 _HEADROOM = 4
 # Normalisation statistics start at 0 or 1 and jump to the data's scale in the first round.
-_STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
+_STATISTICS = tensors.MEANS + tensors.VARIANCES
 _STATISTICS_BOUND = 256.0
 
 
 def suggest_bounds(model: object) -> dict[str, float]:
-    """Per float tensor, a power of two that is at least 1 and four times its largest value."""
+    """Per float tensor, a power of two that is at least 1 and four times its largest value.
+
+    Args:
+        model: An array, or a list or dict of arrays, such as a `state_dict`.
+    """
     bounds = {}
     for name, array in tensors.flatten(model).items():
         if not tensors.is_whole(array.dtype):

@@ -3,7 +3,6 @@
 PyTorch tensors are recognised by their methods, so torch is never imported.
 """
 
-import hashlib
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -22,6 +21,8 @@ LONE_ARRAY = "array"
 MAX_VALUES = 250_000_000
 MAX_TENSORS = 100_000
 BFLOAT16 = "bfloat16"
+# How PyTorch and Keras end the names of batch normalisation's statistics.
+MEANS, VARIANCES = ("running_mean", "moving_mean"), ("running_var", "moving_variance")
 
 
 @dataclass(frozen=True)
@@ -118,13 +119,6 @@ def as_bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
     if array.dtype.kind in "fiu":
         array = array.astype(array.dtype.newbyteorder("<"), copy=False)
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def digest(header: bytes, arrays: list[NDArray[Any]]) -> bytes:
-    hasher = hashlib.sha256(header)
-    for array in arrays:
-        hasher.update(as_bytes(array).data)
-    return hasher.digest()
 
 
 def _fits_whole(array: NDArray[Any], dtype: np.dtype[Any]) -> bool:

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from chary.core import checks
 from chary.core.errors import InputError, UnsafeParameters
 from chary.core.randomness import Coins
+from chary.core.types import Floats
 
 _ORDERS = np.unique(np.geomspace(2, 1 << 16, 400).round())
 _MOST_STEPS = 1 << 16
@@ -24,31 +25,82 @@ _TAIL_DEVIATIONS = 12
 
 
 @dataclass(frozen=True)
-class Privacy:
-    """(ε, δ)-privacy over `rounds` sums, for one client's update against an update of zero.
+class Loss:
+    """Privacy that is spent. Losses add, whatever plans they come from.
 
-    Updates are scaled down to an L2 norm of `clip_norm`, and every client counts equally.
+    The Rényi divergence of order α is at most α · `gaussian` + (2α + 5) · `discrete`, by the
+    paper's bound. For an integer vector the L1 norm is at most the squared L2 norm, so that holds
+    at any length. It is taken at the coarsest grid that `Privacy.noise` may choose.
+    """
+
+    gaussian: float = 0.0
+    discrete: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (0 <= self.gaussian < 1e100 and 0 <= self.discrete < 1e100):
+            raise InputError("a privacy loss is out of range")
+
+    @staticmethod
+    def of(multiplier: float) -> "Loss":
+        """The loss of one upload with this noise multiplier."""
+        return Loss(1 / (2 * multiplier**2), 1 / (4 * multiplier**4 * _FEWEST_STEPS**2))
+
+    def __add__(self, other: "Loss") -> "Loss":
+        return Loss(self.gaussian + other.gaussian, self.discrete + other.discrete)
+
+    def __mul__(self, times: int) -> "Loss":
+        return Loss(self.gaussian * times, self.discrete * times)
+
+    def epsilon(self, delta: float) -> float:
+        """The best ε over integer orders, converted as by Canonne et al. (2020)."""
+        if not self.gaussian:
+            return 0.0
+        renyi = _ORDERS * self.gaussian + (2 * _ORDERS + 5) * self.discrete
+        slack = np.log1p(-1 / _ORDERS) - (math.log(delta) + np.log(_ORDERS)) / (_ORDERS - 1)
+        return max(0.0, float((renyi + slack).min()))
+
+    def within(self, epsilon: float, delta: float) -> bool:
+        return self.epsilon(delta) <= epsilon * (1 + 1e-9)  # Adding losses up rounds a little.
+
+
+@dataclass(frozen=True)
+class Privacy:
+    """(ε, δ)-differential privacy.
+
+    In training it covers one client's whole update, against an update of zero, and every client
+    counts equally. In statistics it covers one row of a table, against that row's absence.
+
+    Args:
+        epsilon: The ε that all rounds together may spend.
+        clip_norm: The L2 norm to which a longer update is scaled down. Statistics ignore it.
+        rounds: How many rounds share the ε.
+        delta: The δ of the guarantee.
     """
 
     epsilon: float
-    clip_norm: float
+    clip_norm: float = 1.0
     rounds: int = 1
     delta: float = 1e-6
 
     def __post_init__(self) -> None:
-        if not (0 < self.epsilon < 1e6 and 1e-30 < self.clip_norm < 1e30):
-            raise InputError("Privacy needs a positive, finite epsilon and clip_norm.")
-        if not (0 < self.delta < 1 and 1 <= self.rounds <= 10**9):
-            raise InputError("Privacy needs a delta between 0 and 1, and at least one round.")
+        checks.real(self.epsilon, "epsilon", above=0, below=1e6)
+        checks.real(self.clip_norm, "clip_norm", above=1e-30, below=1e30)
+        checks.whole(self.rounds, "rounds", 1, 10**9)
+        checks.probability(self.delta, "delta")
 
     @property
     def noise_multiplier(self) -> float:
-        """The standard deviation of the smallest group's noise, in units of `clip_norm`."""
+        """The standard deviation of the smallest sum's noise, in units of `clip_norm`."""
         return _calibrate(self.epsilon, self.delta, self.rounds)
 
+    @property
+    def loss(self) -> Loss:
+        """What one upload costs."""
+        return Loss.of(self.noise_multiplier)
+
     def spent(self, rounds: int) -> float:
-        """The ε used up by this many sums."""
-        return _epsilon(self.noise_multiplier, rounds, self.delta) if rounds else 0.0
+        """The ε that a client uses up by uploading in this many rounds."""
+        return (self.loss * rounds).epsilon(self.delta)
 
     def noise(self, group: int) -> "Noise":
         """Each client's part of the noise, when a sum holds at least `group` honest clients."""
@@ -56,7 +108,7 @@ class Privacy:
         while (rate := (self.noise_multiplier * steps) ** 2 / (2 * group)) > _HIGHEST_RATE:
             steps //= 2
         if steps < _FEWEST_STEPS:
-            raise UnsafeParameters("This epsilon needs noise that drowns any update. Raise it.")
+            raise UnsafeParameters("This `epsilon` needs noise that drowns any update. Raise it.")
         return Noise(steps, max(rate, _LOWEST_RATE))
 
 
@@ -71,22 +123,9 @@ class Noise:
         """A noisy sum stays within this many units, but for a chance of about 2⁻¹⁰⁰."""
         return clients * self.steps + _TAIL_DEVIATIONS * math.sqrt(2 * self.rate * clients)
 
-    def sample(self, count: int, coins: Coins) -> NDArray[np.float64]:
+    def sample(self, count: int, coins: Coins) -> Floats:
         draws = _poisson(self.rate, 2 * count, coins)
         return draws[:count] - draws[count:]
-
-
-def _epsilon(multiplier: float, rounds: int, delta: float) -> float:
-    """The paper's Rényi bound at integer orders, converted as by Canonne et al. (2020).
-
-    For an integer vector the L1 norm is at most the squared L2 norm, so the bound holds at
-    any length. It is taken at the coarsest grid that `Privacy.noise` may choose.
-    """
-    variance = (multiplier * _FEWEST_STEPS) ** 2
-    discreteness = (2 * _ORDERS + 5) * _FEWEST_STEPS**2 / (4 * variance**2)
-    renyi = rounds * (_ORDERS / (2 * multiplier**2) + discreteness)
-    slack = np.log1p(-1 / _ORDERS) - (math.log(delta) + np.log(_ORDERS)) / (_ORDERS - 1)
-    return max(0.0, float((renyi + slack).min()))
 
 
 @lru_cache(maxsize=64)
@@ -94,13 +133,14 @@ def _calibrate(epsilon: float, delta: float, rounds: int) -> float:
     low, high = 1e-3, 1e9
     for _ in range(50):
         middle = math.sqrt(low * high)
-        low, high = (low, middle) if _epsilon(middle, rounds, delta) <= epsilon else (middle, high)
+        enough = (Loss.of(middle) * rounds).epsilon(delta) <= epsilon
+        low, high = (low, middle) if enough else (middle, high)
     # Four digits, rounded up, come out the same on every machine, and all must share the grid.
     unit = 10.0 ** (math.floor(math.log10(high)) - 3)
     return math.ceil(high / unit) * unit
 
 
-def _poisson(rate: float, count: int, coins: Coins) -> NDArray[np.float64]:
+def _poisson(rate: float, count: int, coins: Coins) -> Floats:
     """Hörmann's transformed rejection (PTRS, 1993). NumPy's own cannot draw from `Coins`."""
     from scipy.special import gammaln
 

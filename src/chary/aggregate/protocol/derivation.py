@@ -1,19 +1,20 @@
-"""Every key of a round, bound to the version, the purpose, the federation and the serial."""
+"""Every key of a round, bound to the version, the purpose, the federation and the round."""
 
 import hashlib
 
 import msgspec
-from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from nacl.bindings import crypto_scalarmult, crypto_scalarmult_base
+from nacl.exceptions import CryptoError
 
 from chary.aggregate.errors import Refused
 from chary.aggregate.membership.roster import KEY_BYTES, Roster
+from chary.aggregate.membership.seating import check_fit
 from chary.aggregate.planning.plans import Plan
 from chary.aggregate.protocol.masks import Mask
-from chary.core.errors import InputError
 
-_VERSION = b"chary aggregate 1 "
+_VERSION = b"chary aggregate 2 "
 _FIELD = 2**255 - 19
 # The u-coordinates of every point of order 2, 4 or 8 on Curve25519 and its twist.
 _LOW_ORDER = {
@@ -27,10 +28,7 @@ _LOW_ORDER = {
 
 def federation(roster: Roster, plan: Plan) -> str:
     """One name for a roster and a plan that fit each other."""
-    if len(roster) != plan.tolerance.clients:
-        raise InputError(
-            f"The plan is for {plan.tolerance.clients} clients, and the roster has {len(roster)}."
-        )
+    check_fit(roster, plan)
     return roster.fingerprint + plan.fingerprint
 
 
@@ -39,14 +37,17 @@ def subject(task_digest: bytes, metric_names: tuple[str, ...]) -> bytes:
     return hashlib.sha256(msgspec.msgpack.encode([task_digest, metric_names])).digest()
 
 
-def public_key(secret: X25519PrivateKey) -> bytes:
-    return secret.public_key().public_bytes_raw()
+def public_key(secret: bytes) -> bytes:
+    return crypto_scalarmult_base(secret)
 
 
-def agree(secret: X25519PrivateKey, public: bytes) -> bytes:
+def agree(secret: bytes, public: bytes) -> bytes:
+    """X25519. The binding does not check lengths, and would read past a short key."""
+    if not len(secret) == len(public) == KEY_BYTES:
+        raise Refused("A key has the wrong length.")
     try:
-        return secret.exchange(X25519PublicKey.from_public_bytes(public))
-    except ValueError:
+        return crypto_scalarmult(secret, public)
+    except CryptoError:
         raise Refused("A key has low order, so it would hide nothing.") from None
 
 
@@ -58,9 +59,10 @@ def has_low_order(public: bytes) -> bool:
 class Derivation:
     """The keys and statements of one round. All fields have fixed lengths."""
 
-    def __init__(self, roster: Roster, plan: Plan, serial: int) -> None:
+    def __init__(self, roster: Roster, plan: Plan, serial: int, number: int) -> None:
         self._roster = roster
-        self._round = _VERSION + federation(roster, plan).encode() + serial.to_bytes(8)
+        attempt = serial.to_bytes(8) + number.to_bytes(8)
+        self._round = _VERSION + federation(roster, plan).encode() + attempt
 
     def keys_statement(self, seal_key: bytes, mask_key: bytes, seed_digest: bytes) -> bytes:
         return self._round + b"keys" + seal_key + mask_key + seed_digest
@@ -78,6 +80,14 @@ class Derivation:
     def pair_mask(self, shared: bytes, client: int, peer: int, subject: bytes) -> Mask:
         """What `client` adds. `peer` adds the opposite."""
         key = self._expand(shared, b"pair" + self._pair(client, peer) + subject)
+        return Mask(key, client < peer)
+
+    def partner_mask(self, shared: bytes, client: int, peer: int, subject: bytes) -> Mask:
+        """A pair's mask from their seal keys. No share of those exists, so nobody can remove it.
+
+        Whatever lists the coordinator shows, it cancels only in a sum that holds both partners.
+        """
+        key = self._expand(shared, b"mate" + self._pair(client, peer) + subject)
         return Mask(key, client < peer)
 
     def _pair(self, client: int, peer: int) -> bytes:

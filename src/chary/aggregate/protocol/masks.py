@@ -1,4 +1,8 @@
-"""Masks: AES-256-CTR key streams, added to an upload's words."""
+"""Masks: AES-256-CTR key streams, added to an upload's words.
+
+A stream is drawn through GCM, whose ciphertext of zeros is the same stream from counter 2 on.
+OpenSSL has wider instructions for GCM than for plain CTR. The tag is never used.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -32,7 +36,7 @@ def apply(lanes: Lanes, masks: Sequence[Mask]) -> None:
     for first in range(0, len(masks), _STREAMS_AT_ONCE):
         streams = [
             (
-                Cipher(algorithms.AES256(mask.key), modes.CTR(bytes(16))).encryptor().update_into,
+                Cipher(algorithms.AES256(mask.key), modes.GCM(bytes(12))).encryptor().update_into,
                 np.add if mask.positive else np.subtract,
             )
             for mask in masks[first : first + _STREAMS_AT_ONCE]

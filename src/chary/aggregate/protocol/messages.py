@@ -2,7 +2,7 @@
 
     stage     coordinator asks with              client answers with
     keys      Invitation                         Keys
-    shares    Directory of neighbours' keys      Parcels: sealed shares
+    shares    Directory of others' keys          Parcels: sealed shares
     upload    Parcels from the neighbours        Upload
     confirm   Survivors                          Parcels: confirmations
     unmask    Parcels: confirmations             Parcels: one open share per neighbour
@@ -25,17 +25,20 @@ from chary.aggregate.models.tensors import MAX_VALUES
 from chary.aggregate.planning.plans import Plan
 from chary.aggregate.planning.tolerance import MAX_CLIENTS
 from chary.core.errors import InputError
-from chary.core.stored import Kind
+from chary.core.stored import Kind, Migration
 
 SIGNATURE_BYTES = 64
 TAG_BYTES = 16
 SHARE_BYTES = 2 * KEY_BYTES
 SEALED_BYTES = 2 * SHARE_BYTES + TAG_BYTES
 MAX_SERIAL = 2**63 - 1
+_MOST_CONTACTS = MAX_HOLDERS + 128  # Neighbours and partners.
 MAX_SMALL_MESSAGE = 1 << 18  # Anything but an upload's two arrays.
 
 
 class Stage(StrEnum):
+    """The steps of a round, in order: "keys", "shares", "upload", "confirm" and "unmask"."""
+
     KEYS = "keys"
     SHARES = "shares"
     UPLOAD = "upload"
@@ -61,12 +64,19 @@ class Invitation(Struct, frozen=True):
     roster: str
     plan: str
     serial: int
+    round: int
 
     def __post_init__(self) -> None:
-        if not 0 < self.serial <= MAX_SERIAL:
-            raise InputError("its serial is out of range")
+        if not (0 < self.serial <= MAX_SERIAL and 0 < self.round <= MAX_SERIAL):
+            raise InputError("its round or serial is out of range")
         if not all(len(text) == 32 and text.isalnum() for text in (self.roster, self.plan)):
             raise InputError("its fingerprints are malformed")
+
+
+class _FirstInvitation(Struct):
+    roster: str
+    plan: str
+    serial: int
 
 
 class Keys(Struct, frozen=True):
@@ -102,13 +112,16 @@ class Parcels(Struct, frozen=True):
         _check_clients(list(self.items))
 
     def sized(self, length: int) -> dict[int, bytes]:
-        if any(len(item) != length for item in self.items.values()):
+        if not set(map(len, self.items.values())) <= {length}:
             raise Refused(f"An item of this stage must be {length} bytes long.")
         return self.items
 
 
 class Upload(Struct, frozen=True):
-    """The masked lanes, and a receipt for each neighbour that they were masked with."""
+    """The masked lanes, and a receipt for each neighbour whose shares had arrived.
+
+    A client whose group already lacks a member sends one with nothing in it.
+    """
 
     values: NDArray[np.uint8]
     tally: NDArray[np.uint64]
@@ -122,16 +135,16 @@ class Upload(Struct, frozen=True):
 
 
 class Survivors(Struct, frozen=True):
-    """A bit per client that uploaded, and the receipts that name the addressee."""
+    """A bit per client in the sum, and the receipts that name the addressee."""
 
     bitmap: bytes
     receipts: Parcels
 
-    def bits(self, clients: int) -> NDArray[np.uint8]:
+    def listed(self, clients: int) -> list[int]:
         bits = np.unpackbits(np.frombuffer(self.bitmap, np.uint8))
         if not clients <= len(bits) < clients + 8 or bits[clients:].any():
             raise Refused("The survivor list does not fit the roster.")
-        return bits
+        return np.flatnonzero(bits).tolist()
 
 
 def bitmap(members: Iterable[int], clients: int) -> bytes:
@@ -141,14 +154,21 @@ def bitmap(members: Iterable[int], clients: int) -> bytes:
 
 
 def _check_clients(clients: list[int]) -> None:
-    if len(clients) > MAX_HOLDERS or clients != sorted(set(clients)):
+    if len(clients) > _MOST_CONTACTS or clients != sorted(set(clients)):
         raise InputError("its clients are too many, repeated or out of order")
     if clients and not (clients[0] >= 0 and clients[-1] < MAX_CLIENTS):
         raise InputError("a client is out of range")
 
 
 _SMALL = MAX_SMALL_MESSAGE
-INVITATION = Kind("aggregate-invitation", 1, Invitation, max_bytes=_SMALL, blame=Refused)
+INVITATION = Kind(
+    "aggregate-invitation",
+    2,
+    Invitation,
+    max_bytes=_SMALL,
+    blame=Refused,
+    earlier={1: Migration(_FirstInvitation, lambda i: Invitation(i.roster, i.plan, i.serial, 1))},
+)
 KEYS = Kind("aggregate-keys", 1, Keys, max_bytes=_SMALL, blame=Refused)
 DIRECTORY = Kind("aggregate-directory", 1, Directory, max_bytes=_SMALL, blame=Refused)
 PARCELS = Kind("aggregate-parcels", 1, Parcels, max_bytes=_SMALL, blame=Refused)

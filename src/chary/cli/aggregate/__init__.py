@@ -2,7 +2,7 @@
 
 import typer
 
-from chary.cli.aggregate import network, setup, simulation
+from chary.cli.aggregate import members, network, planning, simulation
 from chary.cli.common import example
 
 app = typer.Typer()
@@ -10,11 +10,23 @@ app = typer.Typer()
 app.command(
     epilog=example(
         "chary aggregate plan",
-        "chary aggregate plan 5 --like model.npz --max-weight 50000 --out plan.chary",
+        "chary aggregate plan 6 --like model.safetensors --max-weight 50000 --out plan.chary",
+        "chary aggregate plan 6 --column age=0:120 --column stage=I,II,III --out plan.chary",
     )
-)(setup.plan)
-app.command(epilog=example("chary aggregate identity north"))(setup.identity)
-app.command(epilog=example("chary aggregate roster *.pub --out roster.chary"))(setup.roster)
+)(planning.plan)
+app.command(epilog=example("chary aggregate identity north"))(members.identity)
+app.command(epilog=example("chary aggregate rotate north.key"))(members.rotate)
+app.command(
+    epilog=example(
+        "chary aggregate roster *.pub --out roster.chary",
+        "chary aggregate roster lake.pub --from roster.chary --remove west --out roster-2.chary",
+    )
+)(members.roster)
+app.command(
+    epilog=example(
+        "chary aggregate budget north.key", "chary aggregate budget north.key --epsilon 5"
+    )
+)(members.budget)
 app.command(
     epilog=example("chary aggregate serve --model model.npz --plan plan.chary --rounds 20")
 )(network.serve)
@@ -30,3 +42,8 @@ app.command(
         "chary aggregate simulate --clients 100 --values 100000",
     )
 )(simulation.simulate)
+app.command(
+    epilog=example(
+        "chary aggregate summarize site-*.csv --column age=0:120 --column stage=I,II,III --by stage"
+    )
+)(simulation.summarize)

@@ -1,21 +1,19 @@
 """The commands that run rounds between machines: serve and join."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from chary.cli.common import JsonFlag, emit, note
+from chary import aggregate
+from chary.cli.aggregate.printing import narrated, summary_lines, summary_result
+from chary.cli.common import JsonFlag, emit, note, reads_tables
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
 from chary.core.functions import load_function
 
 if TYPE_CHECKING:
-    from chary.aggregate import Plan, Roster, RoundRecord, Training
-    from chary.aggregate.http.site import Trainer
+    from chary.aggregate import Plan, Roster, RoundRecord
 
 RosterFile = Annotated[Path, Option("--roster", help="The roster that all sites have checked.")]
 PlanFile = Annotated[
@@ -24,16 +22,20 @@ PlanFile = Annotated[
 
 
 def serve(
-    model: Annotated[Path | None, Option(help="The first global model, as npz.")] = None,
+    model: Annotated[Path | None, Option(help="The first model, as safetensors or npz.")] = None,
     like: Annotated[
-        Path | None, Option(help="Instead of --model: start from zeros of this npz file's shapes.")
+        Path | None, Option(help="Instead of --model: average plain values like this file's.")
     ] = None,
+    summed: Annotated[bool, Option("--sum", help="With --like: give their sum instead.")] = False,
     roster: RosterFile = Path("roster.chary"),
     plan: PlanFile = None,
-    rounds: Annotated[int, Option(help="How many rounds to run.")] = 1,
-    out: Annotated[Path, Option(help="Where the model goes after each round.")] = Path(
-        "global.npz"
-    ),
+    rounds: Annotated[int, Option(help="How many rounds, earlier ones included.")] = 1,
+    out: Annotated[
+        Path | None,
+        Option(
+            help="Where the result goes after each round. By default global.npz or summary.csv."
+        ),
+    ] = None,
     checkpoint: Annotated[
         Path | None, Option(help="The state to resume from. By default OUT.checkpoint.")
     ] = None,
@@ -47,30 +49,19 @@ def serve(
     attempts: Annotated[int, Option(help="Give up once a round aborts this often.")] = 5,
     as_json: JsonFlag = False,
 ) -> None:
-    """Coordinate rounds of federated averaging. Run it again to resume after a crash."""
-    import numpy as np
-
-    from chary import aggregate
-    from chary.core.stored import protect_secret
-
-    source = model or like
-    if source is None or (model and like):
-        raise InputError("Give either --model, or --like to average plain values.")
-    refuse_overwriting([source, checkpoint, roster, plan, tls_cert, tls_key], [out])
-    protect_secret(out)
-    first = aggregate.load_arrays(source)
-    if like:
-        first = {name: np.zeros_like(array) for name, array in first.items()}
-
-    def report(training: "Training") -> None:
-        aggregate.save_arrays(out, training.model)
-        note(_round_line(training.history[-1]))
-
-    with _narrated():
+    """Coordinate federated averaging or statistics. Run it again to resume, also with new sites."""
+    members, agreed = _federation(roster, plan)
+    out = out or Path("summary.csv" if agreed.query else "global.npz")
+    refuse_overwriting([model, like, roster, plan], [out])
+    with narrated():
         training = aggregate.serve(
-            first,
-            *_federation(roster, plan),
+            aggregate.load_arrays(model) if model else None,
+            members,
+            agreed,
+            like=aggregate.load_arrays(like) if like else None,
+            summed=summed,
             rounds=rounds,
+            out=out,
             host=host,
             port=port,
             certificate=tls_cert,
@@ -79,13 +70,17 @@ def serve(
             deadlines=aggregate.Deadlines(train_deadline, stage_deadline, silence),
             attempts=attempts,
             on_listening=lambda url: note(f"Listening on {url}"),
-            on_round=report,
+            on_round=lambda training: note(_round_line(training.history[-1], agreed)),
         )
-    aggregate.save_arrays(out, training.model)
     result = {"out": out, "rounds": training.history, "epsilon": training.epsilon}
-    emit(result, f"Wrote {out}, the model after round {len(training.history)}.", as_json)
+    lines = summary_lines(training.summary)
+    if like and not summed and any(array.dtype.kind in "iub" for array in training.model.values()):
+        lines.append("A mean of integers is rounded to a whole number. --sum keeps counts exact.")
+    what = "" if agreed.query or like else f", the model after round {len(training.history)}"
+    emit(result | summary_result(training.summary), [*lines, f"Wrote {out}{what}."], as_json)
 
 
+@reads_tables
 def join(
     url: Annotated[str, Argument(help="The coordinator, such as https://hub.example:8470.")],
     identity: Annotated[Path, Option(help="This site's secret identity.")],
@@ -101,73 +96,70 @@ def join(
     ] = None,
     update: Annotated[
         str | None,
-        Option(help="Instead of --train: an npz file. With {round} in its name, one per round."),
+        Option(help="Instead of --train: a model's file. With {round} in its name, one per round."),
     ] = None,
     weight: Annotated[float | None, Option(help="With --update: this site's weight.")] = None,
     inbox: Annotated[
         str | None, Option(help="With --update: write each round's model here; may hold {round}.")
     ] = None,
-    out: Annotated[Path | None, Option(help="Write the final model here.")] = None,
+    table: Annotated[
+        Path | None, Option(help="Under a plan for statistics: this site's table.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="Write the final model or statistics here.")] = None,
     ca: Annotated[Path | None, Option(help="A private certificate authority, as PEM.")] = None,
     ledger: Annotated[
-        Path | None, Option(help="The record of answered rounds. By default IDENTITY.ledger.")
+        Path | None, Option(help="This site's ledger. By default IDENTITY.ledger.")
+    ] = None,
+    accept: Annotated[
+        str | None,
+        Option(metavar="FINGERPRINT", help="Take part though this roster may expose someone."),
     ] = None,
     wait: Annotated[float, Option(help="Seconds to wait for an absent coordinator.")] = 600,
     as_json: JsonFlag = False,
 ) -> None:
     """Take part in every round as one site. Run it again to rejoin after a crash."""
-    from chary import aggregate
-    from chary.aggregate.http.file_trainer import FileTrainer
-    from chary.core.stored import protect_secret
-
     for output in (out, inbox):
         refuse_overwriting([update, roster, plan, ca, ledger], [output])
-    trainer: Trainer
-    if update and not train:
-        trainer = FileTrainer(update, 1.0 if weight is None else weight, inbox)
-    elif train and not update and weight is None and not inbox:
-        trainer = load_function(train)
-    else:
-        raise InputError("Give either --train, or --update with its --weight and --inbox.")
-    if out:
-        protect_secret(out)
-    with _narrated():
+    if [train, update, table].count(None) != 2 or (not update and (weight is not None or inbox)):
+        raise InputError("Give either --train, --table, or --update with its --weight and --inbox.")
+    trainer = load_function(train) if train else None
+    if update:
+        trainer = aggregate.FileTrainer(update, 1.0 if weight is None else weight, inbox)
+    with narrated():
         part = aggregate.join(
-            url, identity, *_federation(roster, plan), trainer, ca=ca, ledger=ledger, wait=wait
+            url,
+            identity,
+            *_federation(roster, plan),
+            trainer,
+            table=table,
+            out=out,
+            ca=ca,
+            ledger=ledger,
+            accept=accept,
+            wait=wait,
         )
-    text = f"Training is over. This site uploaded in {len(part.rounds)} of its rounds."
+    lines = summary_lines(part.summary) or [
+        f"Training is over. This site uploaded in {len(part.rounds)} of its rounds."
+    ]
+    if part.epsilon is not None:
+        lines.append(f"It has now spent ε = {part.epsilon:.3g} in all.")
     if out:
-        aggregate.save_arrays(out, part.model)
-        text += f" Wrote {out}."
-    emit({"rounds": part.rounds, "out": out}, text, as_json)
+        lines.append(f"Wrote {out}.")
+    result = {"rounds": part.rounds, "epsilon": part.epsilon, "out": out}
+    emit(result | summary_result(part.summary), lines, as_json)
 
 
 def _federation(roster: Path, plan: Path | None) -> tuple["Roster", "Plan"]:
-    from chary import aggregate
-
     members = aggregate.Roster.load(roster)
     return members, aggregate.Plan.load(plan) if plan else aggregate.plan(len(members))
 
 
-def _round_line(record: "RoundRecord") -> str:
-    facts = [f"{record.included} clients", f"total weight {record.weight:,.10g}"]
-    facts += [f"{name} {value:.4g}" for name, value in record.metrics.items()]
+def _round_line(record: "RoundRecord", plan: "Plan") -> str:
+    facts = [f"{record.included} clients"]
+    if not plan.query:
+        facts.append(f"total weight {record.weight:,.10g}")
+        facts += [f"{name} {value:.4g}" for name, value in record.metrics.items()]
+        facts.append(f"rounding error at most {record.error:.2g}")
     if record.epsilon is not None:
         facts.append(f"ε spent {record.epsilon:.3g}")
     return f"Round {record.number}: {', '.join(facts)}"
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(record.getMessage())
-
-
-@contextmanager
-def _narrated() -> Iterator[None]:
-    log, handler = logging.getLogger("chary.aggregate"), _Notes()
-    log.setLevel(logging.INFO)
-    log.addHandler(handler)
-    try:
-        yield
-    finally:
-        log.removeHandler(handler)

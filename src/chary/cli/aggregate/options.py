@@ -1,50 +1,99 @@
-"""Options that several aggregate commands share."""
+"""Options that several aggregate commands share, and how they are read."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import fields
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
+from chary.aggregate import PlanOptions
+from chary.cli.common import comma_list
 from chary.core.errors import InputError
 
 if TYPE_CHECKING:
-    from chary.aggregate.planning.tolerance import Adversary
+    from chary.aggregate import Privacy
 
-
-class CoordinatorKind(StrEnum):
-    LYING = "lying"
-    CURIOUS = "curious"
-
-    @property
-    def adversary(self) -> "Adversary":
-        return "lying" if self is CoordinatorKind.LYING else "curious"
-
-
-COORDINATOR_HELP = "lying: it may deviate at will. curious: it follows the protocol."
 Bounds = Annotated[
     list[str] | None,
-    typer.Option(
+    Option(
         "--bound",
         metavar="[TENSOR=]B",
         help="The largest change in a value. Repeat it for single tensors.",
     ),
 ]
-Clip = Annotated[
-    bool, typer.Option("--clip", help="Clip values past the bound, instead of failing.")
+Columns = Annotated[
+    list[str] | None,
+    Option(
+        "--column",
+        metavar="NAME=VALUES",
+        help="For statistics: bounds, as age=0:120, or categories, as stage=I,II,III. Repeat it.",
+    ),
 ]
-Neighbours = Annotated[int | None, typer.Option(help="Neighbours per client. Derived by default.")]
-Threshold = Annotated[int | None, typer.Option(help="Shares that rebuild a secret. Derived too.")]
-Precision = Annotated[
-    float | None, typer.Option(help="The largest rounding error. By default bound / 2^22.")
+By = Annotated[
+    list[str] | None,
+    Option(metavar="NAME", help="A column of categories to break the rows down by. Repeat it."),
 ]
+Bins = Annotated[
+    list[str] | None,
+    Option(
+        metavar="[NAME=]BINS",
+        help="Bins of a histogram: a number, by default 10, or edges, as age=0,18,65,120.",
+    ),
+]
+Epsilon = Annotated[float | None, Option(help="Add noise for differential privacy.")]
+Delta = Annotated[float | None, Option(help="With --epsilon: its delta. By default 1e-6.")]
 
 
-def parse_bounds(items: list[str] | None) -> dict[str, float]:
+def changed(options: dict[str, Any]) -> dict[str, Any]:
+    """The plan's options that are not at their defaults."""
+    defaults = {each.name: each.default for each in fields(PlanOptions)}
+    return {name: value for name, value in options.items() if value != defaults[name]}
+
+
+def parse_bounds(items: list[str] | None) -> dict[str, float] | None:
     bounds = {}
     for item in items or []:
         name, _, number = item.rpartition("=")
-        try:
-            bounds[name or "*"] = float(number)
-        except ValueError:
-            raise InputError(f"Write --bound as 8 or as TENSOR=8, not as {item!r}.") from None
-    return bounds
+        bounds[name or "*"] = _number(
+            number, f"Write --bound as 8 or as TENSOR=8, not as {item!r}."
+        )
+    return bounds or None
+
+
+def parse_privacy(epsilon: float | None, **more: Any) -> "Privacy | None":
+    from chary.aggregate import Privacy
+
+    given = {name: value for name, value in more.items() if value is not None}
+    if epsilon is None and given:
+        raise InputError(f"`{min(given)}` is for differential privacy, which needs --epsilon.")
+    return None if epsilon is None else Privacy(epsilon, **given)
+
+
+def parse_query(
+    columns: list[str] | None, by: list[str] | None, bins: list[str] | None
+) -> dict[str, Any]:
+    """The keywords `columns`, `by` and `bins`."""
+    named: dict[str, Any] = {}
+    for item in columns or []:
+        name, _, values = item.partition("=")
+        fault = f"Write --column once for each, as age=0:120 or stage=I,II,III, not as {item!r}."
+        if not values or name in named:
+            raise InputError(fault)
+        is_range = ":" in values and "," not in values
+        ends = (_number(end, fault) for end in values.split(":"))
+        named[name] = tuple(ends) if is_range else comma_list(values)
+    counts: dict[str, Any] = {}
+    for item in bins or []:
+        name, _, values = item.rpartition("=")
+        fault = f"Write --bins as 20, age=20 or age=0,18,65,120, not as {item!r}."
+        numbers = [_number(each, fault) for each in values.split(",")]
+        counts[name] = numbers if len(numbers) > 1 else numbers[0]
+    if (usual := counts.pop("", None)) is not None:
+        counts = {name: usual for name in named if isinstance(named[name], tuple)} | counts
+    return {"columns": named or None, "by": by or None, "bins": counts or None}
+
+
+def _number(text: str, fault: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(fault) from None

@@ -1,4 +1,4 @@
-"""Five sites train a digit classifier together, as six processes on this machine."""
+"""Six sites train a digit classifier together, as seven processes on this machine."""
 
 import inspect
 import shlex
@@ -17,16 +17,16 @@ from chary import aggregate
 from chary.cli.demo import aggregate_training as training
 from chary.cli.demo.stage import Demo
 
-SITES = ("north", "south", "east", "west", "central")
+SITES = ("north", "south", "east", "west", "central", "lake")
 ROUNDS = 12
 FIRST_MODEL = {"weights": np.zeros((64, 10))}
 
 
 def run(demo: Demo) -> None:
     demo.say(
-        "Five sites each hold handwritten digits, but only six of the ten kinds. They want one "
+        "Six sites each hold handwritten digits, but not all ten kinds. They want one "
         "classifier, and nobody may see another's update. Each makes an identity, and all "
-        "agree on a roster. They keep the default plan for five."
+        "agree on a roster. It puts them in two groups, and a sum holds all of a group or none."
     )
     images, labels = _deal_out_digits()
     aggregate.save_arrays("model.npz", FIRST_MODEL)
@@ -34,13 +34,13 @@ def run(demo: Demo) -> None:
     for site in SITES:
         demo.command(f"aggregate identity {site}")
     demo.command(f"aggregate roster {' '.join(f'{site}.pub' for site in SITES)} --out roster.chary")
-    demo.command("aggregate plan 5")
+    demo.command("aggregate plan 6")
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     demo.say(
         "Every site joins in a process of its own, as north does here. "
-        f"West will quit in round {training.WEST_LEAVES_IN}."
+        f"West will quit in round {training.WEST_LEAVES_IN}, and take its group out of the sums."
     )
     demo.say(f"$ chary {_join_line('north', port)} &")
     with ExitStack() as stack:
@@ -57,10 +57,11 @@ def run(demo: Demo) -> None:
     def accuracy(model: training.Model) -> str:
         return f"{np.mean((images @ model['weights']).argmax(axis=1) == labels):.1%}"
 
+    [group] = [each for each in aggregate.Roster.load("roster.chary").groups() if "west" in each]
     secure = aggregate.load_arrays("global.npz")
     demo.say(
         f"On held-out digits, the secure model scores {accuracy(secure)}. "
-        f"Unprotected averaging with the same dropout scores {accuracy(_unprotected(SITES))}, "
+        f"Unprotected averaging of the same sites scores {accuracy(_unprotected(SITES, group))}, "
         f"and north alone {accuracy(_unprotected(SITES[:1]))}. The coordinator saw only means."
     )
 
@@ -76,17 +77,19 @@ def _deal_out_digits() -> tuple[NDArray[Any], NDArray[Any]]:
     images, labels = load_digits(return_X_y=True)
     images, rng = images / 16, np.random.default_rng(0)
     held_out = rng.random(len(labels)) < 0.25
-    owners = (labels // 2 + rng.integers(3, size=len(labels))) % len(SITES)
+    owners = (labels + rng.integers(4, size=len(labels))) % len(SITES)
     for owner, site in enumerate(SITES):
         own = (owners == owner) & ~held_out
         aggregate.save_arrays(f"{site}.npz", {"images": images[own], "labels": labels[own]})
     return images[held_out], labels[held_out]
 
 
-def _unprotected(sites: tuple[str, ...]) -> training.Model:
+def _unprotected(sites: tuple[str, ...], leaving: tuple[str, ...] = ()) -> training.Model:
     model = FIRST_MODEL
     for number in range(1, ROUNDS + 1):
-        present = [site for site in sites if site != "west" or number < training.WEST_LEAVES_IN]
+        present = [
+            site for site in sites if site not in leaving or number < training.WEST_LEAVES_IN
+        ]
         models, weights, _ = zip(*(training.train(s, model, number) for s in present), strict=True)
         model = {"weights": np.average([each["weights"] for each in models], 0, weights)}
     return model

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Model = dict[str, NDArray[np.float64]]
-WEST_LEAVES_IN = 8
+WEST_LEAVES_IN = 11
 
 
 def train(site: str, model: Model, round_number: int) -> tuple[Model, float, dict[str, float]]:
@@ -28,3 +28,4 @@ south = partial(train, "south")
 east = partial(train, "east")
 west = partial(train, "west")
 central = partial(train, "central")
+lake = partial(train, "lake")
