@@ -11,7 +11,7 @@ from benchmarks.inject import peer
 from chary import inject
 
 LEVELS = (0.5, 1, 2, 4, 8)
-SIZES = (2, 5, 10, 15, 30, 100, 1000, 10_000, 40_000)
+SIZES = (2, 3, 5, 10, 15, 30, 100, 1000, 10_000, 40_000)
 
 
 def zipf(categories, records, random):
@@ -28,7 +28,7 @@ def squared_errors(categories, epsilon, records, random):
         zipf(categories, records, random),
     )
     servers = {name: peer.parties(name, categories, epsilon)[1] for name in peer.ENCODINGS}
-    runs = int(np.clip((10_000 if scheme.spread else 1000) / categories, 5, 1000))
+    runs = int(np.clip((15_000 if scheme.spread else 3000) / categories, 5, 3000))
     errors = []
     for _ in range(runs):
         reports = scheme.randomize(codes)

@@ -257,6 +257,7 @@ def test_bad_input(table, declared, options, words):
     [
         (XY, {"genuine": 1}),
         (XY, {"genuine": 0.99}),
+        ({"n": inject.Range(0, 1e12, 1)}, {"epsilon": 1, "replace": True, "lookalike": True}),
         (XY, {"epsilon": 1}),
         (XY, {"epsilon": 1, "replace": True, "decoys": "mimic"}),
     ],

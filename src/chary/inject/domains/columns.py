@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ import numpy as np
 from chary.core.categories import distinct, spelling
 from chary.core.errors import InputError
 from chary.core.tables import Table, as_table
-from chary.core.types import Flags, Floats
+from chary.core.types import Floats
 
 # No leading zero or plus, as in a postcode or telephone number, and no more than Excel's 15 digits.
 _SPREADSHEET_NUMBER = re.compile(r"-?(?=[\d.]{1,15}\Z)(0|[1-9]\d*)(\.\d+)?", re.ASCII)
@@ -40,18 +39,13 @@ def full_numbers(table: Table, name: str) -> Floats:
     return values
 
 
-def some_rows(table: Table, chosen: Flags) -> Table:
-    columns = tuple(column[chosen] for column in table.columns)
-    return replace(table, columns=columns, lines=table.lines[chosen])
-
-
 def answered(table: Table, name: str) -> Table:
     """The rows whose cell in a column is not empty."""
     values, positions = distinct(table.raw(name))
     filled = np.array([bool(spelling(value)) for value in values])
     if not filled.any():
         raise InputError(f"{table.source}: the column {name!r} is empty.")
-    return some_rows(table, filled[positions])
+    return table.take(filled[positions])
 
 
 @contextmanager

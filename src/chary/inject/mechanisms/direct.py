@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from chary.core.errors import UnsafeParameters
 from chary.core.randomness import Coins
 from chary.core.types import Indices
 from chary.inject.domains import arguments
@@ -48,7 +49,7 @@ def diluted_genuine(epsilon: float, dilution: float) -> float:
 def randomize(value: Any, categories: int | Iterable[Any], epsilon: float) -> Any:
     """An ε-locally private report that is itself one of the categories.
 
-    Beyond about 3e^ε categories, `scheme` is more accurate. Each call spends ε again, so a device
+    Beyond about 2e^ε categories, `scheme` is more accurate. Each call spends ε again, so a device
     should store its report and resend that.
 
     Args:
@@ -77,7 +78,12 @@ def overwrite(codes: Indices, size: int, genuine: float, coins: Coins) -> Indice
     decoy, and a word past them keeps the code. Widths round up, towards more privacy.
     """
     replacing = int((1 - genuine) * 2.0**64) + (1 << 14)
-    width = np.uint64(min(-(-replacing // size), (2**64 - 1) // size))
+    width = np.uint64(-(-replacing // size))
+    if int(width) * size >= 2**64:
+        raise UnsafeParameters(
+            f"A genuine share of {genuine:.2g} among {size:,} values is too small to draw. Use a "
+            "larger share or epsilon, or a coarser step."
+        )
     reports = np.empty(len(codes), np.int64)
     for start in range(0, len(codes), _BLOCK):
         own = codes[start : start + _BLOCK].astype(np.int64, copy=False)

@@ -276,9 +276,11 @@ def best_scheme(domain: Domain, epsilon: float) -> Scheme:
     options += [Scheme(domain, diluted_genuine(epsilon, each.dilution), each) for each in spreads]
 
     def mean_variance(option: Scheme) -> float:
-        floor, slope = option.rates
-        rate = floor + slope / domain.size
-        return rate * (1 - rate) / slope**2
+        """At even shares, once they are made to sum to 1, which removes their common noise."""
+        sets = option.sets
+        assert isinstance(sets, Hyperplanes)
+        unused = 1 / domain.size - 1 / sets.prime**sets.digits
+        return (1 / sets.prime + option.genuine * unused) / (option.genuine * option.rates[1])
 
     def worst_ratio(option: Scheme) -> float:
         """Where the numbers lie is unknown, so the choice must be good wherever that is."""

@@ -267,9 +267,8 @@ def _other_columns(
 
 def _portable(table: Table, name: str) -> NDArray[Any]:
     """A column as written, unless its numbers would read otherwise between commas ("1.234")."""
-    column = table.raw(name)
-    marked = table.separator == ";" and any(mark in "".join(column) for mark in ".,")
-    return table.numbers(name) if marked and table.is_numeric(name) else column
+    commas = table.has_decimal_commas(name) and table.is_numeric(name)
+    return table.numbers(name) if commas else table.raw(name)
 
 
 def _rows_to_append(records: int, genuine: float, width: int) -> int:

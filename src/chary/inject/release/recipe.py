@@ -43,8 +43,9 @@ class MixedColumn(msgspec.Struct, frozen=True):
 
 def digest_of(codes: Indices) -> bytes:
     """Of the sorted codes, so that neither sorting a table nor saving it anew changes it."""
-    narrow = "<u4" if codes.max(initial=0) < 2**32 else "<u8"
-    return hashlib.sha256(np.sort(codes.astype(narrow)).data).digest()[:16]
+    narrow = codes.astype(np.min_scalar_type(codes.max(initial=0)).newbyteorder("<"))
+    narrow.sort(kind="stable" if narrow.itemsize == 1 else None)  # the faster one for each size
+    return hashlib.sha256(narrow.data).digest()[:16]
 
 
 class Recipe(msgspec.Struct, Stored, frozen=True):

@@ -54,11 +54,14 @@ def of_findings(findings: Findings, entries: Sequence[Entry]) -> Picture:
     def draw(figure: "Figure") -> None:
         axes, places = figure.subplots(), np.arange(len(shown))
         figures = np.array([entry[2:] for entry in shown], float).reshape(-1, 4)
-        # An open interval runs a little past everything else.
+        # An open interval runs to the edge.
         finite = figures[np.isfinite(figures)]
         least, most = (finite.min(), finite.max()) if finite.size else (0, 1)
         value, face_value = figures[:, [0, 3]].T
-        low, high = figures[:, 1:3].T.clip(least - (most - least) / 4, most + (most - least) / 4)
+        edges = least - (most - least) / 4, most + (most - least) / 4
+        low, high = figures[:, 1:3].T.clip(*edges)
+        if np.isinf(figures).any() and least < most:
+            axes.set_xlim(edges)
         percent = 100 * findings.overall.estimate.confidence
         axes.hlines(places, low, high, lw=6, alpha=0.35, label=f"{percent:g}% interval")
         if np.isfinite(value).any():

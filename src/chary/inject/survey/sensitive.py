@@ -8,7 +8,7 @@ from chary.core.categories import MISSING, category_key, distinct, holds_numbers
 from chary.core.errors import InputError
 from chary.core.tables import Table, is_missing
 from chary.core.types import Flags, Floats
-from chary.inject.domains.columns import full_numbers, some_rows
+from chary.inject.domains.columns import full_numbers
 from chary.inject.domains.declared import BLANK, Categories, Domain, observed_categories
 from chary.inject.estimators.estimates import Estimate
 from chary.inject.estimators.logistic import MAX_TERMS, fit_logistic
@@ -100,4 +100,4 @@ def complete_cases(
         complete &= (known | ~np.array(absent))[positions]
     if not complete.any():
         raise InputError(f"{table.source} has no row with a value in all of {', '.join(names)}.")
-    return some_rows(table, complete)
+    return table.take(complete)
