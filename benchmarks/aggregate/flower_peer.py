@@ -38,6 +38,7 @@ _UPLOAD = "collect_masked_vectors"
 @dataclass(frozen=True)
 class Outcome:
     mean: np.ndarray
+    included: range
     client_seconds: float
     server_seconds: float
     upload_bytes: float
@@ -97,6 +98,7 @@ def secagg_plus(updates, weight, dropouts, neighbours, threshold):
     included = range(dropouts, count)
     return Outcome(
         context.state[constant.MAIN_PARAMS_RECORD].to_numpy_ndarrays()[0],
+        included,
         np.mean([grid.seconds[client] for client in included]),
         server_seconds,
         np.mean([grid.sent[client] for client in included]),

@@ -12,7 +12,6 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 
 from chary import aggregate
-from chary.aggregate.simulation.lazy import random_updates
 from chary.cli.common import aligned
 
 # Clients, values, dropouts.
@@ -20,7 +19,7 @@ ROWS = [(1000, 100_000, 100), (5, 25_000_000, 0), (10, 25_000_000, 0)]
 
 
 def measure(clients, values, dropouts):
-    updates = random_updates(clients, values)
+    updates = aggregate.random_updates(clients, values)
     outcome = aggregate.simulate(updates, 1.0, dropouts=dict.fromkeys(range(dropouts), "upload"))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     total = np.zeros(values)

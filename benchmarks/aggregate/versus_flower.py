@@ -21,7 +21,6 @@ COSTS = ("client_seconds", "server_seconds", "upload_bytes")
 
 def compare(clients, neighbours, values, dropouts, runs):
     updates = list(np.random.default_rng(0).standard_normal((clients, values), dtype=np.float32))
-    truth = np.mean(updates[dropouts:], axis=0, dtype=np.float64)
     leaving = dict.fromkeys(range(dropouts), "upload")
     threshold = (neighbours + 1) // 2 + 1
     ours = partial(
@@ -34,7 +33,9 @@ def compare(clients, neighbours, values, dropouts, runs):
     )
     contenders = {
         "Flower": partial(secagg_plus, updates, WEIGHT, dropouts, neighbours, threshold),
-        "curious": partial(ours, coordinator="curious", neighbours=neighbours, threshold=threshold),
+        "like Flower": partial(
+            ours, coordinator="curious", group_size=1, neighbours=neighbours, threshold=threshold
+        ),
         "default": ours,
     }
     outcomes = {name: [] for name in contenders}
@@ -47,10 +48,13 @@ def compare(clients, neighbours, values, dropouts, runs):
     }
     for name, (client, server, upload) in costs.items():
         client_gain, server_gain, upload_gain = costs["Flower"] / costs[name]
-        error = np.abs(outcomes[name][-1].mean - truth).max()
+        last = outcomes[name][-1]
+        truth = np.mean([updates[client] for client in last.included], axis=0, dtype=np.float64)
+        error = np.abs(last.mean - truth).max()
         yield [
             f"{clients}, {neighbours}, {values:,}, {dropouts}",
             name,
+            len(last.included),
             f"{1e3 * client:.1f} ({client_gain:.1f}x)",
             f"{1e3 * server:.1f} ({server_gain:.0f}x)",
             f"{upload:,.0f} ({1 / upload_gain:.2f})",
@@ -65,6 +69,7 @@ def main():
     names = [
         "clients, neighbours, values, dropouts",
         "",
+        "in the sum",
         "client ms",
         "server ms",
         "bytes",

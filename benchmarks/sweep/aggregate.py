@@ -8,6 +8,7 @@ import numpy as np
 from benchmarks.aggregate import over_http
 from benchmarks.sweep.cases import Pair, case, command
 from chary import aggregate
+from chary.core.tables import write_table
 
 
 def layers(count, seed=0):
@@ -42,6 +43,53 @@ def many_tensors(scale):
 def private(scale):
     updates = [layers(25 * scale)] * 6
     return lambda: aggregate.simulate(updates, privacy=aggregate.Privacy(3, 1.0))
+
+
+@case("aggregate.simulate, in cohorts", "300 clients, 30 a round")
+def cohorts(scale):
+    privacy = aggregate.Privacy(3, 1.0, rounds=50)
+    return lambda: aggregate.simulate(
+        [layers(1)] * 300 * scale, privacy=privacy, cohort=30, round=7
+    )
+
+
+def patients(rows, seed):
+    rng = np.random.default_rng(seed)
+    return {
+        "age": rng.uniform(0, 100, rows).round(1),
+        "stage": rng.choice(["I", "II", "III"], rows),
+    }
+
+
+@case("aggregate.summarize", "7 sites, 30,000 rows each")
+def summarize(scale):
+    tables = [patients(30_000 * scale, site) for site in range(7)]
+    columns = {"age": (0, 120), "stage": ["I", "II", "III"]}
+    return lambda: aggregate.summarize(tables, columns, by="stage")
+
+
+@case("aggregate.save_arrays and load_arrays", "safetensors, 900,000 values")
+def model_files(scale):
+    model = layers(450 * scale)
+
+    def work():
+        aggregate.save_arrays("model.safetensors", model)
+        return aggregate.load_arrays("model.safetensors")
+
+    return work
+
+
+@case("aggregate.Roster.revised and exposed", "300 members, 20 changes")
+def revisions(scale):
+    members = [aggregate.Identity.generate(f"{i}").public for i in range(300 * scale + 20)]
+
+    def work():
+        roster = aggregate.Roster.of(members[20:])
+        for member in members[:20]:
+            roster = roster.revised([member])
+        return roster.exposed()
+
+    return work
 
 
 @case("aggregate.plan", "700 clients")
@@ -118,3 +166,23 @@ def simulate_command(scale):
     for site, name in enumerate(files):
         aggregate.save_arrays(name, layers(100 * scale, site))
     return command(f"aggregate simulate {' '.join(files)} --bound 8 --out mean.npz")
+
+
+@case("chary aggregate summarize", "4 files, 7,000 rows each")
+def summarize_command(scale):
+    files = [f"site-{site}.csv" for site in range(4)]
+    for site, name in enumerate(files):
+        table = patients(7_000 * scale, site)
+        write_table(
+            name, list(table), zip(*(each.tolist() for each in table.values()), strict=True)
+        )
+    return command(
+        f"aggregate summarize {' '.join(files)} --column age=0:120 --column stage=I,II,III"
+    )
+
+
+@case("chary aggregate rotate and budget", "3 of each")
+def key_commands(scale):
+    aggregate.create_identity("north")
+    lines = ["aggregate rotate north.key", "aggregate budget north.key --epsilon 3"] * 3 * scale
+    return lambda: [command(line)() for line in lines]

@@ -57,7 +57,7 @@ def test_updates_are_clipped_as_a_whole(size, factor):
 
 
 def test_integer_tensors_stay_out_and_no_variance_turns_negative():
-    model = {"bn.running_var": np.zeros(500), "bn.num_batches_tracked": np.array(7)}
+    model = {"bn.running_var": np.full(500, 1e-6), "bn.num_batches_tracked": np.array(7)}
     update = model | {"bn.num_batches_tracked": np.array(99)}
     outcome = simulate([update] * 3, model=model, privacy=Privacy(1, 1.0))
     assert (outcome.mean["bn.num_batches_tracked"], outcome.sum["bn.num_batches_tracked"]) == (
@@ -65,6 +65,12 @@ def test_integer_tensors_stay_out_and_no_variance_turns_negative():
         21,
     )
     assert outcome.mean["bn.running_var"].min() == 0 < outcome.mean["bn.running_var"].max()
+
+
+def test_a_change_to_a_variance_may_be_negative():
+    change = {"bn.running_var": np.array([-1.0])}
+    for model in (None, {"bn.running_var": np.zeros(1)}):
+        assert simulate([change] * 3, 1, model=model).mean["bn.running_var"] == -1
 
 
 def test_the_default_graph_is_the_one_with_the_least_noise():

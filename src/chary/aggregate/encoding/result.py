@@ -113,8 +113,8 @@ class Result:
                     mean[span] = block
         except FloatingPointError:
             raise Aborted(f"The mean of {slot.name!r} is too large for {slot.dtype}.") from None
-        if self._tally.plan.privacy and slot.name.endswith(tensors.VARIANCES):
-            mean[mean < 0] = 0  # Noise can make one negative, and then the network gives NaN.
+        if start is not None and _holds_variances(slot.name, start):
+            mean[mean < 0] = 0  # Noise or rounding can cross zero, and the network would give NaN.
         return mean.reshape(slot.shape)
 
     def _sum(self, field: Field) -> NDArray[Any]:
@@ -125,6 +125,11 @@ class Result:
             total += self.weight * model[field.slot.name].reshape(-1).astype(np.float64)
         exact = field.slot.whole and not (total % 1).any() and (np.abs(total) <= 2.0**53).all()
         return (total.astype(np.int64) if exact else total).reshape(field.slot.shape)
+
+
+def _holds_variances(name: str, start: NDArray[Any]) -> bool:
+    """Plain changes to such a tensor bear its name too, but they start from zero."""
+    return name.endswith(tensors.VARIANCES) and bool(start.any() and start.min() >= 0)
 
 
 def decode(tally: Tally) -> Result:

@@ -18,6 +18,7 @@ from chary.aggregate.http.exchange import Closed, Exchange
 from chary.aggregate.protocol import derivation
 from chary.aggregate.protocol.messages import Stage
 from chary.core.http.server import capped_body
+from chary.core.printable import printable
 from chary.core.stored import Buffer
 
 _BINARY = "application/octet-stream"
@@ -126,7 +127,7 @@ async def _reason(caller: _Caller, request: Request) -> str:
     body = b"".join([chunk async for chunk in capped_body(request, wire.MAX_REASON_BYTES)])
     if hashlib.sha256(body).hexdigest() != caller.body_digest:
         return ""
-    return "".join(filter(str.isprintable, body.decode(errors="replace")))
+    return printable(" ".join(body.decode(errors="replace").split()))
 
 
 async def _chunks(parts: list[Buffer]) -> AsyncIterator[memoryview]:

@@ -151,8 +151,10 @@ def _first_model(plan: Plan, model: object, like: object) -> tuple[object, Model
         task = Task(model, like=like)
     if kept := Layout(plan, task).kept:
         log.info("%d integer tensors take no noise, so they stay as they are.", len(kept))
-    zeros = {name: np.zeros_like(array) for name, array in tensors.flatten(task.structure).items()}
-    return task.structure, Model.of(0, task.model or zeros)
+    arrays = task.model or {
+        name: np.zeros_like(array) for name, array in tensors.flatten(task.structure).items()
+    }
+    return task.structure, Model.of(0, arrays)
 
 
 class _Run:

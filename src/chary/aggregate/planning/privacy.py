@@ -22,6 +22,7 @@ _FEWEST_STEPS = 1 << 8
 _LOWEST_RATE = 10.0
 _HIGHEST_RATE = 2.0**32
 _TAIL_DEVIATIONS = 12
+_CANDIDATES_AT_ONCE = 6000  # Longer scratch arrays would each be mapped afresh from the system.
 
 
 @dataclass(frozen=True)
@@ -148,9 +149,9 @@ def _poisson(rate: float, count: int, coins: Coins) -> Floats:
     bend = -0.059 + 0.02483 * width
     envelope = 1.1239 + 1.1328 / (width - 3.4)
     squeeze = 0.9277 - 3.6224 / (width - 2)
-    draws = np.empty(0)
-    while (missing := count - len(draws)) > 0:
-        across, height = coins.uniform((2, missing * 5 // 4 + 16))
+    draws, filled = np.empty(count), 0
+    while (missing := count - filled) > 0:
+        across, height = coins.uniform((2, min(missing * 8 // 7 + 16, _CANDIDATES_AT_ONCE)))
         across -= 0.5
         margin = 0.5 - np.abs(across)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -162,5 +163,7 @@ def _poisson(rate: float, count: int, coins: Coins) -> Floats:
             accepted[doubtful] = np.log(density) <= value * math.log(rate) - rate - gammaln(
                 value + 1
             )
-        draws = np.concatenate([draws, candidates[accepted][:missing]])
+        kept = candidates[accepted][:missing]
+        draws[filled : filled + len(kept)] = kept
+        filled += len(kept)
     return draws

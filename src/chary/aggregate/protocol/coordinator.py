@@ -28,6 +28,7 @@ from chary.aggregate.protocol.messages import (
 from chary.aggregate.protocol.shelf import Shelf
 from chary.core import checks
 from chary.core.errors import InputError
+from chary.core.printable import printable
 from chary.core.stored import Buffer
 
 # For the stages answered with parcels: an item's length, and whose neighbours get one.
@@ -158,7 +159,7 @@ class Coordinator:
         """Stop waiting for a `client`. Its `reason` is quoted if the round aborts."""
         self.awaited.discard(client)
         if reason:
-            self.reasons[client] = "".join(filter(str.isprintable, reason[:_LONGEST_REASON]))
+            self.reasons[client] = printable(reason[:_LONGEST_REASON])
 
     def advance(self) -> None:
         """Close the open stage; whoever has not answered is a dropout. May raise `Aborted`."""

@@ -63,10 +63,13 @@ def roster(
     as_json: JsonFlag = False,
 ) -> None:
     """Make, revise or show a roster, and print the fingerprint that all sites must compare."""
+    changed = {}
     if earlier:
-        made = aggregate.Roster.load(earlier).revised(
-            map(aggregate.Member.load, files or []), remove or []
-        )
+        old = aggregate.Roster.load(earlier)
+        made = old.revised(map(aggregate.Member.load, files or []), remove or [])
+        for member in set(made.members) - set(old.members):
+            changed[member.name] = "has a new key" if member.name in old.positions else "joins"
+        changed |= dict.fromkeys(remove or [], "leaves")
     elif remove:
         raise InputError("--remove revises a roster. Name that with --from.")
     else:
@@ -80,6 +83,7 @@ def roster(
         for member in made.members
     ]
     lines = [*aligned(["name", "key", "group"], [list(each.values()) for each in members]), ""]
+    lines += [f"{name} {change}." for name, change in sorted(changed.items())]
     if exposed:
         lines += [
             "Without differential privacy, subtracting rounds under this and earlier rosters may",
