@@ -72,6 +72,18 @@ def test_a_new_key_keeps_the_budget(tmp_path, way):
     assert not FileLedger.beside(other).read().budgets
 
 
+def test_a_new_key_on_a_new_machine_needs_the_old_ledger_or_a_stated_budget():
+    renewed, ledger = Identity.generate("site-0000"), aggregate.Ledger()
+    roster = Roster.of(site.public for site in identities(3)).revised([renewed.public])
+    client = Client(renewed, roster, aggregate.plan(3, privacy=THREE_OF_FOUR), ledger)
+    with pytest.raises(BudgetSpent, match="had another key before"):
+        client.check()
+    ledger.count_earlier(1.0)
+    ledger.allow(3)
+    client.check()
+    assert ledger.read().budgets["training"].spent == pytest.approx(1, 1e-3)
+
+
 @pytest.fixture
 def old_ledger(tmp_path):
     identities(3)[0].save(tmp_path / "0.key")

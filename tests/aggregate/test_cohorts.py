@@ -74,3 +74,25 @@ def test_cohorts_over_http_train_and_pay_only_in_their_turns(tmp_path):
     assert sorted(site.result(WAIT).rounds for site in sites) == [[1, 3]] * 3 + [[2, 4]] * 3
     assert len(trained) == 12
     assert 1.99 < server.result(WAIT).epsilon == sites[0].result().epsilon <= 2
+
+
+def test_a_cohort_whose_turn_was_spent_on_an_abort_is_skipped_and_the_next_goes_on(
+    tmp_path, monkeypatch
+):
+    network, advance = (
+        Network(tmp_path, 6, cohort=3, privacy=Privacy(2, 1.0, 4)),
+        aggregate.Coordinator.advance,
+    )
+
+    def abort_once(self):
+        if self.stage is Stage.UNMASK:
+            monkeypatch.undo()
+            raise aggregate.Aborted("Lost.")
+        advance(self)
+
+    monkeypatch.setattr(aggregate.Coordinator, "advance", abort_once)
+    server = network.serve(rounds=4)
+    for site in range(6):
+        network.join(site, lambda model, _: (model, 1, {}))
+    assert [record.included for record in server.result(WAIT).history] == [3, 3, 0, 3]
+    assert server.result().epsilon <= 2

@@ -39,6 +39,8 @@ from .protocol.ledger import FileLedger as FileLedger
 from .protocol.ledger import Ledger as Ledger
 from .protocol.messages import Stage as Stage
 from .protocol.records import Budget as Budget
+from .protocol.records import Record as Record
+from .protocol.shelf import disk_shelf as disk_shelf
 from .simulation.lazy import LazyUpdates as LazyUpdates
 from .simulation.lazy import random_updates as random_updates
 from .simulation.rounds import Outcome as Outcome

@@ -47,7 +47,12 @@ SHARE = Kind("aggregate-share", 1, Share, max_bytes=2 * MAX_SECRET_BYTES + 1024,
 
 
 def split_xor(secret: bytes, holders: int) -> list[bytes]:
-    """Split `secret` so that all `holders` shares are needed to `combine` it."""
+    """Split `secret` so that all `holders` shares are needed to `combine` it.
+
+    Args:
+        secret: Up to 16 MiB.
+        holders: How many shares to make.
+    """
     tagged = np.frombuffer(_tagged(secret, holders, holders), np.uint8)
     coins = Coins()
     pads = np.frombuffer(coins.token((holders - 1) * len(tagged)), np.uint8).reshape(
@@ -58,7 +63,13 @@ def split_xor(secret: bytes, holders: int) -> list[bytes]:
 
 
 def split_shamir(secret: bytes, holders: int, threshold: int) -> list[bytes]:
-    """Split `secret` into `holders` shares, of which any `threshold` can `combine` it."""
+    """Split `secret` into `holders` shares, of which any `threshold` can `combine` it.
+
+    Args:
+        secret: Up to 16 MiB.
+        holders: How many shares to make.
+        threshold: How many of them rebuild the secret. Fewer show only its length.
+    """
     tagged = _tagged(secret, holders, threshold)
     coins = Coins()
     chunks = [
@@ -70,7 +81,11 @@ def split_shamir(secret: bytes, holders: int, threshold: int) -> list[bytes]:
 
 
 def combine(shares: Iterable[bytes]) -> bytes:
-    """The secret behind shares from `split_xor` or `split_shamir`, in any order."""
+    """The secret behind shares from `split_xor` or `split_shamir`.
+
+    Args:
+        shares: Enough shares of one split, in any order.
+    """
     parts = [SHARE.unpack(share) for share in shares]
     if len({(part.scheme, part.batch, part.threshold, part.length) for part in parts}) != 1:
         raise InputError("The shares must all come from one split of one secret.")

@@ -181,10 +181,16 @@ class _Run:
             self.state.save(self._path)
 
     def play_round(self, attempts: int) -> bool:
-        """Whether a round was played. Aborted attempts may have used up the privacy budget."""
+        """Whether training goes on. Aborted attempts may have used up the privacy budget."""
         number, reason = self.state.model.rounds + 1, ""
         for _ in range(attempts):
-            if not self._is_affordable(number):
+            affordable = self._is_affordable(number)
+            if not affordable and self._plan.has_cohorts and number > 1:
+                log.warning("Round %d is skipped: its cohort's privacy budget is spent.", number)
+                skipped = RoundRecord(number, 0, 0.0, {}, self.epsilon, 0.0)
+                self._record(skipped, Model(number, self.state.model.tensors))
+                return True
+            if not affordable:
                 if number == 1:
                     raise Aborted(f"Aborted attempts have spent the whole privacy budget. {reason}")
                 log.warning(
@@ -234,5 +240,8 @@ class _Run:
         error = result.error * (result.weight if self._summed else 1)
         facts = len(result.included), result.weight, result.metrics, self.epsilon, error
         model = Model.of(number, result.sum if self._summed else result.mean)
-        self.save(model=model, history=(*self.state.history, RoundRecord(number, *facts)))
+        self._record(RoundRecord(number, *facts), model)
+
+    def _record(self, record: RoundRecord, model: Model) -> None:
+        self.save(model=model, history=(*self.state.history, record))
         self._exchange.offer(model)

@@ -20,10 +20,11 @@ _Pieces = list[list[str]]
 
 @dataclass(frozen=True)
 class Change:
-    """Who joined and who left, from one roster to the next."""
+    """Who joined, who left and who got a new key, from one roster to the next."""
 
     joined: tuple[str, ...]
     left: tuple[str, ...]
+    rekeyed: tuple[str, ...]
 
 
 def history(founders: set[str], changes: Sequence[Change], size: int) -> Iterator[list[Group]]:

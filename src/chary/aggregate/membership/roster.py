@@ -3,7 +3,7 @@
 import hashlib
 from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import msgspec
@@ -65,7 +65,7 @@ class Roster(Stored):
 
     Attributes:
         members: All members, in order of name.
-        changes: Who has joined and left since the first roster. The groups follow from it.
+        changes: Each revision since the first roster. The groups follow from them.
     """
 
     members: tuple[Member, ...]
@@ -132,8 +132,9 @@ class Roster(Stored):
         renewed = {member.name for member in added}
         kept = [member for member in self.members if member.name not in renewed]
         members = Roster.of(m for m in (*kept, *added) if m.name not in left).members
-        change = Change(tuple(sorted(renewed - names)), tuple(sorted(left)))
-        return Roster(members, self.changes + (change,) * bool(change.joined or change.left))
+        rekeyed = {member.name for member in added - set(self.members)} & (names - left)
+        change = Change(*(tuple(sorted(each)) for each in (renewed - names, left, rekeyed)))
+        return Roster(members, self.changes + (change,) * any(astuple(change)))
 
     def groups(self, size: int = GROUP_SIZE) -> list[Group]:
         """The names in each group. A sum holds all of a group or none of it.

@@ -12,7 +12,25 @@ ADVERSARIES: tuple[Adversary, ...] = ("lying", "curious")
 
 @dataclass(frozen=True)
 class PlanOptions(Options):
-    """What `plan`, `simulate` and `summarize` take as keywords, and the commands as flags."""
+    """What `plan`, `simulate` and `summarize` take as keywords, and the commands as flags.
+
+    Args:
+        coordinator: "lying" may deviate at will; "curious" follows the protocol.
+        colluders: Clients of a round on the coordinator's side, as a count or a share. By
+            default 5%.
+        dropouts: Clients that may vanish in a round, as a count or a share. By default 10%, or
+            more in a small federation.
+        group_size: Clients that are in a sum together or not at all. By default 3, or 1 for
+            private training.
+        cohort: Clients that take each round, in turns. By default all.
+        neighbours: Fixes how many clients hold shares of each one's secrets.
+        threshold: Fixes how many shares rebuild a secret.
+        precision: The largest rounding error in the mean. By default the bound / 2²².
+        clip: Clip values to their bound. Otherwise one beyond it is an error.
+        min_weight: A round's mean weight must reach this, or the precision would be missed.
+        max_weight: The largest weight of one client.
+        metric_bound: The largest magnitude of a metric.
+    """
 
     coordinator: Adversary = option(  # noqa: RUF009
         "lying",

@@ -58,10 +58,12 @@ class Coordinator:
         task: What the round is about.
         serial: Names this attempt, and must rise from one to the next. By default the time.
         round: The round's number, from 1. It decides whose turn it is.
-        shelf: Where an upload waits for the rest of its group. By default in memory.
+        shelf: Where an upload waits for the rest of its group. By default in memory; see
+            `disk_shelf`.
 
     Attributes:
         stage: The open stage, or None once the round is over.
+        seating: Who takes part in the round, and in which groups.
         awaited: The positions of the clients that have yet to answer it.
         reasons: For each client that said why it left, or was dropped, the reason.
     """
@@ -125,7 +127,7 @@ class Coordinator:
         return self._result
 
     def request(self, client: int) -> bytes:
-        """What to ask of an awaited client in the open stage."""
+        """What to ask of an awaited `client` in the open stage."""
         stage = self._open_stage()
         if stage is Stage.KEYS:
             return self._invitation
@@ -140,11 +142,11 @@ class Coordinator:
         return messages.SURVIVORS.pack(Survivors(self._survivors, self._mail(client, Stage.UPLOAD)))
 
     def identify(self, answer: Buffer) -> int:
-        """Who signed this answer to the keys stage. For transports that don't know the roster."""
+        """Who signed this `answer` to the keys stage. For transports that don't know the roster."""
         return self._verified(answer).client
 
     def receive(self, client: int, answer: Buffer) -> None:
-        """Take a client's answer. A bad one raises `Refused`, and the round goes on without it."""
+        """Take the `answer` of a `client`. A bad one raises `Refused`, and the round goes on."""
         stage = self._open_stage()
         if client not in self.awaited:
             raise Refused(f"No answer to the {stage} stage is awaited from client {client}.")

@@ -75,6 +75,8 @@ class Ledger:
         """Raise `Refused` unless the site may take part in a round of this federation."""
         with self._editing() as record:
             record.site = site
+            if plan.privacy and not (record.answered or record.budgets):
+                _require_first_key(site, roster)
             _price(record, plan)
             _afford(record, plan)
             _join_group(record, roster, plan.tolerance.group_size, accepts)
@@ -190,6 +192,15 @@ def _afford(record: Record, plan: Plan) -> Loss:
             f"chary aggregate budget SITE.key --epsilon TOTAL{' --statistics' * bool(plan.query)}"
         )
     return after
+
+
+def _require_first_key(site: str, roster: Roster) -> None:
+    if any(site in change.rekeyed for change in roster.changes):
+        raise BudgetSpent(
+            f"The roster says that {site} had another key before, but its ledger is empty. Name "
+            "the old key's ledger as `ledger`. If that is lost, state what the site has spent and "
+            "allows: chary aggregate budget SITE.key --earlier-epsilon SPENT --epsilon TOTAL"
+        )
 
 
 def _join_group(record: Record, roster: Roster, size: int, accepts: bool) -> None:

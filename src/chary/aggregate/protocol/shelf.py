@@ -46,6 +46,6 @@ class _DiskShelf(Shelf):
 
 @contextmanager
 def disk_shelf() -> Iterator[Shelf]:
-    """Uploads in a temporary folder, so that memory does not grow with the clients."""
+    """A `shelf` for a `Coordinator` in a temporary folder, so that its memory stays flat."""
     with tempfile.TemporaryDirectory(prefix="chary-uploads-") as folder:
         yield _DiskShelf(Path(folder))

@@ -63,13 +63,9 @@ def roster(
     as_json: JsonFlag = False,
 ) -> None:
     """Make, revise or show a roster, and print the fingerprint that all sites must compare."""
-    changed = {}
     if earlier:
-        old = aggregate.Roster.load(earlier)
-        made = old.revised(map(aggregate.Member.load, files or []), remove or [])
-        for member in set(made.members) - set(old.members):
-            changed[member.name] = "has a new key" if member.name in old.positions else "joins"
-        changed |= dict.fromkeys(remove or [], "leaves")
+        added = map(aggregate.Member.load, files or [])
+        made = aggregate.Roster.load(earlier).revised(added, remove or [])
     elif remove:
         raise InputError("--remove revises a roster. Name that with --from.")
     else:
@@ -83,7 +79,9 @@ def roster(
         for member in made.members
     ]
     lines = [*aligned(["name", "key", "group"], [list(each.values()) for each in members]), ""]
-    lines += [f"{name} {change}." for name, change in sorted(changed.items())]
+    for change in made.changes[-1:]:
+        news = {"Joined": change.joined, "Left": change.left, "New key": change.rekeyed}
+        lines += [f"{what}: {', '.join(names)}" for what, names in news.items() if names]
     if exposed:
         lines += [
             "Without differential privacy, subtracting rounds under this and earlier rosters may",

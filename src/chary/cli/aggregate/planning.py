@@ -131,9 +131,10 @@ def _round_lines(made: "Plan") -> Iterator[str]:
         yield "Dropouts are given up: a round waits until everyone is there."
     if not limits.colluders:
         yield "Colluders are given up: every client must keep its keys from the coordinator."
+    yield f"A round's sum holds at least {limits.fewest} updates."
     yield (
-        f"A round's sum holds at least {limits.fewest} updates. Any sum that can be learned in one "
-        f"round holds at least {limits.smallest_group} from honest clients."
+        "Any sum that can be learned in one round holds at least "
+        f"{limits.smallest_group} from honest clients."
     )
     yield f"Each client has {limits.neighbours} neighbours; {limits.threshold} rebuild a secret."
     if made.roster_size <= _TRADE_OFFS_UP_TO and not made.has_cohorts:
@@ -143,23 +144,21 @@ def _round_lines(made: "Plan") -> Iterator[str]:
 
 
 def _group_lines(made: "Plan") -> Iterator[str]:
-    limits = made.tolerance
-    if made.isolated == 1 and made.privacy and not made.query:
+    limits, isolated = made.tolerance, made.isolated
+    if isolated == 1 and made.privacy and not made.query:
         yield "There are no groups. Across rounds, the noise is what protects each client."
-    elif made.isolated == 1:
+    elif isolated == 1:
         yield (
             "Groups are given up: by leaving a client out of one round and subtracting, "
             "the coordinator can read that client's update and weight."
         )
     else:
-        yield (
-            f"Across rounds, no combination of sums isolates fewer than {made.isolated} clients. "
-            f"With the colluders' own updates taken off, at least "
-            f"{max(1, made.isolated - limits.colluders)} remain."
-        )
-        if limits.colluders >= made.isolated - 1:
+        honest = max(1, isolated - limits.colluders)
+        yield f"No combination of sums, over any rounds, isolates fewer than {isolated} clients."
+        yield f"With the colluders' own updates taken off, at least {honest} will remain."
+        if limits.colluders >= isolated - 1:
             yield "A client is exposed if all its partners collude. --group-size adds partners."
-        if made.isolated < limits.clients:
+        if isolated < limits.clients:
             yield f"A dropout takes its group's {limits.group_size} or more updates out of the sum."
 
 
@@ -169,7 +168,8 @@ def _privacy_lines(made: "Plan") -> Iterator[str]:
     privacy = made.privacy
     budget = f"Privacy: ε = {privacy.epsilon:g} at δ = {privacy.delta:g}"
     if made.query:
-        yield f"{budget} for each row, over {privacy.rounds} release(s)."
+        shared = f", shared among {privacy.rounds} summaries" * (privacy.rounds > 1)
+        yield f"{budget} for each row{shared}."
         return
     yield (
         f"{budget} over {privacy.rounds} rounds, in {made.client_privacy.rounds} of which a client "
