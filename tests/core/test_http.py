@@ -4,6 +4,7 @@ from contextlib import contextmanager
 
 import pytest
 from fastapi import FastAPI, Request
+from httpx import URL
 
 from chary import InputError, PeerError, UnsafeParameters
 from chary.core.http import protocol
@@ -146,6 +147,8 @@ def test_a_slow_body_outlasts_the_deadline_for_headers(url, monkeypatch):
         ({"ALL_PROXY": "socks5://127.0.0.1:9"}, "socks5://127.0.0.1:9"),
         ({"HTTPS_PROXY": "127.0.0.1:9", "NO_PROXY": "[::1],::1,fe80::/10"}, "http://127.0.0.1:9"),
         ({"HTTPS_PROXY": "127.0.0.1:9", "NO_PROXY": ".invalid"}, None),
+        ({"HTTPS_PROXY": "127.0.0.1:9", "NO_PROXY": "server.invalid:8443"}, None),
+        ({"HTTPS_PROXY": "127.0.0.1:9", "NO_PROXY": "localhost, *"}, None),
         ({"ALL_PROXY": "socks4://me:secret@127.0.0.1:9"}, InputError),
     ],
 )
@@ -153,11 +156,11 @@ def test_proxy_variables(monkeypatch, variables, proxy):
     for name in ("all", "https", "no"):
         monkeypatch.delenv(f"{name}_proxy", raising=False)
         monkeypatch.setenv(f"{name.upper()}_PROXY", variables.get(f"{name.upper()}_PROXY", ""))
-    assert proxy_for("127.0.0.1") is None
+    assert proxy_for(URL("https://127.0.0.1")) is None
     if proxy is InputError:
         with pytest.raises(InputError, match="ALL_PROXY") as refusal:
             Connection("https://server.invalid")
         assert "secret" not in str(refusal.value)
     else:
         Connection("https://server.invalid").close()  # makes no connection
-        assert proxy_for("server.invalid") == proxy
+        assert proxy_for(URL("https://server.invalid:8443")) == proxy

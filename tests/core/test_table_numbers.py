@@ -14,9 +14,9 @@ RECORDS = [[str(i), "north" if i % 2 else "south", str(y)] for i, y in enumerate
 TOTAL, MEAN = str(sum(INCOMES)), str(np.mean(INCOMES))
 SUBTOTALS = [
     *RECORDS[:5],
-    ["", "first", str(sum(INCOMES[:5]))],
+    ["", "first total", str(sum(INCOMES[:5]))],
     *RECORDS[5:],
-    ["", "second", str(sum(INCOMES[5:]))],
+    ["", "second total", str(sum(INCOMES[5:]))],
 ]
 
 
@@ -47,6 +47,8 @@ def beside(cells, others):
         (";", ["1,234", "2,500"], None, [1.234, 2.5]),
         (";", ["1.234", "1.234.567"], None, [1234, 1234567]),
         (",", ["$54,000", "-$1,250", "($30)", "$ 7.50"], None, [54000, -1250, -30, 7.5]),
+        (",", ["$(45.00)", "$54,000"], None, [-45, 54000]),
+        (";", ["54,000", "61,500"], ["1,7", "2,3"], [54, 61.5]),
         (",", ["$54,000", "$61,500"], None, [54000, 61500]),
         (";", ["1.234,50 €", "54.000 €"], None, [1234.5, 54000]),
     ],
@@ -64,8 +66,11 @@ def test_the_decimal_mark(saved, separator, cells, others, values):
         (",", ["1.234", "2.500", "950"], None),
         ("\t", ["1.234", "2.500", "950"], None),
         ("\t", ["1.234", "950"], None),
+        (",", ["1.234", "987", "12.891"], None),
         ("\t", ["$1.234", "$2.500"], None),
         (";", ["1,234", "2,500", "950"], None),
+        (";", ["€ 1,234", "€ 1,799"], None),
+        (",", ["€ 1.234", "€ 1.799"], None),
         (",", ["1,234", "2,500", "950"], ["0,1", "2", "3"]),
     ],
 )
@@ -105,9 +110,10 @@ def test_the_floats_of_a_data_frame_are_never_in_doubt():
         [*RECORDS, ["", "", TOTAL]],
         [*RECORDS, ["", "Total", TOTAL]],
         [*RECORDS, ["Yhteensä", "", TOTAL]],
-        [*RECORDS, ["", "", MEAN]],
+        [*RECORDS, ["Mean", "", MEAN], ["SD", "", "1050"], ["SEM", "", "332"]],
+        [*RECORDS, ["Total", "", TOTAL], ["VAT", "", "14.6"]],
         [*RECORDS, ["Total", "", TOTAL], ["Average", "", MEAN], ["Source: payroll", "", ""]],
-        [*RECORDS, ["Min", "", "870"], ["Max", "", "4020"], ["Keskiarvo", "", MEAN]],
+        [*RECORDS, ["Min", "", "870"], ["Max", "", "4020"], ["Avg.", "", MEAN]],
         [["", "everywhere", TOTAL], *RECORDS],
         SUBTOTALS,
         [*SUBTOTALS, ["", "", TOTAL]],
@@ -155,3 +161,50 @@ def test_ordinary_tables_are_hardly_ever_mistaken(saved):
         except InputError:
             mistaken += 1
     assert mistaken <= 4  # at a rate of 1 in 1,000, more happen once in 16,000 runs
+
+
+def lines(text):
+    return [line.split(",") for line in text.split(" / ")]
+
+
+@pytest.mark.parametrize(
+    ("text", "records"),
+    [
+        ("site,y / North,BDL / North,1.5 / South,2.25", 3),
+        ("sex,code / F,- / F,a / M,b", 3),
+        ("name,low,high,unit / a,1,10,mM / b,1,10,mM / c,2,20,", 3),
+        ("run,pooling,y / 1,none,0.81 / 2,max,0.85 / 3,mean,0.83", 3),
+        ("assay,y / Albumin,4.2 / Globulin,2.1 / Urea,30 / Total protein,7.1", 4),
+        ("dose / 100 / 50 / 25 / 12.5 / 6.3 / 3.1 / 1.6 / 0.8 / 0.4 / 0.2", 10),
+        ("dose / 100 / 200 / 300", 3),
+        (",y / 0,10 / 1,25 / 2,31 / Total,66", 3),
+        ("name,y / A,10 / Total,10", 1),
+        ("name,y / A,1.2 / B,3.4 / C,2.2 / Total,6.9", 3),
+        ("name,y / A,10 / B,25 / C,31 / Grand Total,19.4", None),
+        ("name,y / A,10 / B,25 / C,31 / Gesamtergebnis,66", 3),
+        ("name,y / A,10 / B,25 / C,31 / Total (n=3),66", 3),
+        ("name,y / A,10% / B,25% / C,65% / Total,100%", None),
+        ("name,y / Shell,10 / BP,25 / Eni,31 / Total,12", None),
+        ("name,y / A,1 / A,2 / A Total,3 / B,4 / B,7 / B Total,11 / Grand Total,14", 4),
+        ("name,y / A,1 / A,2 / Mean,1.5 / B,4 / B,7 / Mean,5.5", 4),
+        ("name,y / A,10 / B,25 / C,31 / Yhteensä,66", None),
+        ("name,y / A,3 / x,1 / y,2 / B,11 / x,4 / y,7 / Grand Total,14", None),
+        ("name,y / A,-10.25 / B,25.5 / C,-31.12 / D,40.01 / Balance,24.14", None),
+        ("id,y / 1,1234 / 2,2500 / 3,3750 / ,2494.7", None),
+    ],
+)
+def test_small_tables(saved, text, records):
+    if records is None:
+        with pytest.raises(InputError, match="seems to hold"):
+            read_table(saved(lines(text)))
+    else:
+        assert len(read_table(saved(lines(text)))) == records
+
+
+@pytest.mark.parametrize(
+    "text", ["y\n54,000\n61,500\n", "n;y\na;54,000\nb;61,500\n", 'y,n\n54.000,"1,7"\n61.500,2\n']
+)
+def test_round_thousands_are_not_taken_for_decimals_on_habit_alone(tmp_path, text):
+    (tmp_path / "pay.csv").write_text(text)
+    with pytest.raises(InputError, match="could be 54 or 54000"):
+        read_table(tmp_path / "pay.csv").numbers("y")

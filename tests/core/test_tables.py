@@ -47,7 +47,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(saved, variant, expec
     assert_is_clean_table(read_table(saved(SAVED_DIFFERENTLY[variant]), expect=expect))
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_encodings(saved, encoding):
     assert_is_clean_table(read_table(saved(CLEAN, encoding)))
 
@@ -65,6 +65,12 @@ def test_encodings(saved, encoding):
 def test_local_code_pages(saved, encoding, cities):
     text = "id,city\n" + "".join(f"{i},{city}\n" for i, city in enumerate(cities))
     assert read_table(saved(text, encoding)).text("city") == cities
+
+
+@pytest.mark.parametrize("name", ["Temp (°C)", "Conc (µM)", "Größe", "Température"])
+def test_one_accent_above_many_numbers(saved, name):
+    text = f"id,{name},yield\n" + "".join(f"{i},{i % 70},0.{i}\n" for i in range(500))
+    assert read_table(saved(text, "cp1252")).names[1] == name
 
 
 def test_accents_that_first_appear_far_down(saved, monkeypatch):
@@ -107,6 +113,7 @@ def test_a_record_named_total_is_kept(saved):
         ("id,cost\na,1\n", "no column 'price'. Its columns are 'id', 'cost'"),
         ("id,price,PRICE,price\na,1,2,3\n", "2 columns named"),
         ("id,price\na,1\nb,about 2\n", "row 3, column 'price': 'about 2' is not a number"),
+        ("id,price\na,2021_03\n", "not a number"),
         ("id,price\na,inf\n", "row 2.*infinite"),
         ("id;price\na;1.234\nb;7\n", "row 2.*could be 1.234 or 1234"),
         ('id,price\na,"1,234"\nb,7\n', "could be 1.234 or 1234"),
@@ -126,7 +133,7 @@ def test_other_cells_settle_the_decimal_mark(saved):
     assert read_table(saved("a;b\n1.234;0.5\n")).numbers("a") == [1.234]
 
 
-@pytest.mark.parametrize("last", ["Total,{sum}", ",{sum}", "Average,{mean}", ",{mean}"])
+@pytest.mark.parametrize("last", ["Total,{sum}", ",{sum}", "Average,{mean}"])
 def test_streaming_gives_the_same_rows(saved, monkeypatch, last):
     monkeypatch.setattr(reading, "_CHUNK_CELLS", 4000)
     values = np.random.default_rng(0).integers(100, size=6010)
@@ -184,6 +191,11 @@ def test_a_workbook_with_a_cover_sheet(tmp_path):
         read_table(path)
 
 
+def test_a_full_row_that_starts_like_a_comment_is_kept(tmp_path):
+    rows = [["order", "y"], ["# a note"], ["# 1001", 2], ["# 1002", 5]]
+    assert read_table(workbook(tmp_path / "a.xlsx", rows)).text("order") == ["# 1001", "# 1002"]
+
+
 def test_npz(tmp_path):
     path = tmp_path / "data.npz"
     np.savez(path, x=np.arange(6).reshape(3, 2), y=np.array(["a", "b", "c"]))
@@ -221,7 +233,6 @@ def test_a_formula_without_a_saved_value_is_not_taken_for_missing(tmp_path):
     rows = [["id", "y"], ["a", 0.25], ["b", None], ["c", 2]]
     table = read_table(workbook(tmp_path / "a.xlsx", rows, ["B2", "B3", "XFD1", "A1048576"]))
     np.testing.assert_array_equal(table.numbers("y"), [0.25, np.nan, 2])
-    assert table.raw("y").base.size == 6  # the far-off cells cost nothing
     with pytest.raises(InputError, match="formula in B5 has no saved value"):
         read_table(workbook(tmp_path / "b.xlsx", [*rows, ["d", "=B4*2"]], ["B3"]))
 

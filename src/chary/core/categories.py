@@ -1,5 +1,6 @@
 """What a category cell means, which columns hold numbers, and one-hot encoding."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
@@ -9,19 +10,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from chary.core.tables.cells import clean, is_missing, is_plain_number, normal_name, readings
+from chary.core.tables.cells import (
+    ABSENT,
+    clean,
+    is_missing,
+    normal_name,
+    readings,
+)
 from chary.core.types import Indices
 
 MISSING = ""
 # A reader of numbers takes these as missing, but each is also a fair name for a category.
 _ALSO_NAMES = ("none", "na", "-")
+# Without a sign in its exponent, "1E5" is more likely a well than a number.
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d\d?)?", re.ASCII)
 _TRUTHS = {"false": "0", "true": "1"}
 
 
 def spelling(value: object) -> str:
     """A cell or a Python value as text without padding. None and NaN are empty."""
-    absent = value is None or (isinstance(value, float | np.floating) and value != value)
-    return MISSING if absent else clean(str(value))
+    text = str(value)
+    return MISSING if text in ABSENT and not isinstance(value, str) else clean(text)
 
 
 def category_key(value: object) -> str:
@@ -34,11 +43,10 @@ def category_key(value: object) -> str:
 
 
 def _key(text: str) -> str:
-    name = normal_name(text)
+    name = normal_name(text) if not _NUMBER.fullmatch(text.lower()) else text.lower()
     if is_missing(text) and name not in _ALSO_NAMES:
         return MISSING
-    # Decimal keeps long ids exact. With an exponent, "1E5" is more likely a well than a number.
-    if is_plain_number(name) and "e" not in name and len(name) < 28:
+    if _NUMBER.fullmatch(name) and len(name) < 28:  # Decimal keeps long ids exact
         return f"{(Decimal(name) + 0).normalize():f}"
     name = name.rstrip(".") or name
     return _TRUTHS.get(name) or name.encode(errors="replace").decode()
@@ -59,6 +67,8 @@ def distinct(column: NDArray[Any] | Sequence[Any]) -> tuple[list[Any], Indices]:
             return np.flatnonzero(present).tolist(), (present.cumsum() - 1)[small]
         if column.dtype.kind in "biuf":
             values, positions = np.unique(column, return_inverse=True)
+            if values.dtype.kind == "f" and values.dtype.itemsize < 8:
+                values = values.astype(str).astype(np.float64)  # 0.1, and not 0.10000000149
             return values.tolist(), positions
     cells = column.tolist() if isinstance(column, np.ndarray) else column
     position_of = {cell: position for position, cell in enumerate(dict.fromkeys(cells))}

@@ -5,6 +5,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from numbers import Real
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -43,9 +44,8 @@ def real(
 ) -> float:
     """A finite number. `above` and `below` exclude their ends; `least` and `most` include them."""
     number: Any = value
-    if _is_number(value) and abs(number) < 10**308:
-        number = float(number)
-        if above < number < below and least <= number <= most:
+    with suppress(OverflowError):
+        if _is_number(value) and above < float(number) < below and least <= float(number) <= most:
             return float(number)
     ends = {"above": above, "at least": least, "below": below, "at most": most}
     span = " and ".join(f"{word} {end:,g}" for word, end in ends.items() if math.isfinite(end))
@@ -83,6 +83,7 @@ def numbers(values: "ArrayLike", name: str, dimensions: int | None = None) -> "F
 
     try:
         require(not np.iscomplexobj(values), f"{_subject(name)} must be real numbers.")
+        require(not np.ma.is_masked(values), f"{_subject(name)} must have no masked entries.")
         array = np.asarray(values, np.float64)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{_subject(name)} must be numbers: {error}.") from None

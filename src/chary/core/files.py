@@ -71,6 +71,8 @@ def atomic_write(
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if not secret and target.exists():
+                draft.chmod(mode)  # the umask may have taken bits that the old file had
             yield file
             file.flush()
             os.fsync(file.fileno())

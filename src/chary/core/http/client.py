@@ -185,7 +185,7 @@ def _transport(address: httpx.URL, ca: StrPath | None) -> httpx.HTTPTransport:
         except OSError as error:
             raise InputError(f"Cannot use {ca} as a certificate authority: {error}") from None
     try:
-        return httpx.HTTPTransport(verify=trust, proxy=proxy_for(address.host))
+        return httpx.HTTPTransport(verify=trust, proxy=proxy_for(address))
     except (ValueError, httpx.InvalidURL):
         # The address may hold a password, so it stays out of the message.
         raise InputError(
@@ -193,12 +193,14 @@ def _transport(address: httpx.URL, ca: StrPath | None) -> httpx.HTTPTransport:
         ) from None
 
 
-def proxy_for(host: str) -> str | None:
-    """The proxy that the environment names for `host`. None may see loopback traffic."""
+def proxy_for(address: httpx.URL) -> str | None:
+    """The proxy that the environment names for `address`. None may see loopback traffic."""
     # httpx would read the variables itself, but fails on ordinary ones such as NO_PROXY=[::1].
-    if is_loopback(host) or urllib.request.proxy_bypass(host):
-        return None
     proxies = urllib.request.getproxies()
+    everywhere = "*" in proxies.get("no", "").replace(" ", "").split(",")
+    hosts = (address.host, address.netloc.decode())
+    if is_loopback(address.host) or everywhere or any(map(urllib.request.proxy_bypass, hosts)):
+        return None
     proxy = proxies.get("https") or proxies.get("all")
     return proxy if not proxy or "://" in proxy else f"http://{proxy}"
 

@@ -2,8 +2,11 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+#: How Python, NumPy and pandas print a value that is not there.
+ABSENT = frozenset(["None", "nan", "<NA>", "NaT"])
 CURRENCY = re.compile(r"[$¢-¥\u20a0-\u20c0]")
 
 _MISSING = frozenset(
@@ -11,7 +14,7 @@ _MISSING = frozenset(
 ) | frozenset(["#n/a", "#value!", "#div/0!", "#num!", "#ref!", "#name?", "#null!", "\\n"])
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
-_MONEY = re.compile(rf"([+-]?){CURRENCY.pattern} ?([^ ].*)|(.*\d) ?{CURRENCY.pattern}")
+_MONEY = re.compile(rf"([(+-]?){CURRENCY.pattern} *([^ ].*)|(.*\d) ?{CURRENCY.pattern}(\)?)")
 _FRACTION = re.compile(r"-?\d+([.,])(?:\d{1,2}|\d{4,})", re.ASCII)
 # For each decimal mark, a number whose thousands are grouped by something else.
 _GROUPED = {
@@ -55,18 +58,21 @@ def readings(cell: str) -> dict[str, float]:
     if fraction := _FRACTION.fullmatch(cell):  # the usual case, at a fifth of the cost
         return {fraction[1]: float(cell.replace(",", "."))}
     text = unicodedata.normalize("NFKC", clean(cell)).replace("\u2212", "-").removeprefix("'")
+    text = "".join(money.groups("")) if (money := _MONEY.fullmatch(text)) else text
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
     elif text.endswith("-"):
         text = "-" + text[:-1]
-    if money := _MONEY.fullmatch(text):
-        text = "".join(money.groups(""))
     values = {}
     for mark, other in (".,", ",."):
         grouped = _GROUPED[mark].fullmatch(text)
         digits = text.replace(grouped[1], "") if grouped else text
         if other not in digits and is_plain_number(digits := digits.replace(mark, ".")):
             values[mark] = float(digits)
-    if money and money[2] and "," in text and "." in values:
-        return {".": values["."]}  # "$54,000": where the sign leads, a comma groups thousands
     return values
+
+
+def all_numbers(cells: Iterable[str]) -> bool:
+    """Whether every cell is a number or missing, and one is a number."""
+    filled = [cell for cell in set(cells) if not is_missing(cell)]
+    return bool(filled) and all(map(readings, filled))

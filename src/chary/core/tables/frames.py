@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError
-from chary.core.tables.cells import StoredNumber
+from chary.core.tables.cells import ABSENT, StoredNumber
 from chary.core.tables.table import Table
 
 
@@ -55,6 +55,6 @@ def as_column(values: Any) -> NDArray[Any]:
 def _as_text(cell: object) -> str:
     if isinstance(cell, str):
         return cell
-    if str(cell) in ("None", "nan", "<NA>", "NaT"):
+    if str(cell) in ABSENT:
         return ""
     return StoredNumber(cell) if isinstance(cell, float | np.floating) else str(cell)

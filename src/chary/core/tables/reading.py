@@ -1,6 +1,7 @@
 """From a file as people save it to a `Table`: find the header, and skip what is not data."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, islice, pairwise
 from statistics import median_low
 from typing import Any, BinaryIO
@@ -8,13 +9,15 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from chary.core.checks import require
 from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
 from chary.core.tables import sources
-from chary.core.tables.cells import clean, is_plain_number, normal_name
+from chary.core.tables.cells import clean, is_plain_number, normal_name, readings
 from chary.core.tables.sources import Row
-from chary.core.tables.summaries import without_totals, without_units
+from chary.core.tables.summaries import without_totals
 from chary.core.tables.table import Table
+from chary.core.tables.units import without_units
 from chary.core.tables.workbooks import workbook_sheets
 
 MAX_COLUMNS = 200_000
@@ -47,6 +50,7 @@ def stream_table(
     """Like `read_table`, in pieces of about a million cells, for a file of any length."""
     source = str(path)
     with open_input(path) as file:
+        require(file.seekable(), f"Cannot read {path}: it is a pipe. Save it to a file first.")
         zipped = file.read(4) == b"PK\x03\x04"
         file.seek(0)
         if not zipped:
@@ -133,6 +137,8 @@ def _find_header(
         raise InputError(f"{source} is empty.")
     filled = [[i for i, cell in enumerate(cells) if cell.strip()] for _, cells in head]
     start = _first_full_row(filled)
+    if start and filled[start - 1] == [1] and any(map(readings, head[start][1])):
+        start -= 1  # the header of one column beside an index
     if names is not None:
         found = max(row[-1] + 1 for row in filled[start:])
         if found > len(names) or max(len(cells) for _, cells in head) < len(names):
@@ -184,15 +190,19 @@ def _check_width(width: int, source: str) -> None:
         raise InputError(f"{source} is too wide: the limit is {MAX_COLUMNS:,} columns.")
 
 
+def _is_comment(cells: list[str], width: int, separator: str) -> bool:
+    alone = len(cells) == 1 if separator else not any(cells[1:])
+    return (alone and width > 1) or (cells[0].startswith("# ") and len(cells) != width)
+
+
 def _pieces(header: list[str], rows: Iterator[Row], source: str, separator: str) -> Iterator[Table]:
     width = len(header)
     kept = [i for i, name in enumerate(header) if clean(name)]
-    names = tuple(clean(header[i]) for i in kept)
+    names = tuple(map(clean, header))
 
     def fitted() -> Iterator[Row]:
         for line, cells in rows:
-            comment = cells[0].startswith("#") and (len(cells) != width or not separator)
-            if comment and (cells[0].startswith("# ") or len(cells) == 1 < width):
+            if cells[0].startswith("#") and _is_comment(cells, width, separator):
                 continue
             if len(cells) != width:
                 if any(map(str.strip, cells[width:])) or len(cells) == 1 < width - 1:
@@ -222,10 +232,12 @@ def _pieces(header: list[str], rows: Iterator[Row], source: str, separator: str)
             flat += chain.from_iterable(cells for _, cells in following)
             following = []
         grid = np.fromiter(flat, object, len(flat)).reshape(-1, width)
-        if len(kept) < width:
-            grid = grid[:, kept]  # a copy, so that unnamed columns do not stay in memory
         piece = Table(source, names, tuple(grid.T), np.array(lines), separator, top)
         if top is None:
             piece = without_units(piece)
-        yield piece if following else without_totals(piece, whole=top is None)
+        piece = without_totals(piece, first=top is None, last=not following)
         top = top or (piece.head if following else None)
+        if len(kept) < width:  # copies, so that unnamed columns do not stay in memory
+            columns = tuple(piece.columns[i].copy() for i in kept)
+            piece = replace(piece, names=tuple(filter(None, names)), columns=columns)
+        yield piece

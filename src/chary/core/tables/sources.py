@@ -30,7 +30,10 @@ def text_lines(file: BinaryIO, source: str) -> Iterator[str]:
     first = next(blocks, b"")
     # Plain ASCII tells nothing of how the accented letters further down are written.
     sample = next((block for block in chain([first], blocks) if not block.isascii()), first)
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
+    # Numbers and repeats drown the few words from which a code page can be told.
+    words = b" ".join(dict.fromkeys(re.findall(rb"[^\d,;\t\n]+", sample)))
+    era = chardet.EncodingEra.MODERN_WEB
+    found = chardet.detect(words, encoding_era=era, max_bytes=len(words) + 1, prefer_superset=True)
     file.seek(0)
     text = io.TextIOWrapper(file, found["encoding"] or "utf-8", newline="")
     try:
@@ -61,9 +64,9 @@ def delimited_rows(file: BinaryIO, source: str) -> tuple[str, Iterator[Row]]:
         delimiter = separator
     else:
         delimiter = _separator(head) or "\x1f"
-        # A single column is written in the custom of semicolons if its commas need no quotes.
+        # A single column has no separator, but has the custom of commas if it quotes its own.
         bare_commas = any("," in line and '"' not in line for line in head[1:])
-        separator = delimiter.replace("\x1f", ";" if bare_commas else ",")
+        separator = delimiter.replace("\x1f", "" if bare_commas else ",")
 
     ended = True
 

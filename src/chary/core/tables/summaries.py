@@ -1,179 +1,220 @@
-"""Rows that describe a table's records, and are none themselves: units, totals and averages.
+"""Rows of totals and averages, which describe a table's records and are none themselves.
 
-One rule finds totals, whatever their label: a row is a summary if a record would hardly ever
-repeat the other rows' statistics so well. It is skipped if it also looks unlike the records. If it
-looks like them, it is refused, since only the user can tell.
+One rule finds them, whatever their label: a record would hardly ever repeat the other rows'
+statistics so well. A row that also looks unlike the records is skipped. One that looks like them
+is refused, since only the user can tell.
 """
 
 import math
 import re
 from contextlib import suppress
 from itertools import islice
-from typing import TypeAlias
+from typing import NoReturn
 
 import numpy as np
 
 from chary.core.errors import InputError
-from chary.core.tables.cells import clean, is_missing, normal_name, readings
+from chary.core.tables.cells import all_numbers, clean
 from chary.core.tables.table import Table
 from chary.core.types import Floats, Indices
 
-_Some: TypeAlias = slice | Indices
-
-LAST_ROWS = 10
-_CHANCE = math.log(1e-3)
-# The chance of a record equalling the sum falls by about this factor with each further term.
-_TERM = math.log(1 / 4)
-_ODD, _MISMATCH = math.log(0.01), math.log(10)
-_COLUMNS, _PATTERN_ROWS = 16, 200
-_LABEL = re.compile(
-    r"(grand |sub ?)?total[se]?|sum(me|a)?|average|avg|mean|median|overall|gesamt|durchschnitt"
-    r"|mittelwert|moyenne|promedio|totaal|gemiddelde|razem|итого|合計|合计|总计|平均|합계"
+_LAST_ROWS, _EDGE_ROWS, _COLUMNS = 12, 1000, 16
+# Logarithms: the chance that counts as hardly ever, that of a record with a cell unlike all the
+# others', the factor for each further term of a sum, and that for a value which fits nothing.
+_RARE, _ODD, _TERM, _MISFIT = np.log([1e-3, 0.02, 1 / 16, 10]).tolist()
+_TOTAL = re.compile(
+    r"\b((sub|grand ?)?total[se]?|sum(me|a)?|gesamt\w*|total général|totaal|razem|итого"
+    r"|all|overall|net)\b|[合総总小][計计]|합계"
 )
-# These may be a record's name, so they count only beside a row that is surely a summary.
-_LESSER_LABEL = re.compile(r"min(imum)?|max(imum)?|count|n|sd|std|st(d|andard)? ?dev(iation)?")
-_DASHES = re.compile(r"[-–—=:]+")
-_BRACKETED = re.compile(r"[(\[]\D.*[)\]]")
+_AVERAGE = re.compile(
+    r"\b(average|avg|mean|median|durchschnitt|mittelwert|moyenne|promedio)\b|平均"
+)
+_STATISTIC = re.compile(
+    r"min(imum)?|max(imum)?|count|n|sd|sem?|r?sd ?%|%? ?cv ?%?|st\w* ?dev\w*|std"
+)
 
 
-def without_units(table: Table) -> Table:
-    """The table without a first row of units or dashes, such as "-, mg, °C"."""
-    if len(table) < 2:
-        return table
-    units = False
-    for column in table.columns:
-        if not (cell := clean(column[0])):
-            continue
-        below = set(map(clean, column[1:_PATTERN_ROWS]))
-        numeric = _are_numbers(below)
-        if cell in below or (cell == "-" and "+" in below):  # a level, or the mark of a gap
-            if numeric:
-                return table
-        elif _DASHES.fullmatch(cell) or (numeric and _is_unit(cell, len(table.columns))):
-            units = True
-        elif not _BRACKETED.fullmatch(cell):
-            return table
-    return table.take(slice(1, None)) if units else table
-
-
-def _is_unit(cell: str, width: int) -> bool:
-    """Alone in its row, a word without brackets may as well be a value that was mistyped."""
-    value = is_missing(cell) or readings(cell) or re.match(r"[<>≤≥~]", cell)
-    return not value and len(cell) <= 20 and (width > 1 or bool(_BRACKETED.fullmatch(cell)))
-
-
-def _are_numbers(cells: set[str]) -> bool:
-    filled = [cell for cell in cells if not is_missing(cell)]
-    return bool(filled) and all(map(readings, filled))
-
-
-def without_totals(table: Table, *, whole: bool) -> Table:
-    """The table without its rows of totals. Unless it is `whole`, earlier rows are gone."""
-    rows = _Rows(table, whole)
+def without_totals(table: Table, *, first: bool, last: bool) -> Table:
+    """A piece of a file without its totals. It may be the `first` piece, the `last`, or both."""
     count = len(table)
-    for start in range(max(2, count - LAST_ROWS), count):
-        if found := rows.summaries(slice(start), range(start, count)):
-            break
-    else:
-        found = rows.summaries(slice(1, None), [0]) if whole and count > 2 else []
-    found = (rows.subtotals() if whole else []) or found
-    if not found:
+    whole = first and last and count <= 2 * _EDGE_ROWS
+    edges = np.arange(count)
+    if not whole:
+        edges = np.union1d(edges[: _EDGE_ROWS * first], edges[count - _EDGE_ROWS * last :])
+    if len(edges) < 2:
         return table
-    records = np.delete(np.arange(count), found)
-    if alike := [row for row in found if not rows.stands_out(row, records)]:
-        raise InputError(
-            f"{table.where(alike[0])} seems to hold totals or averages of other rows. Remove it, "
-            "or if it is a record, move it among the others."
-        )
-    return table.take(records)
+    rows = _Rows(table.take(edges), whole)
+    found = rows.subtotals()
+    if last:
+        found += rows.footer(found)
+    if first and not found and len(edges) > 2:
+        found = [0] if rows.sums_up(0, np.arange(1, len(edges))) else []
+    return table.take(np.delete(np.arange(count), edges[found])) if found else table
 
 
 class _Rows:
+    """The rows of a table, or unless it is `whole`, those at its two ends."""
+
     def __init__(self, table: Table, whole: bool) -> None:
-        self.whole = whole
+        self.table, self.whole = table, whole
         self.labels = table.columns[:_COLUMNS]
-        #: The cells and values of the first few columns of numbers.
-        self.numbers = []
-        middle = slice(1, max(2, min(_PATTERN_ROWS, len(table) - LAST_ROWS)))
-        numeric = (i for i, c in enumerate(table.columns) if _are_numbers(set(c[middle])))
+        self.numbers: list[Floats] = []
+        start = int(len(table) > 3)
+        inner = slice(start, max(start + 1, min(30, len(table) - _LAST_ROWS)))
+        numeric = (i for i, column in enumerate(table.columns) if all_numbers(column[inner]))
         for position in islice(numeric, _COLUMNS):
             with suppress(InputError):  # unclear numbers are refused when they are asked for
-                self.numbers.append((table.columns[position], table.lenient_numbers(position)))
+                self.numbers.append(table.lenient_numbers(position))
 
-    def summaries(self, records: slice, rows: range | list[int]) -> list[int]:
-        """`rows` if one of them sums up `records`, and the rest hold other statistics, or notes."""
-        certain = False
-        for row in rows:
-            fits = [
-                _fit(values[records], values[row], cells[row], self.whole)
-                for cells, values in self.numbers
-                if np.isfinite(values[row])
-            ]
-            chance = sum(_MISMATCH if fit is None else fit for fit in fits)
-            odd = self._is_odd(row, records)
-            named = self._is_named(row, records) and (odd or fits.count(None) < len(fits))
-            belongs = certain or self._is_named(row, records, _LESSER_LABEL)
-            if named or chance + odd * _ODD < _CHANCE:
-                certain = True
-            elif None in fits or not belongs:
-                return []
-        return list(rows) if certain else []
-
-    def subtotals(self) -> list[int]:
-        """Rows that each sum the block above them, through to the end or to a grand total."""
-        for _, values in self.numbers:
-            terms = np.nan_to_num(values)
-            sums, counts = np.r_[0, terms.cumsum()], np.r_[0, (terms != 0).cumsum()]
-            found: list[int] = []
-            start = 0
-            while len(found) < 1000:
-                near = np.isclose(terms[start:], sums[start:-1] - sums[start], rtol=1e-6, atol=0)
-                hits = np.flatnonzero(near & (counts[start:-1] > counts[start]))
-                if not len(hits):
-                    break
-                found.append(start + int(hits[0]))
-                start = found[-1] + 1
-            spare = counts[start] - 2 * len(found)
-            if len(found) > 1 and spare * _TERM < _CHANCE and start >= len(terms) - 1:
-                grand = start < len(terms) and math.isclose(terms[-1], sums[-2] / 2, rel_tol=1e-6)
-                return found + [start] * grand
+    def footer(self, subtotals: list[int]) -> list[int]:
+        """The last rows, from the first that sums up those above it."""
+        count = len(self.table)
+        for start in range(max(1, count - _LAST_ROWS, *(row + 1 for row in subtotals)), count):
+            records = np.delete(np.arange(start), subtotals)
+            tail = range(start, count)
+            lead = next((row for row in tail if not self._is_statistic(row, records)), None)
+            if lead is None:
+                continue
+            rest = [row for row in range(lead + 1, count) if not self._is_marked(row, records)]
+            if (not rest or self._is_named(lead)) and self.sums_up(lead, records):
+                if rest:
+                    self._refuse(lead)
+                return list(tail)
+        # A grand total over subtotals that nothing marks is half of what stands above it.
+        halves = (values[-1] for values in self.numbers if 2 * values[-1] == np.nansum(values[:-1]))
+        if not subtotals and self._label(count - 1, _TOTAL) and any(halves):
+            self._refuse(count - 1, "the total of subtotals above it. Remove them all.")
         return []
 
-    def stands_out(self, row: int, records: _Some) -> bool:
-        labelled = (self._is_named(row, records, label) for label in (_LABEL, _LESSER_LABEL))
-        return self._is_odd(row, records) or any(labelled)
+    def subtotals(self) -> list[int]:
+        """Two or more marked rows that each sum up the block above them."""
+        named = np.zeros(len(self.table), bool)
+        for column in self.labels:
+            texts = {c for c in set(column) if not c[-1:].isdigit() and _names_a_summary(c)}
+            named |= np.fromiter(map(texts.__contains__, column), bool)
+        blank = np.array([not cell.strip() for cell in self.labels[0]])
+        rows = np.flatnonzero(named if named.sum() > 1 else blank).tolist()
+        found, chance = [], 0.0
+        for before, row in zip([-1, *rows], rows[:200], strict=False):
+            block = slice(before + 1, row)
+            fits = [_chance(values[block], values[row], True) for values in self._filled(row)]
+            if chances := [each for each in fits if each is not None]:
+                found.append(row)
+                chance += min(chances)
+        if len(found) < max(2, min(len(rows), 200) - 2):
+            return []
+        if self.whole and named[found].all() and chance < 0 and len(rows) <= 200:
+            return found
+        if chance < 1.5 * _RARE:
+            self._refuse(found[0], "a subtotal. Remove all such rows.")
+        return []
 
-    def _is_odd(self, row: int, records: _Some) -> bool:
+    def sums_up(self, row: int, records: Indices) -> bool:
+        """Whether `row` is surely a summary of `records`. If it only seems so, it is refused."""
+        odd = self._is_odd(row, records)
+        total, average = (self._label(row, words, records) for words in (_TOTAL, _AVERAGE))
+        chances = [_chance(v[records], v[row], self.whole) for v in self._filled(row)]
+        chance = sum(_MISFIT if each is None else each for each in chances)
+        if total or (average and not self._continues_a_count(row, records)):
+            fits = [_fits(values[records], values[row], self.whole) for values in self._filled(row)]
+            plain = _TOTAL.fullmatch(total.casefold()) or (average and not self.whole)
+            if (fits and all(fits)) or (odd and (any(fits) or plain)):
+                return True
+            # In lower case, "total" is as likely a category.
+            if any(fits) or (plain and not total.islower() and self._has_digits(row)):
+                self._refuse(row)
+        if chance + odd * _ODD < _RARE:
+            beyond = any(v[row] > np.nanmax(v[records], initial=0) for v in self._filled(row))
+            if odd and beyond and chance < _RARE:
+                return True
+            self._refuse(row)
+        return False
+
+    def _filled(self, row: int) -> list[Floats]:
+        return [values for values in self.numbers if np.isfinite(values[row])]
+
+    def _has_digits(self, row: int) -> bool:
+        return any(re.search(r"\d", column[row]) for column in self.labels)
+
+    def _continues_a_count(self, row: int, records: Indices) -> bool:
+        steps = (np.diff(values[[*records[-3:], row]]) for values in self._filled(row))
+        return any((each == 1).all() for each in steps)
+
+    def _is_odd(self, row: int, records: Indices) -> bool:
         """Whether a cell is empty, or is text, where no record's is."""
         return any(
-            np.isnan(values[row]) and not np.isnan(values[records]).any()
-            for _, values in self.numbers
+            np.isnan(values[row]) and not np.isnan(values[records]).any() for values in self.numbers
         ) or any(not c[row].strip() and all(map(str.strip, c[records])) for c in self.labels)
 
-    def _is_named(self, row: int, records: _Some, label: re.Pattern[str] = _LABEL) -> bool:
-        return any(
-            label.fullmatch(normal_name(c[row]).rstrip(":")) and c[row] not in c[records]
-            for c in self.labels
+    def _is_named(self, row: int) -> bool:
+        return any(_names_a_summary(column[row]) for column in self.labels)
+
+    def _is_marked(self, row: int, records: Indices) -> bool:
+        return self._is_named(row) or self._is_odd(row, records) or self._is_statistic(row, records)
+
+    def _is_statistic(self, row: int, records: Indices) -> bool:
+        return bool(_STATISTIC.fullmatch(self._label(row, _STATISTIC, records).casefold()))
+
+    def _label(self, row: int, words: re.Pattern[str], records: Indices | None = None) -> str:
+        """A cell of `row` that holds one of `words`, and that none of `records` has."""
+        for column in self.labels:
+            name = clean(column[row]).rstrip(":.")
+            if words.search(name.casefold()) and (
+                records is None or column[row] not in column[records]
+            ):
+                return name
+        return ""
+
+    def _refuse(self, row: int, what: str = "") -> NoReturn:
+        what = what or (
+            "totals or averages of other rows. Remove it, or if it is a record, move it among "
+            "the others."
         )
+        raise InputError(f"{self.table.where(row)} seems to hold {what}")
 
 
-def _fit(records: Floats, value: float, cell: str, whole: bool) -> float | None:
-    """The log of the chance that a record fits a statistic as `value` does; None if none fits."""
+def _names_a_summary(cell: str) -> bool:
+    return len(cell) < 60 and any(words.search(cell.casefold()) for words in (_TOTAL, _AVERAGE))
+
+
+def _fits(records: Floats, value: float, whole: bool) -> bool:
+    """Whether a labelled value is the records' sum, allowing for their rounding, or an average."""
+    values = records[np.isfinite(records)]
+    return len(values) > 0 and (
+        abs(value - values.sum()) <= 0.02 * np.abs(values).sum()
+        or math.isclose(value, np.median(values))
+        or _chance(values, value, whole) is not None
+    )
+
+
+def _chance(records: Floats, value: float, whole: bool) -> float | None:
+    """The log of the chance that a record is as near to the sum or the mean, if `value` is near."""
     values = records[np.isfinite(records)]
     if not len(values):
         return None
-    total, mean, spread = values.sum(), values.mean(), values.std()
-    decimals = re.search(r"[.,](\d+)\D*$", cell) if value % 1 else None
-    rounding = max(0.5 * 10.0 ** -len(decimals[1] if decimals else ""), 1e-9 * abs(value))
-    beyond = not values.min() - rounding <= value <= values.max() + rounding
-    if abs(value - total) <= rounding + 1e-4 * abs(total) or (not whole and value > total > 0):
-        return _TERM * (np.count_nonzero(values) - 1) if beyond else 0.0
-    if not whole:
-        rounding += 4 * spread / math.sqrt(len(values))
-    if abs(value - mean) <= rounding and spread:
+    largest, total, spread = np.abs(values).max(), values.sum(), values.std()
+    if not whole:  # the ends of a long table give only the size of its sum, and its rough mean
+        if abs(value) > max(10 * largest, abs(total)) > 0:
+            return float(2 * _RARE)
+        return 0.0 if abs(value - values.mean()) <= 4 * spread / math.sqrt(len(values)) else None
+    rounding, terms = _last_place(np.r_[values, value]), np.count_nonzero(values)
+    # Values may be shown rounded, and summed in full. A halving series only comes near its sum.
+    slack = min(rounding * math.sqrt(terms), abs(value) / 300) if abs(value) > 2.1 * largest else 0
+    if abs(value - total) <= max(slack, 1e-9 * largest):
+        if not value or value in values:
+            return 0.0
+        unit = max(np.gcd.reduce(np.round(values / rounding).clip(-1e18, 1e18).astype(np.int64)), 1)
+        bonus = _TERM * (terms - 2) if abs(value) > largest else 0
+        return min(0.0, math.log(unit * rounding / max(abs(value), spread)) + bonus)
+    rounding = _last_place(np.r_[value])
+    if abs(value - values.mean()) <= 0.51 * rounding and spread:
         lone_fraction = value % 1 and not (values % 1).any()
-        chance = rounding / spread / (len(values) if lone_fraction else 1)
+        chance = rounding / 2 / spread / (len(values) if lone_fraction else 1)
         return math.log(min(1, chance + np.mean(values == value)))
-    others = values.min(), values.max(), len(values), spread, np.median(values)
-    sample_spread = spread * math.sqrt(len(values) / max(1, len(values) - 1))
-    return 0.0 if any(abs(value - each) <= rounding for each in (*others, sample_spread)) else None
+    return None
+
+
+def _last_place(values: Floats) -> float:
+    """The worth of the last decimal that any of `values` uses."""
+    places = (10.0**-digits for digits in range(9) if (values.round(digits) == values).all())
+    return next(places, 1e-9)

@@ -12,7 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError, listing
-from chary.core.tables.cells import CURRENCY, StoredNumber, clean, is_missing, normal_name, readings
+from chary.core.tables.cells import (
+    CURRENCY,
+    StoredNumber,
+    all_numbers,
+    clean,
+    is_missing,
+    normal_name,
+    readings,
+)
 from chary.core.tables.numbers import column_mark, marks_of_columns
 
 _HEAD_CELLS = 50_000
@@ -69,10 +77,7 @@ class Table:
 
     def is_numeric(self, name: str) -> bool:
         """Whether every cell of a column is a number or missing, and one is a number."""
-        if self.raw(name).dtype != object:
-            return True
-        cells = [cell for cell in set(self.raw(name).tolist()) if not is_missing(cell)]
-        return bool(cells) and all(map(readings, cells))
+        return self.raw(name).dtype != object or all_numbers(self.raw(name).tolist())
 
     def numbers(self, name: str, cells: Sequence[str] | None = None) -> NDArray[np.float64]:
         """A column as finite floats, with NaN where a value is missing.
@@ -143,7 +148,7 @@ class Table:
         return dict(positions)
 
     @cached_property
-    def _marks(self) -> set[str]:
+    def _marks(self) -> tuple[set[str], set[str]]:
         return marks_of_columns(c.tolist() for c in self.head.columns if c.dtype == object)
 
     def _mark(self, position: int, cells: list[str]) -> str | None:
@@ -158,7 +163,7 @@ class Table:
         with suppress(ValueError):
             plain = column.astype(np.float64)
             text = "\n".join(cells)
-            if "." not in text or _SURE_POINT.search(text):
+            if "_" not in text and ("." not in text or _SURE_POINT.search(text)):
                 return plain
         options = {cell: readings(cell) for cell in dict.fromkeys(cells)}
         name = self.names[position]
