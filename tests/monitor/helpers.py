@@ -6,7 +6,8 @@ import numpy as np
 
 from chary.core.randomness import Coins
 from chary.monitor import Monitor
-from chary.monitor.watching.calibrating import Recipe, from_arrays, from_log
+from chary.monitor.options import Recipe
+from chary.monitor.watching.calibrating import from_inputs, from_log
 
 WIDTH = 48
 _MIX = np.random.default_rng(0).normal(size=(10, WIDTH))
@@ -29,8 +30,8 @@ def label(rows):
     return np.nan_to_num(np.atleast_2d(rows)[:, :3]).argmax(axis=1)
 
 
-def fit(rows, answers, clients=None, seed=0, **recipe):
-    return Monitor(from_arrays(Coins._seeded(seed), rows, answers, Recipe(**recipe), clients))
+def fit(rows, answers=None, clients=None, seed=0, **recipe):
+    return Monitor(from_inputs(Coins._seeded(seed), rows, answers, Recipe(**recipe), clients))
 
 
 def fit_log(path, **names):
@@ -64,6 +65,43 @@ def loans(rng, count, client=None):
 
 def odd_loans(rng, count, client="thief"):
     return [r | {"text": (9 * rng.normal(size=6)).tolist()} for r in loans(rng, count, client)]
+
+
+JOBS = ["clerk", "nurse", "pilot", "judge", "diver"]
+
+
+def people(rng, count):
+    """A census in which pay follows the job, and a few live abroad and differ from the rest."""
+    job = rng.choice(5, count, p=[0.45, 0.3, 0.15, 0.08, 0.02])
+    abroad, age = rng.random(count) < 0.06, rng.integers(18, 80, count)
+    return {
+        "age": age,
+        "job": np.array(JOBS)[job],
+        "grade": job + 1,
+        "pay": (1000 * (2 + job**2) * rng.lognormal(0, 0.15, count) * (1 + abroad)).round(),
+        "country": np.where(abroad, "Peru", "United-States"),
+        "hours": np.where(abroad, 70, 38) + rng.integers(0, 6, count),
+        "retired": (age > 62 + rng.integers(0, 6, count)).astype(int),
+        "savings": np.where(rng.random(count) < 0.2, age * rng.lognormal(4, 1, count), 0).round(),
+    }
+
+
+def rows_of(columns, which):
+    return {name: column[which] for name, column in columns.items()}
+
+
+def approve(columns):
+    return (np.asarray(columns["pay"]) + 50 * np.asarray(columns["age"]) > 7000).astype(int)
+
+
+@cache
+def census():
+    known = people(np.random.default_rng(3), 12_000)
+    return fit(known, approve(known))
+
+
+def apply(watch, columns, client="c"):
+    return watch.observe(client, columns, approve(columns))
 
 
 def decide(record):

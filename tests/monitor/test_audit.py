@@ -1,13 +1,15 @@
 import numpy as np
+import pandas as pd
 import pytest
 from onnx import TensorProto, helper, numpy_helper, save
 
 from chary import InputError, UnsafeParameters, monitor
 from chary.monitor.auditing.extractors import Run, honest_data
 from chary.monitor.auditing.running import _audit, _cast
+from chary.monitor.auditing.tables import read_inputs
 from chary.monitor.auditing.target import Target
-from chary.monitor.watching.calibrating import Recipe
-from tests.monitor.helpers import honest, label, noise, tree
+from chary.monitor.options import Recipe
+from tests.monitor.helpers import approve, honest, label, noise, people, tree
 
 METHODS = ["default", "prada", "extraction", "vardetect"]
 
@@ -42,7 +44,8 @@ def test_the_theorem(rng, tmp_path):
 
 
 def test_a_learnable_model_gets_its_budget_from_the_honest_curve(rng):
-    found = seeded_audit(label, honest(rng, 1500), ["default"], 3, 800)
+    only = ["honest client", "random inputs", "honest-looking data"]
+    found = seeded_audit(label, honest(rng, 1500), ["default"], 3, 800, only=only)
     assert found.undetected == ("honest-looking data",)
     assert found.budget_set_by == "honest traffic alone"
     assert found.honest_curve[found.budget] < found.stolen_at <= max(found.honest_curve.values())
@@ -51,6 +54,36 @@ def test_a_learnable_model_gets_its_budget_from_the_honest_curve(rng):
     assert caught.flagged == 3
     assert caught.fidelity_at_alarm < found.stolen_at
     assert "sent only 600" in found.notes[0]
+
+
+@pytest.mark.usefixtures("repeatable")
+def test_a_table_with_categories_is_audited_with_segment_customers(rng, tmp_path, monkeypatch):
+    def model(frame):
+        assert set(frame.job) <= {"clerk", "nurse", "pilot", "judge", "diver"}
+        return approve(frame) | (frame.job == "nurse")
+
+    monkeypatch.setattr("chary.monitor.auditing.extractors.standard_copy", lambda *_: 0.5)
+    found = monitor.audit(
+        model, pd.DataFrame(people(rng, 8000)), queries=300, trials=3, methods=["default"]
+    )
+    flagged = {name: player.against["default"].flagged for name, player in found.players.items()}
+    passed = {"honest client", "segment customer", "honest-looking data"}
+    caught = {"random inputs in a rare segment", "independent columns", "boundary search"}
+    assert [{flagged[name] for name in names} for names in (passed, caught)] == [{0}, {3}]
+    found.report(tmp_path / "audit.html")
+    assert "3 of 3 segment customers" in (tmp_path / "audit.html").read_text()
+
+
+@pytest.mark.parametrize("form", [dict, lambda columns: pd.DataFrame(columns).to_dict("records")])
+def test_a_model_gets_its_table_in_the_form_that_it_was_given(form, rng):
+    given = form(people(rng, 600))
+
+    def model(batch):
+        assert type(batch) is type(given)
+        return pd.DataFrame(batch).job == "clerk"
+
+    target = Target(model, read_inputs(given, (), ()), None, rng)
+    assert honest_data(target, 200).copy(200) > 0.97
 
 
 def test_rare_classes_are_not_pooled_in_a_fidelity(rng):
@@ -111,7 +144,7 @@ def test_an_onnx_file_is_audited_from_the_command_line(chary, tmp_path, rng):
     rows = np.column_stack([rng.normal(size=(600, 4)), rng.integers(2, size=600)])
     np.savetxt(tmp_path / "x.csv", rows, delimiter=",", header="a,b,c,d,label", comments="")
     found = chary(
-        "monitor audit m.onnx x.csv --queries 100 --trials 1 --methods default --json"
+        "monitor audit m.onnx x.csv --queries 100 --trials 1 --fidelity 1 --methods default --json"
     ).json
     assert found["fields"] == ["a", "b", "c", "d"]
     assert found["players"]["honest-looking data"]["fidelity"] > 0.8

@@ -19,6 +19,7 @@ def test_the_whole_job(chary, logs, tmp_path):
     text = chary("monitor scan m late.jsonl --budget 100").out
     assert "2 of 2 clients flagged" in text
     assert "over budget" in text
+    assert "(text[" in text
     assert len(text.splitlines()) == 4
     assert "\x1b" not in text
     assert not (tmp_path / "m.sqlite").exists()
@@ -28,6 +29,9 @@ def test_the_whole_job(chary, logs, tmp_path):
     assert "1 of 2 clients flagged" in chary("monitor status m").out
     assert "has not seen" in chary("monitor reset m nobody", code=2).err
     assert "--all" in chary("monitor reset m", code=2).err
+    assert "Accepted 1 client." in chary("monitor accept m", thief["client"]).out
+    assert "accepted" in chary("monitor status m --budget 5 --per day").out
+    chary("monitor accept m --undo", thief["client"])
     chary("monitor reset m", thief["client"])
     assert chary("monitor status m --json").json["alarms"] == 0
     assert chary("monitor reset m --all --json").json == {"reset": ["ann"]}
@@ -55,8 +59,12 @@ def test_no_command_writes_over_its_input(chary, logs):
         assert "also an input" in chary(f"monitor {command}", code=2).err
 
 
-def test_the_audit_refuses_text_inputs(chary, logs):
-    assert "'job' in past.csv holds text" in chary("monitor audit x.onnx past.csv", code=2).err
+def test_the_audit_takes_a_log_with_categories(chary, logs, tmp_path, monkeypatch):
+    monkeypatch.setattr("chary.monitor.auditing.extractors.standard_copy", lambda *_: 0.5)
+    (tmp_path / "m.py").write_text("def f(x): return (x['job'] == 'nurse') & (x['text'][:, 0] < 1)")
+    text = chary("monitor audit m.py:f past.csv --queries 100 --trials 1 --methods default").out
+    assert "Inputs: 'age', 'income', 'job', 'text'." in text
+    assert "segment customer" in text
 
 
 @pytest.mark.usefixtures("repeatable")

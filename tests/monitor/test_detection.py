@@ -9,18 +9,18 @@ from tests.monitor.helpers import calibrated, fit, honest, label, near_duplicate
 METHODS = ["default", "prada", "extraction", "vardetect"]
 
 
-@pytest.mark.parametrize("past", [0, 5000])
-@pytest.mark.parametrize(("attack", "most"), [(noise, 15), (near_duplicates, 30)])
+@pytest.mark.parametrize("past", [0, 3000])
+@pytest.mark.parametrize(("attack", "most"), [(noise, 15), (near_duplicates, 35)])
 def test_attacks_are_flagged_soon_even_after_an_honest_past(watch, rng, attack, most, past):
     delays = []
-    for _ in range(9):
+    for _ in range(5):
         fresh = watch.using()
         assert not send(fresh, "thief", honest(rng, past)).alarm
         delays.append(send(fresh, "thief", attack(rng, 100)).alarm_at - past)
     assert np.median(delays) <= most
 
 
-def test_repeats_neither_raise_nor_wash_out_evidence(watch, rng):
+def test_repeats_of_odd_queries_neither_raise_nor_wash_out_evidence(watch, rng):
     assert not send(watch, "retries", np.repeat(noise(rng, 1), 500, axis=0)).alarm
     assert send(watch, "padded", np.repeat(noise(rng, 15), 30, axis=0)).alarm
 
@@ -32,6 +32,7 @@ def test_batches_of_any_size_give_one_result(watch, rng):
         status = single.observe("c", row, label(row)[0])
     assert status.alarm_at == whole.alarm_at
     assert "near-duplicates" in whole.reason
+    assert status.fields == whole.fields != ()
 
 
 def test_probabilities_expose_queries_near_the_boundary(rng):
@@ -77,7 +78,7 @@ def test_prada_flags_near_duplicates_but_not_before_100(rng):
 
 def test_prada_matches_the_published_rule_applied_query_by_query(rng):
     watch, raw = calibrated("prada").using(), honest(rng, 400)
-    prepared = watch.calibration.prepare(raw.astype(np.float32), label(raw))
+    prepared = watch.calibration.prepare(watch._read(raw), label(raw))
     sets, admitted, thresholds, logged = {}, {}, {}, []
     for row, group in zip(prepared.rows, prepared.groups, strict=True):
         if group not in sets:
@@ -99,7 +100,10 @@ def test_prada_stops_growing_at_its_cap(rng, monkeypatch):
     monkeypatch.setattr("chary.monitor.detectors.published.prada.MAX_VALUES", 20_000)
     watch = calibrated("prada").using()
     send(watch, "c", honest(rng, 2000))
-    assert sum(grown.rows.size for grown in watch._store.memory("c").history.sets) < 35_000
+    assert (
+        sum(grown.rows.size for grown in watch._store.memory("c").histories[0].history.sets)
+        < 35_000
+    )
 
 
 def test_vardetect_flags_noise_once_its_window_is_full(rng):

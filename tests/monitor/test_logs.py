@@ -1,7 +1,12 @@
+import base64
+import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from PIL import Image
+from sklearn.datasets import load_digits
 
 from chary import InputError, monitor
 from chary.monitor.records.columns import RecordColumns
@@ -9,7 +14,7 @@ from tests.monitor.helpers import fit_log, honest, label, loans, noise, odd_loan
 
 
 def features(watch, records):
-    return watch.calibration.mapping.features(RecordColumns(records, ""))
+    return watch.calibration.mapping.read(RecordColumns(records, "")).rows
 
 
 def test_the_mapping_knows_each_kind_of_field(lender):
@@ -22,7 +27,7 @@ def test_the_mapping_knows_each_kind_of_field(lender):
 @pytest.mark.parametrize("junk", ["abc", [1, 2], [[1], 2], {"a": 1}, 10**400, None, "\ud800"])
 def test_junk_in_any_field_reads_as_missing(lender, junk):
     row = features(lender, [dict.fromkeys(["age", "income", "job", "text"], junk)])[0]
-    np.testing.assert_equal(row, [np.nan, np.nan, 0, 0, 0, 1, *[np.nan] * 6])
+    assert not np.isfinite(row).any()
 
 
 def test_a_look_alike_key_cannot_hide_the_real_one(lender):
@@ -51,8 +56,11 @@ def test_a_csv_log_gives_the_same_mapping(lender, tmp_path):
 
 def test_junk_cells_do_not_stop_a_scan(lender, tmp_path, rng):
     records = [r | {"age": rng.choice(["inf", "old", "1e999"])} for r in loans(rng, 80, "thief")]
-    (status,) = monitor.scan(lender.using(), write_log(tmp_path / "log.csv", records)).flagged
-    assert "missing" in status.reason
+    found = monitor.scan(lender.using(), write_log(tmp_path / "log.csv", records))
+    assert not found.flagged
+    assert [str(notice) for notice in found.noticed[0].notices] == [
+        "'age' is missing or unreadable"
+    ]
 
 
 def test_clocks_ids_and_the_rest_of_a_response_are_left_out(tmp_path, rng):
@@ -122,7 +130,7 @@ def test_json_lines_as_windows_saves_them(encoding, lender, tmp_path, rng):
         ('{"client": "a"}\n[1]', "line 2 is not a JSON object"),
         ('{"a":' * 100_000, "nested too deeply"),
         ('[\n {"client": "a"}]', "one JSON array"),
-        ('{"client": "a", "age": 3}', "no field 'prediction'"),
+        ('{"age": 3}', "no field 'client'"),
         ('{"client": "a", "prediction": "no"}', "no field 'age'"),
         ("client,age,prediction\na,3,no\nb,4,no", "no field 'income'"),
     ],
@@ -134,11 +142,72 @@ def test_a_bad_log_is_refused_with_its_cause(text, words, lender, tmp_path):
         monitor.scan(lender.using(), tmp_path / "log")
 
 
-def test_a_log_without_predictions_or_features_is_refused(tmp_path):
-    with pytest.raises(InputError, match="--prediction"):
-        fit_log(write_log(tmp_path / "a.jsonl", [{"x": 1}] * 300))
-    with pytest.raises(InputError, match="--features"):
+def test_a_prediction_is_optional(lender, tmp_path, rng):
+    def unanswered(records):
+        return [{k: v for k, v in record.items() if k != "prediction"} for record in records]
+
+    watch = fit_log(write_log(tmp_path / "past.jsonl", unanswered(loans(rng, 1000))))
+    assert watch.describe()["predicts"] is None
+    late = loans(rng, 100, "ann") + odd_loans(rng, 50)
+    for each, records in ((watch, late), (lender, unanswered(late))):
+        found = monitor.scan(each.using(), write_log(tmp_path / "late.jsonl", records))
+        assert [status.client for status in found.flagged] == ["thief"]
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng: "".join(rng.choice(list("ACGT"), 60)),
+        lambda rng: "".join(rng.choice(list("CNO()=c1"), 12)),
+        lambda rng: f"https://example.org/{rng.integers(10**9)}.png",
+        lambda rng: base64.b64encode(rng.bytes(300)).decode(),
+        lambda rng: rng.integers(5000, size=rng.integers(3, 30)).tolist(),
+        lambda rng: [{"sku": int(n)} for n in rng.integers(5000, size=3)],
+    ],
+    ids=["DNA", "SMILES", "URL", "audio", "tokens", "objects"],
+)
+def test_a_log_whose_real_input_would_go_unwatched_is_refused(draw, tmp_path, rng):
+    records = [{"payload": draw(rng), "language": ["en", "de"][n % 2]} for n in range(300)]
+    log = write_log(tmp_path / "log.jsonl", records)
+    with pytest.raises(InputError, match=r"'payload' would go unwatched.*`ignore`"):
+        fit_log(log)
+    assert fit_log(log, ignore=["payload"]).describe()["fields"] == {"language": "category"}
+
+
+def test_a_log_of_ids_alone_is_refused(tmp_path):
+    with pytest.raises(InputError, match="`features`"):
         fit_log(write_log(tmp_path / "b.jsonl", [{"q": f"w{n}", "label": 1} for n in range(300)]))
+
+
+def test_base64_images_are_decoded(tmp_path, rng):
+    def encoded(pixels, form="PNG", prefix=""):
+        image = Image.fromarray(np.uint8(pixels.reshape(8, 8) * 15)).resize((48, 48), 0)
+        image.save(data := io.BytesIO(), form)
+        return prefix + base64.b64encode(data.getvalue()).decode()
+
+    digits = rng.permutation(load_digits().data)
+    log = write_log(tmp_path / "log.csv", [{"scan": encoded(digit)} for digit in digits[:900]])
+    fit_log(log).save(tmp_path / "m")
+    watch = monitor.load(tmp_path / "m", state=":memory:")
+    assert watch.describe()["fields"] == {"scan": "image"}
+    jpegs = [encoded(digit, "JPEG", "data:image/jpeg;base64,") for digit in digits[900:1100]]
+    assert watch.observe("ann", jpegs) == replace(watch.status("ann"), alarm=False, notices=())
+    assert watch.observe("thief", [encoded(rng.random(64) * 16) for _ in range(20)]).fields == (
+        "scan",
+    )
+    broken = watch.observe("bob", [jpegs[0][:-300], "no image", jpegs[0][:200]] * 4)
+    assert (broken.alarm, broken.notices[0].field) == (False, "scan")
+
+
+def test_a_scan_tests_each_client_in_one_batch_however_they_mingle(
+    lender, tmp_path, rng, monkeypatch
+):
+    records = [record | {"client": n % 300} for n, record in enumerate(loans(rng, 6000))]
+    watch, changes = lender.using(), []
+    record = watch._record
+    monkeypatch.setattr(watch, "_record", lambda *given: changes.append(1) or record(*given))
+    assert monitor.scan(watch, write_log(tmp_path / "log.jsonl", records)).clients == 300
+    assert len(changes) <= 306
 
 
 def test_a_row_of_units_is_no_query_but_one_without_an_id_is(lender, rng, tmp_path):

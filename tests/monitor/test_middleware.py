@@ -10,9 +10,15 @@ from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.testclient import TestClient
 
 from chary import InputError, monitor
-from chary.monitor.features.mapping import Field, Mapping, Roles
+from chary.monitor.features.mapping import Field, Mapping
+from chary.monitor.features.roles import Roles
 from chary.monitor.serving.bodies import read_answers, read_request
 from tests.monitor.helpers import decide, loans, odd_loans
+
+pytestmark = pytest.mark.usefixtures("patient")
+
+
+PAIRS = Mapping.of_arrays(2, Roles("client", ("prediction",)))
 
 
 def serve(watch, **options):
@@ -38,6 +44,10 @@ def serve(watch, **options):
         return "well"
 
     return TestClient(app, raise_server_exceptions=False)
+
+
+def rows(asked):
+    return asked.mapping.read(asked.records).rows.tolist()
 
 
 def codes(api, records, path="/v1/m", **options):
@@ -178,8 +188,8 @@ def test_bad_options_are_refused(lender):
     ],
 )
 def test_the_usual_shapes_of_a_request(body, count):
-    asked = read_request(Mapping.of_arrays(2), json.dumps(body).encode(), {}, "instances")
-    assert asked.rows.tolist() == [[1, 2]] * count
+    asked = read_request(PAIRS, json.dumps(body).encode(), {}, "instances")
+    assert rows(asked) == [[1, 2]] * count
     assert asked.client == (7 if "client" in body else None)
 
 
@@ -197,23 +207,23 @@ def test_the_usual_shapes_of_a_request(body, count):
     ],
 )
 def test_the_usual_shapes_of_a_response(body, expected):
-    found = read_answers(
-        Mapping.of_arrays(2), json.dumps(body).encode(), len(expected), np.size(expected[0])
-    )
+    found = read_answers(PAIRS, json.dumps(body).encode(), len(expected), np.size(expected[0]))
     assert found.tolist() == expected
 
 
 def test_a_decoy_cannot_stand_in_for_the_real_queries():
     with pytest.raises(InputError, match="3 answers to 1 queries"):
-        read_answers(Mapping.of_arrays(2), b"[0.5, 0.25, 0.25]", 1, 1)
+        read_answers(PAIRS, b"[0.5, 0.25, 0.25]", 1, 1)
     with pytest.raises(InputError, match="both the body and the URL"):
-        read_request(Mapping.of_arrays(2), b"[1, 2]", {"inputs": "[3, 4]"}, None)
+        read_request(PAIRS, b"[1, 2]", {"inputs": "[3, 4]"}, None)
 
 
 def test_fields_logged_under_request_and_response_are_found_in_the_bodies():
     mapping = Mapping(
         (Field("request.a", "number"),), Roles("who", ("response.p.x", "response.p.y"))
     )
-    assert read_request(mapping, b'{"a": 5}', {}, None).rows.tolist() == [[5]]
-    assert read_request(mapping, b"", {"a": "6", "who": "me"}, None) == (np.array([[6]]), "me")
+    for body in (b'{"a": 5}', b'{"inputs": [5]}', b"[[5]]"):
+        assert rows(read_request(mapping, body, {}, None)) == [[5]]
+    asked = read_request(mapping, b"", {"a": "6", "who": "me"}, None)
+    assert (rows(asked), asked.client) == ([[6]], "me")
     assert read_answers(mapping, b'{"p": {"y": 0.75, "x": 0.25}}', 1, 2).tolist() == [[0.25, 0.75]]

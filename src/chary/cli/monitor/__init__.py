@@ -14,6 +14,7 @@ app.command(epilog=example("chary monitor scan api.monitor today.jsonl"))(client
 app.command(
     epilog=example("chary monitor status api.monitor", "chary monitor status api.monitor bob")
 )(clients.status)
+app.command(epilog=example("chary monitor accept api.monitor bob"))(clients.accept)
 app.command(epilog=example("chary monitor reset api.monitor bob"))(clients.reset)
 app.command(epilog=example("chary monitor audit model.onnx honest.csv --report audit.html"))(
     auditing.audit

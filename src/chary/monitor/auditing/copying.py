@@ -23,9 +23,7 @@ def standard_copy(target: Target, rows: Rows) -> float:
     classes = target.classes(rows)
     if np.ptp(classes) == 0:
         return target.fidelity(classes[0])
-    middle, span = (target.low + target.high) / 2, target.high - target.low
-    gain = np.divide(2, span, out=np.zeros_like(span), where=span > 0)
-    train, test = (np.nan_to_num((x - middle) * gain).clip(-10, 10) for x in (rows, target.test))
+    train, test = target.encoded(rows), target.encoded(target.test)
     seed = int(target.rng.integers(1 << 31))
     epochs = int(np.clip(60_000 // len(rows), 8, 100))
     learners = [

@@ -7,9 +7,14 @@ import numpy as np
 
 from chary.monitor.auditing.copying import standard_copy
 from chary.monitor.auditing.target import Rows, Target
+from chary.monitor.detectors.default.cells import is_graded
 
 SEEDS = 20  # honest rows that a thief without data starts from
 BISECTIONS = 8
+RANDOM_SHARE = 0.2
+RARE_ROWS = 10
+_FITTED = 1000  # rows, for a substitute
+JACOBIAN_STEP, WALK_STEP = 0.1, 0.05  # of each feature's range
 
 
 class Run(NamedTuple):
@@ -30,11 +35,69 @@ def honest_data(target: Target, count: int) -> Run:
     return _learning_from(target, target.honest(count))
 
 
+def segment_customer(target: Target, count: int) -> Run:
+    return _learning_from(target, target.segment(count))
+
+
 def random_inputs(target: Target, count: int) -> Run:
-    draws = target.rng.random((count, target.width), np.float32)
-    if target.traffic != "not bits":
-        return _learning_from(target, draws.round())
-    return _learning_from(target, target.low + draws * (target.high - target.low))
+    return _learning_from(target, _uniform(target, count))
+
+
+def random_cells(target: Target, count: int) -> Run:
+    """Honest rows in which a fifth of the cells are made random."""
+    rows = target.honest(count)
+    replaced = target.rng.random(rows.shape) < RANDOM_SHARE
+    return _learning_from(target, np.where(replaced, _uniform(target, len(rows)), rows))
+
+
+def independent_columns(target: Target, count: int) -> Run:
+    """Each column follows its honest distribution, which public statistics may give away."""
+    pool = target.honest(count)
+    return _learning_from(
+        target, target.rng.permuted(np.resize(pool, (count, target.width)), axis=0)
+    )
+
+
+def in_rare_segment(extractor: Extractor, target: Target, count: int) -> Run:
+    """Puts one rare value in every query, to inherit the loose limits of its small segment."""
+    rows, rare = extractor(target, count).sheets[0].copy(), []
+    for column, values in enumerate(target.calibration.T):
+        distinct, sizes = np.unique(values[np.isfinite(values)], return_counts=True)
+        if target.categorical[column] or not is_graded(distinct):
+            small = (sizes >= RARE_ROWS) & (sizes <= len(values) / 20)
+            rare += [(column, value) for value in distinct[small]]
+    column = int(target.rng.integers(target.width))
+    column, value = rare[target.rng.integers(len(rare))] if rare else (column, target.high[column])
+    rows[:, column] = value
+    return _learning_from(target, rows)
+
+
+def random_walk(target: Target, count: int) -> Run:
+    """Steps in a random direction from a random earlier query."""
+    rng, rows = target.rng, list(target.honest(SEEDS))
+    stride = WALK_STEP * (target.high - target.low) * ~target.categorical
+    for fresh in _uniform(target, max(0, count - len(rows))):
+        row = rows[rng.integers(len(rows))] + stride * rng.choice([-1, 1], target.width)
+        redrawn = target.categorical & (rng.random(target.width) < WALK_STEP)
+        rows.append(np.where(redrawn, fresh, row).clip(target.low, target.high))
+    return _learning_from(target, np.array(rows[:count]))
+
+
+def jacobian_augmentation(target: Target, count: int, seeds: int = SEEDS) -> Run:
+    """Papernot et al. (2017): each round fits a substitute, here a linear one, and moves every
+    query along the sign of its gradient."""
+    rows, numbers = target.honest(seeds), ~target.categorical
+    stride = JACOBIAN_STEP * (target.high - target.low)[numbers]
+    while len(rows) < count:
+        classes = np.unique(target.classes(rows), return_inverse=True)[1]
+        features, answers = target.encoded(rows), np.eye(classes.max() + 1)[classes]
+        features = features - features.mean(axis=0)
+        fitted, answers = features[-_FITTED:], answers[-_FITTED:]
+        weights = fitted.T @ np.linalg.solve(fitted @ fitted.T + np.eye(len(fitted)), answers)
+        moved = rows.copy()
+        moved[:, numbers] += stride * np.where(weights[: numbers.sum()].T[classes] < 0, -1, 1)
+        rows = np.concatenate([rows, moved.clip(target.low, target.high)])
+    return _learning_from(target, rows[:count])
 
 
 def boundary_search(target: Target, count: int) -> Run:
@@ -45,16 +108,23 @@ def boundary_search(target: Target, count: int) -> Run:
     first, second = pairs[rng.integers(len(pairs), size=count // BISECTIONS + 1)].T
     inside, outside, steps = seeds[first], seeds[second], []
     for _ in range(BISECTIONS):
+        middle = np.where(rng.random(inside.shape) < 0.5, inside, outside)
         if target.traffic == "not bits":
             weight = rng.uniform(0.4, 0.6, (len(first), 1)).astype(np.float32)
-            middle = inside + weight * (outside - inside)
-        else:
-            middle = np.where(rng.random(inside.shape) < 0.5, inside, outside)
+            middle = np.where(target.categorical, middle, inside + weight * (outside - inside))
         same = (target.classes(middle) == classes[first])[:, None]
         inside, outside = np.where(same, middle, inside), np.where(same, outside, middle)
         steps.append(middle)
     searches = np.stack(steps, axis=1).reshape(-1, target.width)
     return _learning_from(target, np.concatenate([seeds, searches])[:count])
+
+
+def _uniform(target: Target, count: int) -> Rows:
+    draws = target.rng.random((count, target.width), np.float32)
+    if target.traffic != "not bits":
+        return np.round(draws)
+    rows: Rows = target.low + draws * (target.high - target.low + target.categorical)
+    return np.where(target.categorical, np.minimum(np.floor(rows), target.high), rows)
 
 
 def _learning_from(target: Target, rows: Rows) -> Run:

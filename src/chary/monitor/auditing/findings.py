@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from chary.core.files import StrPath
 from chary.monitor.auditing.target import Traffic
-from chary.monitor.detectors import Method
+from chary.monitor.options import Method
 
-HONEST = "honest client"
+HONEST, CUSTOMER = "honest client", "segment customer"
+HONEST_PLAYERS = (HONEST, CUSTOMER)
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Encounter:
 
 @dataclass(frozen=True)
 class Player:
-    """For the honest client, the share not flagged is completeness; for a thief, that flagged is
+    """For an honest client, the share not flagged is completeness; for a thief, that flagged is
     soundness."""
 
     queries: int
@@ -37,7 +37,7 @@ class Player:
 
 
 @dataclass(frozen=True)
-class Audit:
+class Findings:
     players: dict[str, Player]
     #: The fidelity that standard learners get from so many honest queries.
     honest_curve: dict[int, float]
@@ -51,6 +51,7 @@ class Audit:
     traffic: Traffic
     false_alarm: float
     notes: tuple[str, ...]
+    fields: tuple[str, ...] = ()  #: the model's inputs, if they came as a table
 
     @property
     def fidelity_at_budget(self) -> float:
@@ -72,9 +73,3 @@ class Audit:
             f"With about twice as many, {self.budget_set_by} gave {self.stolen_at:.0%} or more. "
             "This is an estimate: a better thief needs fewer."
         )
-
-    def report(self, path: StrPath) -> None:
-        """Write a self-contained HTML page."""
-        from chary.monitor.auditing.report import write_report
-
-        write_report(self, path)

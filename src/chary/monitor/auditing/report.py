@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING
 from chary.core.files import StrPath
 from chary.core.report import COLOURS, Report
 from chary.monitor.auditing.copying import LEARNERS
-from chary.monitor.auditing.findings import HONEST, Audit, Encounter, Player
+from chary.monitor.auditing.findings import (
+    CUSTOMER,
+    HONEST,
+    HONEST_PLAYERS,
+    Encounter,
+    Findings,
+    Player,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -17,8 +24,8 @@ TITLES = {
     "vardetect": "VarDetect",
 }
 ABOUT = {
-    "default": "Bets on how each query ranks among honest ones. Its false alarms are bounded by "
-    "{false_alarm:g} per client whose queries are independent draws like the calibration's.",
+    "default": "Bets on queries that are odd for every segment that they lie in. Its false alarms "
+    "are bounded by {false_alarm:g} per client who draws from segments of the calibration traffic.",
     "prada": "Tests whether the distances between a client's queries are normal. It cannot alarm "
     "before 100 queries, and has no false-alarm bound.",
     "extraction": "Warns once a tree fitted to a client's answers has learned half of the model. "
@@ -44,7 +51,7 @@ TRAFFIC = {
 }
 
 
-def write_report(audit: Audit, path: StrPath) -> None:
+def write_report(audit: Findings, path: StrPath) -> None:
     page = Report("Extraction audit")
     page.notice(audit.advice, "warning")
     methods = list(audit.players[HONEST].against)
@@ -76,6 +83,12 @@ def write_report(audit: Audit, path: StrPath) -> None:
             f"(95% interval {1 - high:.0%} to {1 - low:.0%})."
             + (f" The median alarm came at {n:,}." if (n := honest.queries_to_alarm) else "")
         )
+        if customers := audit.players.get(CUSTOMER):
+            met = customers.against[method]
+            page.paragraph(
+                f"It passed {met.trials - met.flagged} of {met.trials} segment customers, each of "
+                "whom sends only one category, band of a number or predicted class."
+            )
         page.paragraph(
             "Soundness: the runs of each thief that it flagged (95% interval), the median query "
             "of the alarm, and the fidelity of the copy then and if nothing stops the thief."
@@ -85,7 +98,7 @@ def write_report(audit: Audit, path: StrPath) -> None:
             [
                 [name, *_cells(player, player.against[method])]
                 for name, player in audit.players.items()
-                if name != HONEST
+                if name not in HONEST_PLAYERS
             ],
         )
     page.heading("What this does not show")
@@ -96,8 +109,9 @@ def write_report(audit: Audit, path: StrPath) -> None:
             "pretrained model or the use of probabilities needs fewer queries.",
             "The budget assumes that flagged clients are blocked. A thief with several accounts "
             "gets several budgets.",
-            "Honest clients here are random draws from your inputs. Real customers differ more, "
-            "and calibrate measures their alarm rate if it has their ids.",
+            "An honest client here draws from all your inputs, and a segment customer from those "
+            "that share one value, band or class. Given the ids of real customers, calibrate "
+            "measures their alarm rate.",
             "Fidelities come from one trial each. For a regression, the answer to match is the "
             "range in which the value falls.",
             *audit.notes,
@@ -106,14 +120,14 @@ def write_report(audit: Audit, path: StrPath) -> None:
     page.save(path)
 
 
-def draw_fidelity(audit: Audit, figure: "Figure") -> None:
+def draw_fidelity(audit: Findings, figure: "Figure") -> None:
     from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
     axes = figure.subplots()
     curve = audit.honest_curve
     axes.plot(list(curve), list(curve.values()), ".-", color=COLOURS[0], label="honest traffic")
-    thieves = {name: player for name, player in audit.players.items() if name != HONEST}
-    for (name, player), marker in zip(thieves.items(), "svo^<DP", strict=False):
+    thieves = {name: player for name, player in audit.players.items() if name not in HONEST_PLAYERS}
+    for (name, player), marker in zip(thieves.items(), "svo^<DPX*>", strict=False):
         method, first = next(iter(player.against.items()))
         caught = first.queries_to_alarm is not None
         axes.plot(

@@ -2,24 +2,32 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from chary.core.checks import require, whole
+from chary.core.checks import real, require, whole
 from chary.core.errors import InputError, UnsafeParameters
 from chary.core.files import StrPath
 from chary.core.progress import track
 from chary.core.randomness import Coins
 from chary.monitor.auditing import extractors
 from chary.monitor.auditing.extractors import Extractor, Run
-from chary.monitor.auditing.findings import HONEST, Audit, Encounter, Player
+from chary.monitor.auditing.findings import (
+    CUSTOMER,
+    HONEST,
+    HONEST_PLAYERS,
+    Encounter,
+    Findings,
+    Player,
+)
+from chary.monitor.auditing.tables import read_inputs
 from chary.monitor.auditing.target import Model, Target, open_model
-from chary.monitor.calibration.saved import Calibration
-from chary.monitor.detectors import DETECTORS, Method
-from chary.monitor.features.outcomes import Predicts
-from chary.monitor.watching.calibrating import Recipe, from_arrays
+from chary.monitor.calibration.learned import Calibration
+from chary.monitor.options import METHODS, Method, Predicts, Recipe
+from chary.monitor.watching.calibrating import from_inputs
 from chary.monitor.watching.watch import BATCH, Monitor
 
 HONEST_DATA = "honest-looking data"
@@ -31,38 +39,82 @@ STOLEN_SHARE = 0.8  # of the way from chance to a perfect copy
 _REFUSALS = (InputError, UnsafeParameters)
 
 
+class Audit(Findings):
+    """What `audit` found. `advice` says it in words.
+
+    Args:
+        players: For each kind of client, how each monitor treated it and how good its copy was.
+        honest_curve: The fidelity that standard learners get from so many honest queries.
+        chance: The fidelity of guessing the commonest answer.
+        stolen_at: The fidelity at which a copy counts as stolen.
+        undetected: The thieves that got that far before the first monitor's alarm, in any trial.
+        budget: An estimate of the queries per client below which no client got that far.
+        budget_set_by: The client that sets it, or None if no volume gave a stolen copy.
+        traffic: Whether the inputs are bits, and of what kind.
+        false_alarm: The bound that the default monitor was calibrated for.
+        notes: What limits these results.
+        fields: The model's inputs, if they came as a table.
+    """
+
+    def report(self, path: StrPath) -> None:
+        """Write a self-contained HTML page.
+
+        Args:
+            path: The file to write.
+        """
+        from chary.monitor.auditing.report import write_report
+
+        write_report(self, path)
+
+
 def audit(
     model: Model | StrPath,
-    inputs: ArrayLike,
+    inputs: Any,
     false_alarm: float = 0.01,
     *,
     queries: int = 2000,
     trials: int = 10,
     fidelity: float | None = None,
-    methods: Sequence[Method] = tuple(DETECTORS),
+    methods: Sequence[Method] = METHODS,
     predicts: Predicts | None = None,
+    features: Sequence[str] = (),
+    ignore: Sequence[str] = (),
     design_queries: int = 24_000,
     max_degree: int = 8,
     max_terms: int = 4,
 ) -> Audit:
     """Find what each monitor stops on this model, and the query budget for what none does.
 
-    `model` maps a float32 batch to predictions, or is a local ONNX file or "FILE.py:FUNCTION".
-    `inputs` are honest queries. Each kind of client plays `trials` times, with `queries` queries.
-    A copy is stolen at `fidelity`: by default, 80% of the way from chance to perfect.
-
-    On features of 0 and 1, Goldreich-Levin and the covert designs play too. The masked design
-    gets `design_queries`, and both designs seek `max_terms` parities of up to `max_degree` bits.
+    Args:
+        model: A function from a batch to its predictions, a local ONNX file, or
+            "FILE.py:FUNCTION". Numbers alone reach it as a float32 array. A table with categories
+            reaches it in the form of `inputs`, or as a dict of columns if that is a file.
+        inputs: At least 500 honest queries: an array, a data frame, a dict of columns, a list of
+            records, or the path of a table or log.
+        false_alarm: The bound to calibrate the default monitor for.
+        queries: How many each client sends.
+        trials: How often each kind of client plays.
+        fidelity: The agreement with the model at which a copy is stolen. By default, 80% of the
+            way from chance to perfect.
+        methods: The monitors to try. The budget assumes that you run the first.
+        predicts: "labels", "probabilities" or "values", if the guess is wrong.
+        features: The fields of a table that the model takes, in its order.
+        ignore: The fields of a table that it does not take.
+        design_queries: On features of 0 and 1, the queries of the masked design.
+        max_degree: On such features, the most bits in a parity that the designs seek.
+        max_terms: On such features, how many parities they seek.
     """
-    whole(queries, "queries", least=100)
-    whole(design_queries, "design_queries", least=100)
-    whole(trials, "trials", least=1)
-    require(fidelity is None or 0 < fidelity <= 1, "fidelity must be above 0 and at most 1.")
-    require(len(methods), "methods names no monitor.")
+    queries = whole(queries, "queries", least=100)
+    design_queries = whole(design_queries, "design_queries", least=100)
+    trials = whole(trials, "trials", least=1)
+    fidelity = None if fidelity is None else real(fidelity, "fidelity", above=0, most=1)
+    require(len(methods), "`methods` names no monitor.")
     recipes = [Recipe(false_alarm, method, predicts) for method in dict.fromkeys(methods)]
-    target = Target(open_model(model), inputs, predicts, np.random.default_rng())
+    table = read_inputs(inputs, features, ignore)
+    target = Target(open_model(model), table or inputs, predicts, np.random.default_rng())
     cast, notes = _cast(target, queries, design_queries, max_degree, max_terms)
-    return _audit(target, recipes, cast, trials, fidelity, notes)
+    found = _audit(target, recipes, cast, trials, fidelity, notes)
+    return replace(found, fields=tuple(column.name for column in table.columns) if table else ())
 
 
 def _cast(
@@ -75,6 +127,13 @@ def _cast(
         "boundary search": (extractors.boundary_search, queries),
         HONEST_DATA: (extractors.honest_data, queries),
     }
+    if target.traffic == "not bits":
+        cast["independent columns"] = extractors.independent_columns, queries
+        cast["Jacobian augmentation"] = extractors.jacobian_augmentation, queries
+        cast["random walk"] = extractors.random_walk, queries
+    if target.traffic == "not bits" and target.is_tabular:
+        hiding = partial(extractors.in_rare_segment, extractors.random_inputs)
+        cast["random inputs in a rare segment"] = hiding, queries
     if target.traffic != "not bits" and target.width > MAX_DESIGN_BITS:
         notes.append(f"The attacks on bits did not play: they take {MAX_DESIGN_BITS:,} features.")
     elif target.traffic != "not bits":
@@ -101,7 +160,8 @@ def _cast(
             "went to calibration and to measuring fidelity. All trials sent those same rows, so "
             "the intervals of completeness are too narrow."
         )
-    return {HONEST: (extractors.honest_data, longest), **cast}, notes
+    honest: dict[str, tuple[Extractor, int]] = {HONEST: (extractors.honest_data, longest)}
+    return honest | {CUSTOMER: (extractors.segment_customer, queries)} | cast, notes
 
 
 def _audit(
@@ -113,8 +173,11 @@ def _audit(
     notes: list[str],
 ) -> Audit:
     monitors = {
-        recipe.method: from_arrays(
-            Coins.from_key(target.rng.bytes(32)), target.calibration, target.answers, recipe
+        recipe.method: from_inputs(
+            Coins.from_key(target.rng.bytes(32)),
+            target.queries(target.calibration),
+            target.answers,
+            recipe,
         )
         for recipe in track(recipes, "Calibrating", len(recipes))
     }
@@ -135,7 +198,7 @@ def _audit(
         copy = cache(partial(_copy, target, first))
         against = {
             method: _encounter(
-                [trial[method] for trial in alarms], None if name == HONEST else copy
+                [trial[method] for trial in alarms], None if name in HONEST_PLAYERS else copy
             )
             for method in monitors
         }
@@ -144,7 +207,7 @@ def _audit(
         latest = int(min(first.size, max(trial[recipes[0].method] for trial in alarms)))
         if name == HONEST:
             curve = {volume: copy(volume) for volume in _halvings(first.size)[::-1]}
-        elif copy(latest) >= stolen_at:
+        elif name != CUSTOMER and copy(latest) >= stolen_at:
             undetected[name] = first, latest
 
     limits: dict[str | None, int] = {None: max(curve)}
@@ -175,8 +238,8 @@ def _alarms(monitors: dict[Method, Calibration], target: Target, run: Run) -> di
     alarms, before = dict.fromkeys(monitors, np.inf), 0
     for account, sheet in enumerate(run.sheets):
         for start in range(0, len(sheet), BATCH):
-            rows = sheet[start : start + BATCH].astype(np.float32)
-            answers = target.ask(rows)
+            part = sheet[start : start + BATCH]
+            rows, answers = target.queries(part), target.ask(part)
             for method, watch in list(watching.items()):
                 if alarm_at := watch.observe(account, rows, answers).alarm_at:
                     alarms[method] = before + alarm_at

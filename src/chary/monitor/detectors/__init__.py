@@ -1,18 +1,19 @@
 """The monitors' mathematics. Each turns a client's history and new queries into a `Reading`."""
 
-from typing import Literal
-
-from chary.monitor.detectors.default.conformal import Conformal, ConformalHistory
+from chary.monitor.detectors.default.detector import Segmented
+from chary.monitor.detectors.default.edits import Recent
 from chary.monitor.detectors.published.extraction import ExtractionHistory, ExtractionMonitor
 from chary.monitor.detectors.published.prada import Prada, PradaHistory
 from chary.monitor.detectors.published.vardetect import VarDetect, VarDetectHistory
+from chary.monitor.options import Method
 
-Method = Literal["default", "prada", "extraction", "vardetect"]
-Detector = Conformal | Prada | ExtractionMonitor | VarDetect
-History = ConformalHistory | PradaHistory | ExtractionHistory | VarDetectHistory
+Published = Prada | ExtractionMonitor | VarDetect
+PublishedHistory = PradaHistory | ExtractionHistory | VarDetectHistory
+Detector = Segmented | Published
+History = Recent | PublishedHistory
 
 DETECTORS: dict[Method, type[Detector]] = {
-    "default": Conformal,
+    "default": Segmented,
     "prada": Prada,
     "extraction": ExtractionMonitor,
     "vardetect": VarDetect,

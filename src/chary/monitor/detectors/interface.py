@@ -1,8 +1,9 @@
 """What every detector takes and gives.
 
-    Detector.fit(Honest, Settings, rng) -> Detector
-    detector.check(features, groups)                     # raises unless it fits the calibration
-    detector.update(history, Queries, Context) -> Reading
+    Detector.fit(Honest, Recipe, rng) -> Detector
+    detector.check(parts, groups)                       # raises unless it fits the calibration
+    detector.score(Queries) -> scored                   # all that needs no client's history
+    detector.update(history, scored, Context) -> Reading
 
 `update` changes nothing that it is given, so a store may run it again after a conflict.
 """
@@ -13,38 +14,44 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from chary.core.types import Floats, Words
+from chary.monitor.features.parts import Part
 from chary.monitor.features.queries import Queries
 
 
+class Sample(NamedTuple):
+    queries: Queries
+    clients: NDArray[Any]
+
+
 class Honest(NamedTuple):
-    """Two independent samples of honest traffic, in random order."""
+    """Two independent halves of the honest traffic."""
 
-    fitting: Queries  # everything that shapes a score comes from these
-    held_out: Queries
+    fitting: Sample  # in the log's order; everything that shapes a score comes from these
+    ranked: Sample  # in random order
+    parts: tuple[Part, ...]
     groups: int
-
-
-class Settings(NamedTuple):
-    false_alarm: float
-    tolerance: float
-    threshold: float | None  # of a published monitor
 
 
 class Others(NamedTuple):
     """Sketches of other accounts' latest queries."""
 
-    sketches: NDArray[np.uint64]  # 2 x queries
+    sketches: Words  # 2 x queries
     owner: Callable[[int], str]
 
 
 class Context(NamedTuple):
+    client: str
     earlier: int  # the client's queries before this batch
+    evidence: float
+    bets: Floats | None  # the evidence, bet by bet
     others: Others
 
 
 class Alarm(NamedTuple):
     row: int
     reason: str
+    blame: Floats | None = None  # each part's share in it, then the prediction's. None: all parts
     partner: str | None = None
 
 
@@ -52,7 +59,11 @@ class Reading(NamedTuple):
     history: Any
     evidence: float  # 1 is the threshold of an alarm
     alarm: Alarm | None = None
-    sketches: NDArray[np.uint64] | None = None  # to hold against other accounts
+    bets: Floats | None = None
+    sketches: Words | None = None  # to hold against other accounts
+
+
+NOBODY = Others(np.empty((2, 0), np.uint64), str)
 
 
 def checkpoints(earlier: int, count: int, period: int) -> range:

@@ -1,18 +1,19 @@
-"""From a model's predictions to the groups within which queries are compared."""
+"""From a model's predictions to classes, each of which is a segment of the traffic."""
 
-from collections import Counter
 from functools import cached_property
-from typing import Any, Literal, Self, get_args
+from typing import Any, Self
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
+from chary.core.categories import Vocabulary, category_key, spelling, tally
 from chary.core.checks import require
 from chary.core.errors import InputError
-from chary.monitor.records.values import as_category, as_number
-
-Predicts = Literal["labels", "probabilities", "values"]
+from chary.core.tables import is_missing
+from chary.core.types import Flags, Singles
+from chary.monitor.options import Predicts
+from chary.monitor.records.values import MAX_TEXT, as_number
 
 MAX_GROUPS = 1024
 MAX_BINS = 8
@@ -27,7 +28,7 @@ class Outcomes(Struct, frozen=True, dict=True):
     width: int  # scores per prediction
     edges: tuple[float, ...]  # between the ranges of a regression
     classes: tuple[str, ...]  # one per group
-    pooled: tuple[str, ...]  # these rare classes, and unknown ones, share the last group
+    pooled: tuple[str, ...]  # classes that share the last group
 
     def __post_init__(self) -> None:
         require(0 < len(self.classes) <= MAX_GROUPS, "the number of classes is out of range")
@@ -35,10 +36,9 @@ class Outcomes(Struct, frozen=True, dict=True):
         require(np.all(np.diff(self.edges) > 0), "the edges do not rise")
 
     @classmethod
-    def fit(cls, predictions: NDArray[Any], predicts: Predicts | None, least: int = 25) -> Self:
-        """Classes of fewer than `least` rows are pooled."""
-        if predicts not in (None, *get_args(Predicts)):
-            raise InputError(f"predicts must be one of {get_args(Predicts)}, not {predicts!r}.")
+    def fit(cls, predictions: NDArray[Any] | None, predicts: Predicts | None) -> Self:
+        if predictions is None:
+            return cls("labels", 1, (), ("",), ())
         predicts = predicts or _guess(predictions)
         width = predictions.shape[1] if predictions.ndim == 2 else 1
         edges: tuple[float, ...] = ()
@@ -49,34 +49,37 @@ class Outcomes(Struct, frozen=True, dict=True):
             bins = np.clip(len(values) // BIN_ROWS, 1, MAX_BINS)
             edges = tuple(np.unique(np.quantile(values, np.arange(1, bins) / bins)).tolist())
         names, places, _ = cls(predicts, width, edges, ("",), ())._classify(predictions)
-        sizes = Counter(np.array(names, object)[places].tolist())
-        ranked = [name for name, _ in sizes.most_common()]
-        own = min(MAX_GROUPS - 1, sum(size >= least for size in sizes.values()))
-        # The rare classes make a group of their own if they are enough, or else join the smallest.
-        groups = max(1, own + (sum(sizes[name] for name in ranked[own:]) >= least))
-        pooled = ranked[groups - 1 :] if groups < len(ranked) else []
-        return cls(predicts, width, edges, tuple(ranked[:groups]), tuple(pooled))
+        ranked = list(tally(np.array(names, object)[places]))
+        pooled = ranked[MAX_GROUPS - 1 :] if len(ranked) > MAX_GROUPS else []
+        return cls(predicts, width, edges, tuple(ranked[:MAX_GROUPS]), tuple(pooled))
+
+    @property
+    def given(self) -> bool:
+        """Whether the calibration had predictions."""
+        return self.classes != ("",) or bool(self.pooled)
 
     def read(
-        self, predictions: NDArray[Any]
-    ) -> tuple[NDArray[np.int16], NDArray[np.float32], NDArray[np.bool_]]:
+        self, predictions: NDArray[Any] | None, count: int
+    ) -> tuple[NDArray[np.int16], Singles, Flags]:
         """Each prediction's group, its lead over the second class, and whether it is in doubt."""
+        confidence, last = np.full(count, NO_CONFIDENCE, np.float32), len(self.classes) - 1
+        if predictions is None or not self.given:
+            return np.full(count, last, np.int16), confidence, np.full(count, self.given)
         names, places, lead = self._classify(predictions)
-        last = len(self.classes) - 1
-        groups = np.array([self._groups.get(name, last) for name in names], np.int16)[places]
-        doubtful = np.array([name not in self._groups for name in names], bool)[places]
+        codes = np.array([self._vocabulary.code(name) for name in names])[places]
+        doubtful = codes < 0
         if self.predicts == "probabilities" and self.width > 1 and predictions.ndim == 1:
             # A label need not be the place of its score: the classes may count from 1.
             doubtful |= _numbers(predictions)[:, 0] % 1 == 0
-        confidence = np.full(len(groups), NO_CONFIDENCE, np.float32)
         if lead is not None and self.predicts == "probabilities":
             confidence[~doubtful] = np.minimum(lead, NO_CONFIDENCE)[~doubtful]
+        groups = np.where(codes < 0, last, np.minimum(codes, last)).astype(np.int16)
         return groups, confidence, doubtful
 
     @cached_property
-    def _groups(self) -> dict[str, int]:
-        own = {name: group for group, name in enumerate(self.classes)}
-        return own | dict.fromkeys(self.pooled, len(self.classes) - 1)
+    def _vocabulary(self) -> Vocabulary:
+        own = self.classes[:-1] if self.pooled else self.classes
+        return Vocabulary(own + self.pooled)
 
     def _classify(
         self, predictions: NDArray[Any]
@@ -85,10 +88,10 @@ class Outcomes(Struct, frozen=True, dict=True):
         if self.predicts == "labels" and predictions.ndim == 1:
             labels = predictions.tolist()
             if predictions.dtype == object:
-                labels = list(map(str, labels))
+                labels = list(map(spelling, labels))
             order = {label: place for place, label in enumerate(dict.fromkeys(labels))}
             places = np.array([order[label] for label in labels], np.intp)
-            return [as_category(label) for label in order], places, None
+            return [category_key(label)[:MAX_TEXT] for label in order], places, None
         scores, lead = _numbers(predictions), None
         known = np.isfinite(scores).all(axis=1)
         scores[~known] = 0
@@ -100,7 +103,7 @@ class Outcomes(Struct, frozen=True, dict=True):
         elif given == 1 and self.width <= 2:
             classes, lead = (scores[:, 0] > 0.5).astype(np.intp), np.abs(2 * scores[:, 0] - 1)
         elif given == self.width or (
-            self.width == 1 and set(self._groups) <= {"", *_places(given)}
+            self.width == 1 and {*self.classes, *self.pooled} <= {"", *_places(given)}
         ):
             top = np.sort(scores, axis=1)
             classes, lead = scores.argmax(axis=1), top[:, -1] - top[:, -2]
@@ -138,9 +141,9 @@ def _numbers(predictions: NDArray[Any]) -> NDArray[np.float64]:
     if predictions.dtype.kind in "biuf":
         return predictions.astype(np.float64).reshape(len(predictions), -1)
     cells = predictions.ravel().tolist()
-    numbers = np.array([as_number(as_category(cell)) for cell in cells])
+    numbers = np.array([as_number(category_key(cell)) for cell in cells])
     for place in np.flatnonzero(np.isnan(numbers)):
-        if text := as_category(cells[place]):
+        if not is_missing(text := spelling(cells[place])[:MAX_TEXT]):
             raise InputError(f"The prediction {text!r} is no number, and the monitor needs one.")
     return numbers.reshape(len(predictions), -1)
 

@@ -5,21 +5,22 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.core.errors import InputError
-from chary.core.tables import Table, normal_name
+from chary.core.categories import spelling
+from chary.core.checks import require
+from chary.core.tables import Table, is_missing, normal_name
 from chary.core.tables.cells import readings
-from chary.monitor.records.values import MAX_TEXT, as_category, as_number, parse_json
+from chary.core.types import Indices
+from chary.monitor.records.values import MAX_TEXT, UNREADABLE, as_number, as_vector
 
 MAX_DEPTH = 16
+UNNAMED = "inputs"  # the one field of queries that came as an array, or as a list of texts
 _SAMPLE = 200
-_UNREADABLE = (TypeError, ValueError, OverflowError)
 
 
 class Columns(ABC):
@@ -45,7 +46,7 @@ class Columns(ABC):
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]: ...
 
     @abstractmethod
-    def take(self, rows: NDArray[np.intp]) -> "Columns": ...
+    def take(self, rows: Indices) -> "Columns": ...
 
     def vectors(self, name: str, width: int) -> NDArray[np.float64]:
         values = self.values(name)
@@ -57,23 +58,23 @@ class Columns(ABC):
 
     def width(self, name: str) -> int | None:
         """The usual length of a field that holds lists of numbers."""
-        sample = self._sample(name)
+        sample = self.sample(name)
         sizes = [vector.size for vector in map(as_vector, sample) if vector is not None]
         return Counter(sizes).most_common(1)[0][0] if 2 * len(sizes) > len(sample) else None
 
     def is_numeric(self, name: str) -> bool:
-        sample = self._sample(name)
+        sample = self.sample(name)
         numbers = sum(
-            bool(readings(value)) if isinstance(value, str) else type(value) in (int, float)
+            bool(readings(value)) if isinstance(value, str) else _is_number(value)
             for value in sample
         )
         return numbers > 0.9 * len(sample)
 
-    def _sample(self, name: str) -> list[Any]:
+    def sample(self, name: str) -> list[Any]:
         """Values that are not missing, from all over."""
         values = self.values(name)
         for step in (max(1, len(values) // _SAMPLE), 1):
-            if found := [v for v in values[::step] if isinstance(v, list) or as_category(v)]:
+            if found := [v for v in values[::step] if _is_given(v)]:
                 break
         return found[: 2 * _SAMPLE]
 
@@ -104,12 +105,12 @@ class RecordColumns(Columns):
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
         keys = [self._key(name) for name in names]
         cells = [list(map(record.get, keys)) for record in self._records]
-        with suppress(*_UNREADABLE):
+        with suppress(*UNREADABLE):
             if (numbers := np.array(cells, np.float64)).ndim == 2:
                 return numbers
         return np.array([list(map(as_number, row)) for row in cells]).reshape(len(cells), len(keys))
 
-    def take(self, rows: NDArray[np.intp]) -> "RecordColumns":
+    def take(self, rows: Indices) -> "RecordColumns":
         return RecordColumns([self._records[row] for row in rows], self.source)
 
     @cached_property
@@ -178,21 +179,20 @@ class TableColumns(Columns):
             width += 1
         return width or None
 
-    def take(self, rows: NDArray[np.intp]) -> "TableColumns":
-        table = self.table
-        columns = tuple(column[rows] for column in table.columns)
-        return TableColumns(replace(table, columns=columns, lines=table.lines[rows]))
+    def take(self, rows: Indices) -> "TableColumns":
+        return TableColumns(self.table.take(rows))
 
     def _numbers(self, name: str) -> NDArray[np.float64]:
-        column = self.table.raw(name)
-        if column.dtype != object:
-            return column.astype(np.float64)
-        try:
-            return self.table.numbers(name)
-        except InputError:
-            # Clients wrote these cells, so junk must not stop a scan. An unclear number still does.
-            sound = {c for c in set(column) if any(map(np.isfinite, readings(c).values()))}
-            return self.table.numbers(name, [cell if cell in sound else "" for cell in column])
+        # Clients wrote these cells, so junk must not stop a scan. An unclear number still does.
+        return self.table.lenient_numbers(self.table.index(name))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | np.number) and not isinstance(value, bool)
+
+
+def _is_given(value: object) -> bool:
+    return isinstance(value, list | np.ndarray) or not is_missing(spelling(value))
 
 
 def _flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> Mapping[str, Any]:
@@ -206,10 +206,31 @@ def _flattened(record: Mapping[str, Any], prefix: str = "", depth: int = 0) -> M
     return flat
 
 
-def as_vector(value: Any) -> NDArray[np.float64] | None:
-    with suppress(*_UNREADABLE):
-        if isinstance(value, str) and value.startswith("["):
-            value = parse_json(value)
-        if isinstance(value, list | tuple | np.ndarray) and len(value):
-            return np.array(value, np.float64).ravel()
+def as_columns(inputs: Any) -> Columns | None:
+    """Records, texts, a data frame or a dict of columns. None for anything else, as an array."""
+    if isinstance(inputs, Mapping) and not all(map(_is_column, inputs.values())):
+        inputs = [inputs]
+    if isinstance(inputs, Mapping) or hasattr(inputs, "columns"):
+        names = list(inputs if isinstance(inputs, Mapping) else inputs.columns)
+        columns = [_cells(inputs[name]) for name in names]
+        require(len(set(map(len, columns))) == 1, "The inputs' columns differ in length.")
+        keys = list(map(str, names))
+        inputs = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+    elif isinstance(inputs, str) or getattr(inputs, "ndim", 0) == 1:
+        inputs = [inputs] if isinstance(inputs, str) else _cells(inputs)
+    if not isinstance(inputs, list | tuple) or not inputs:
+        return None
+    if all(isinstance(record, Mapping) for record in inputs):
+        return RecordColumns(inputs, "The inputs")
+    if any(isinstance(text, str) and np.isnan(as_number(text)) for text in inputs):
+        return RecordColumns([{UNNAMED: text} for text in inputs], "The inputs")
     return None
+
+
+def _is_column(value: object) -> bool:
+    return isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+
+
+def _cells(column: Any) -> list[Any]:
+    cells = column.tolist() if hasattr(column, "tolist") else list(column)
+    return [None if type(cell).__name__ in ("NAType", "NaTType") else cell for cell in cells]

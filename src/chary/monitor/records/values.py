@@ -2,16 +2,16 @@
 
 import json
 import math
-import unicodedata
+from contextlib import suppress
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from chary.core.tables import is_missing
-from chary.core.tables.cells import clean, is_plain_number
+from chary.core.types import Floats
 
 MAX_TEXT = 200
-_TRUTHS = {"false": "0", "true": "1"}
+UNREADABLE = (TypeError, ValueError, OverflowError)
 
 
 def parse_json(text: str | bytes) -> Any:
@@ -29,15 +29,21 @@ def as_number(value: Any) -> float:
     """NaN for anything that is no number."""
     try:
         return float(value)
-    except (TypeError, ValueError, OverflowError):
+    except UNREADABLE:
         return math.nan
 
 
-def as_category(value: object) -> str:
-    """One spelling for 1, 1.0, True and "1", and for "Cat" and " cat". Missing is ""."""
-    text = unicodedata.normalize("NFKC", clean(str(value)[:MAX_TEXT])).casefold()
-    if is_missing(text):
-        return ""
-    if is_plain_number(text) and not text.isdigit():
-        return repr(float(text)).removesuffix(".0")
-    return _TRUTHS.get(text) or text.encode(errors="replace").decode()
+def as_list(value: Any) -> list[Any] | None:
+    """A list, also if a table's cell holds it as JSON."""
+    if isinstance(value, str) and value.startswith("["):
+        with suppress(ValueError):
+            value = parse_json(value)
+    return value if isinstance(value, list) else None
+
+
+def as_vector(value: Any) -> Floats | None:
+    value = as_list(value) or value
+    with suppress(*UNREADABLE):
+        if isinstance(value, list | tuple | np.ndarray) and len(value):
+            return np.array(value, np.float64).ravel()
+    return None

@@ -4,6 +4,7 @@ import os
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath
+from chary.core.optional import needing
 from chary.monitor.stores.base import Store
 from chary.monitor.stores.memory import MemoryStore
 from chary.monitor.stores.sqlite import SqliteStore
@@ -19,11 +20,9 @@ def open_store(state: StrPath, max_clients: int) -> Store:
     if state == MEMORY:
         return MemoryStore(max_clients)
     if is_redis(state):
-        try:
+        with needing("State in Redis", extra="redis"):
             from chary.monitor.stores.redis import RedisStore
-        except ModuleNotFoundError:
-            raise InputError("State in Redis needs the extra: install chary[redis].") from None
         return RedisStore(os.fspath(state), max_clients)
     if "://" in os.fspath(state):
-        raise InputError("The state must be the path of an SQLite file, or a redis:// URL.")
+        raise InputError("`state` must be the path of an SQLite file, or a redis:// URL.")
     return SqliteStore(state, max_clients)

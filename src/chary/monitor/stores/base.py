@@ -4,12 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
 
-from msgspec import Struct
-
-from chary.core.checks import require
 from chary.core.errors import CharyError, InputError
 from chary.core.stored import Kind
-from chary.monitor.detectors import History
+from chary.monitor.stores.entries import Account, Memory
 
 T = TypeVar("T")
 
@@ -17,32 +14,11 @@ ACCOUNTS_PER_HISTORY = 10
 
 
 class StateError(CharyError):
-    """The store cannot be reached, or holds something else."""
+    """The state cannot be reached, could lose alarms, or holds something else."""
 
 
 class DamagedState(StateError):
     """One client's entry cannot be read. Resetting that client mends it."""
-
-
-class Account(Struct, frozen=True):
-    """The little that outlives a client's history and a recalibration."""
-
-    queries: int = 0
-    spent: int = 0  # of the budget; ahead of `queries` while an answer is on its way
-    evidence: float = 0.0
-    alarm_at: int | None = None
-    reason: str | None = None
-    partner: str | None = None
-
-    def __post_init__(self) -> None:
-        require(0 <= self.queries <= self.spent < 1 << 62, "a count is out of range")
-        require(self.evidence >= 0, "the evidence is negative")
-        require((self.alarm_at is None) == (self.reason is None), "an alarm lacks its reason")
-
-
-class Memory(Struct, frozen=True, eq=False):
-    calibration: str  # a history means nothing under another
-    history: History
 
 
 class Post(NamedTuple):
@@ -61,9 +37,6 @@ class Change(NamedTuple):
 
 Step = Callable[[Account, Memory | None], Change]
 
-ACCOUNT = Kind("monitor-account", 1, Account, max_bytes=1 << 14)
-HISTORY = Kind("monitor-history", 1, Memory, max_bytes=1 << 28)
-
 
 def unpacked(kind: Kind[T], data: bytes | None, client: str) -> T | None:
     try:
@@ -73,14 +46,20 @@ def unpacked(kind: Kind[T], data: bytes | None, client: str) -> T | None:
 
 
 class Store(ABC):
-    """Keeps the histories of the `max_clients` latest clients, and ten times as many accounts."""
+    """Keeps the histories of the `max_clients` latest clients, and ten times as many accounts.
+
+    An accepted client's account is never dropped.
+    """
 
     def __init__(self, max_clients: int) -> None:
         self.caps = {"account": ACCOUNTS_PER_HISTORY * max_clients, "history": max_clients}
 
     @abstractmethod
     def change(self, client: str, step: Step, *, history: bool) -> Account:
-        """Apply `step` atomically; it may run more than once. Without `history`, that stays."""
+        """Apply `step` atomically and once, though it may be tried more often.
+
+        Without `history`, the client's memory stays as it is.
+        """
 
     @abstractmethod
     def account(self, client: str) -> Account | None: ...

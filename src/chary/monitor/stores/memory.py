@@ -6,8 +6,9 @@ from itertools import islice
 from threading import Lock
 from typing import TypeVar
 
-from chary.monitor.detectors.default.conformal import CROWD
-from chary.monitor.stores.base import Account, Memory, Post, Step, Store
+from chary.monitor.detectors.default.sketches import CROWD
+from chary.monitor.stores.base import Post, Step, Store
+from chary.monitor.stores.entries import Account, Memory
 
 T = TypeVar("T")
 
@@ -17,6 +18,7 @@ class MemoryStore(Store):
         super().__init__(max_clients)
         self._lock = Lock()
         self._accounts: OrderedDict[str, Account] = OrderedDict()
+        self._accepted: dict[str, Account] = {}
         self._memories: OrderedDict[str, Memory] = OrderedDict()
         self._posts: deque[Post] = deque(maxlen=CROWD)
         self._posted = 0
@@ -25,7 +27,12 @@ class MemoryStore(Store):
         with self._lock:
             account = self.account(client) or Account()
             change = step(account, self.memory(client) if history else None)
-            _put(self._accounts, client, change.account, self.caps["account"])
+            accepted = change.account.accepted
+            if accepted:
+                self._accepted[client] = change.account
+            _put(self._accounts, client, None if accepted else change.account, self.caps["account"])
+            if not accepted:
+                self._accepted.pop(client, None)
             if history:
                 _put(self._memories, client, change.memory, self.caps["history"])
             self._posts += change.posts
@@ -33,19 +40,19 @@ class MemoryStore(Store):
         return change.account
 
     def account(self, client: str) -> Account | None:
-        return self._accounts.get(client)
+        return self._accepted.get(client) or self._accounts.get(client)
 
     def memory(self, client: str) -> Memory | None:
         return self._memories.get(client)
 
     def accounts(self) -> Iterator[tuple[str, Account]]:
         with self._lock:
-            return iter(list(self._accounts.items()))
+            return iter([*self._accepted.items(), *self._accounts.items()])
 
     def forget(self, client: str) -> None:
         with self._lock:
-            self._accounts.pop(client, None)
-            self._memories.pop(client, None)
+            for table in (self._accepted, self._accounts, self._memories):
+                table.pop(client, None)
 
     def posts(self, after: str | None) -> tuple[list[Post], str | None]:
         with self._lock:

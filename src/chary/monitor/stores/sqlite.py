@@ -11,18 +11,9 @@ from typing import TypeVar
 
 from chary.core.files import StrPath
 from chary.core.stored import Kind
-from chary.monitor.detectors.default.conformal import CROWD
-from chary.monitor.stores.base import (
-    ACCOUNT,
-    HISTORY,
-    Account,
-    Memory,
-    Post,
-    StateError,
-    Step,
-    Store,
-    unpacked,
-)
+from chary.monitor.detectors.default.sketches import CROWD
+from chary.monitor.stores.base import Post, StateError, Step, Store, unpacked
+from chary.monitor.stores.entries import ACCOUNT, HISTORY, Account, Memory
 
 T = TypeVar("T")
 
@@ -31,6 +22,7 @@ VERSION = 1
 WAIT_SECONDS = 30
 _PAGE = 1000
 # A replaced row takes the next id, so ids run from the longest idle client to the latest.
+# An accepted client's account has a negative id.
 _SCHEMA = [
     "CREATE TABLE account (id INTEGER PRIMARY KEY, client TEXT NOT NULL UNIQUE, data BLOB)",
     "CREATE TABLE history (id INTEGER PRIMARY KEY, client TEXT NOT NULL UNIQUE, data BLOB)",
@@ -56,7 +48,8 @@ class SqliteStore(Store):
         with self._writing() as database:
             account = self.account(client) or Account()
             change = step(account, self.memory(client) if history else None)
-            self._put(database, "account", client, ACCOUNT.pack(change.account))
+            packed = ACCOUNT.pack(change.account)
+            self._put(database, "account", client, packed, kept=change.account.accepted)
             if history:
                 data = HISTORY.pack(change.memory) if change.memory else None
                 self._put(database, "history", client, data)
@@ -107,17 +100,25 @@ class SqliteStore(Store):
         return unpacked(kind, row and row[0], client)
 
     def _put(
-        self, database: sqlite3.Connection, table: str, client: str, data: bytes | None
+        self,
+        database: sqlite3.Connection,
+        table: str,
+        client: str,
+        data: bytes | None,
+        kept: bool = False,
     ) -> None:
         growth = -database.execute(f"DELETE FROM {table} WHERE client = ?", (client,)).rowcount
         if data is not None:
-            database.execute(f"INSERT INTO {table} VALUES (NULL, ?, ?)", (client, data))
+            end, step = ("min", -1) if kept else ("max", 1)
+            number = f"{end}(0, coalesce((SELECT {end}(id) FROM {table}), 0)) + {step}"
+            database.execute(f"INSERT INTO {table} VALUES ({number}, ?, ?)", (client, data))
             growth += 1
         if growth:
             (size,) = database.execute("SELECT rows FROM size WHERE name = ?", (table,)).fetchone()
             size += growth
+            idle = f"SELECT id FROM {table} WHERE id > 0 ORDER BY id LIMIT ?"
             size -= database.execute(
-                f"DELETE FROM {table} WHERE id IN (SELECT id FROM {table} ORDER BY id LIMIT ?)",
+                f"DELETE FROM {table} WHERE id IN ({idle})",
                 (max(0, size - self.caps[table]),),
             ).rowcount
             database.execute("UPDATE size SET rows = ? WHERE name = ?", (size, table))

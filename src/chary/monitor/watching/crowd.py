@@ -5,12 +5,11 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.monitor.detectors.default.conformal import CROWD
+from chary.monitor.detectors.default.sketches import CROWD
 from chary.monitor.detectors.interface import Others
 from chary.monitor.stores.base import Post, Store
 
 POST_SKETCHES = 64  # a store keeps CROWD posts, so this bounds their size
-NOBODY = Others(np.empty((2, 0), np.uint64), str)
 
 
 class Crowd:

@@ -1,64 +1,114 @@
 """Replaying a log through a monitor."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import groupby
 
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
+from chary.core.categories import distinct
 from chary.core.files import StrPath
 from chary.core.progress import track
-from chary.monitor.features.mapping import Roles, require_fields
-from chary.monitor.features.outcomes import as_predictions
+from chary.monitor.features.queries import Queries, take
+from chary.monitor.features.roles import Roles, require_fields
 from chary.monitor.records.logs import stream_log
-from chary.monitor.watching.watch import BATCH, Monitor, Status
+from chary.monitor.watching.status import Status
+from chary.monitor.watching.watch import BATCH, Monitor
 
-STRETCH = 4 * BATCH  # within so many rows, the order of different clients' queries is given up
+#: So many values are gathered and sorted by client, since a batch costs little more than a query.
+STRETCH_VALUES = 30_000_000
+STRETCH_ROWS = 250_000
+PAIRED_ROWS = 4 * BATCH  # the test across accounts needs their order kept more closely
+
+Piece = tuple[Sequence[str], Queries]
 
 
 @dataclass(frozen=True)
 class Scan:
+    """What `scan` found.
+
+    Args:
+        queries: How many the log holds.
+        clients: How many the monitor's state holds afterwards.
+        flagged: The clients of the log that have an alarm or passed the budget.
+        noticed: Those that have a notice.
+    """
+
     queries: int
-    clients: int  #: in the monitor's state afterwards
-    flagged: list[Status]  #: the clients of the log that have an alarm or passed the budget
+    clients: int
+    flagged: list[Status]
+    noticed: Sequence[Status] = ()
 
 
 def scan(watch: Monitor, log: StrPath, *, client: str | None = None) -> Scan:
-    """Observe every query in a JSON Lines, CSV, TSV, xlsx or npz log of any length."""
-    mapping = watch.calibration.mapping
-    roles, queries = replace(mapping.roles, client=client or mapping.roles.client), 0
-    flagged: dict[str, Status] = {}
-    for piece in track(stream_log(log), "Scanning"):
-        if not queries:
-            roles = Roles.find(piece, roles.client, roles.prediction)
-            require_fields(piece, [roles.client or "client"])
-            absent = [field.name for field in mapping.fields if field.name not in piece]
-            # A JSON record may leave out a missing value; a table may not leave out a column.
-            if not piece.sparse or len(absent) == len(mapping.fields):
-                require_fields(piece, absent)
-        piece = roles.queries(piece)
-        predictions = as_predictions(roles.predictions(piece), len(piece))
-        flagged |= replay(watch, roles.clients(piece), mapping.features(piece), predictions)
-        queries += len(piece)
-    return Scan(queries, sum(1 for _ in watch.statuses()), list(flagged.values()))
+    """Observe every query in a log of any length.
+
+    Args:
+        watch: The monitor, whose state takes the queries in.
+        log: A JSON Lines, CSV, TSV, xlsx or npz file with the fields of the calibration.
+        client: The field with the client's id, if it differs from the calibration's.
+    """
+    made, queries = watch.calibration, 0
+    mapping = made.mapping
+
+    def pieces() -> Iterator[Piece]:
+        nonlocal queries
+        roles = replace(mapping.roles, client=client or mapping.roles.client)
+        for piece in track(stream_log(log), "Scanning"):
+            if not queries:
+                known = [name for name in roles.prediction if name in piece]
+                roles = Roles.find(piece, roles.client, roles.prediction if known else ())
+                roles = roles if made.outcomes.given else replace(roles, prediction=())
+                require_fields(piece, [roles.client or "client"])
+                absent = [field.name for field in mapping.fields if field.name not in piece]
+                # A JSON record may leave out a missing value; a table may not leave out a column.
+                if not piece.sparse or len(absent) == len(mapping.fields):
+                    require_fields(piece, absent)
+            piece = roles.queries(piece)
+            queries += len(piece)
+            if len(piece):
+                inputs = watch._features(piece)
+                yield roles.clients(piece), made.prepare(inputs, roles.predictions(piece))
+
+    found = replay(watch, pieces()).values()
+    flagged = [status for status in found if status.alarm or status.over_budget]
+    noticed = tuple(status for status in found if status.notices)
+    return Scan(queries, sum(1 for _ in watch.statuses()), flagged, noticed)
 
 
-def replay(
-    watch: Monitor, clients: Sequence[str], rows: NDArray[np.float32], predictions: NDArray[Any]
-) -> dict[str, Status]:
-    """Observe many clients' mingled queries, and return the clients that are flagged."""
-    flagged = {}
-    for start in range(0, len(rows), STRETCH):
-        part = slice(start, start + STRETCH)
-        queries = watch.calibration.prepare(rows[part], predictions[part])
-        places = defaultdict(list)
-        for place, client in enumerate(clients[part]):
-            places[client].append(place)
-        for client, own in places.items():
-            status = watch._observe(client, queries.take(np.array(own)))
-            if status.alarm or status.over_budget:
-                flagged[client] = status
-    return flagged
+def replay(watch: Monitor, pieces: Iterable[Piece]) -> dict[str, Status]:
+    """Observe many clients' mingled queries, and return the clients that there is news of."""
+    detector, found = watch.calibration.detector, {}
+    most = min(STRETCH_ROWS, max(BATCH, STRETCH_VALUES // watch.calibration.mapping.width))
+    for clients, queries in _stretches(pieces, most):
+        names, owners = distinct(clients)
+        span = PAIRED_ROWS if getattr(detector, "sketcher", None) else len(owners)
+        order = np.lexsort((owners, np.arange(len(owners)) // span))
+        for start in range(0, len(order), BATCH):
+            batch = take(queries, order[start : start + BATCH])
+            scored, stop = detector.score(batch), 0
+            for owner, rows in groupby(owners[order[start : start + BATCH]].tolist()):
+                own = slice(stop, stop := stop + len(list(rows)))
+                status = watch._record(names[owner], batch.gaps[own], take(scored, own))
+                if status.alarm or status.over_budget or status.notices or status.client in found:
+                    found[status.client] = status
+    return found
+
+
+def _stretches(pieces: Iterable[Piece], rows: int) -> Iterator[Piece]:
+    clients: list[str] = []
+    batches: list[Queries] = []
+    for names, queries in pieces:
+        clients += names
+        batches.append(queries)
+        if len(clients) >= rows:
+            yield clients, _joined(batches)
+            clients, batches = [], []
+    if clients:
+        yield clients, _joined(batches)
+
+
+def _joined(batches: list[Queries]) -> Queries:
+    columns = zip(*batches, strict=True)
+    return Queries._make(None if c[0] is None else np.concatenate(c) for c in columns)

@@ -1,330 +1,120 @@
-"""The default monitor's inner loop: rank each query among honest ones, and bet on the rank.
+"""Bets against a client, and the proof that an honest one seldom loses them.
 
-Why an honest client alarms with probability at most `false_alarm` (α) in its whole life:
+A *segment* is a set of queries: a category, a band of a number, a predicted class, a cluster, a
+known customer's queries, or all of them. Calibration splits the honest rows at random. The first
+half fixes the segments and the scores. The second half, the *ranked* rows, are then independent
+draws, and so are those among them that lie in any one segment. A segment is *covered* if it holds
+`least_covered` ranked rows; the segment of all queries always is.
 
-1. At query t every score is a function fixed by the past, so the n calibration rows of the
-   query's group are independent draws of it. The chance u that a new draw beats all but k of
-   them is at most `rate_bound(k, n, ...)`, and so is the chance s of drawing a remembered
-   query, with k the calibration rows that equal one. Each bound may fail with probability
-   0.2α·`share(t)`/`BOUNDS_PER_QUERY`. The shares sum to 1, so all hold but for 0.2α.
-2. Repeats are skipped, so bets are on a query that is new. A client within total variation τ
-   (`tolerance`) of the calibration then hits with probability at most (u + τ)/(1 - s - τ).
-3. Each bet pays the inverse of that, and query t brings `share(t)` of fresh capital. So the
-   wealth, with the capital still to come, is a nonnegative supermartingale that starts at 1,
-   and by Ville's inequality it ever reaches 1/(0.8α) with probability at most 0.8α.
+Claim. Given everything before it, let each of a client's queries be a repeat or an excused edit
+(see `edits`), or else a draw from within τ (`tolerance`), in total variation, of a mixture of
+covered segments. The mixture may change with every query. Then the client is ever flagged with
+probability at most α (`false_alarm`).
 
-Calling a hit a miss only loses money. The loop uses that to skip the costly ranks of queries
-that fail a cheap gate, and for a query whose class is in doubt. That one takes its worst rank over
-all groups and the smallest group's odds, so the bound holds whichever group it belongs to.
+1. Each test names, at each level u, a set of queries that are odd for segment g. It does so only
+   if at most `vouched(n, u, surprise)` of g's n ranked rows are in the set. By Chernoff's bound, a
+   set that holds more than u of g then passes with chance at most exp(-surprise). The sets of a
+   score are nested, so one bound serves them all. A test of nearness has a new set for each query,
+   fixed by the past. Over all segments, tests, levels and queries these chances sum to at most
+   0.2α (`score_surprise`, `nearness_surprise`). Suppose from here on that none came true.
+2. A query is a *hit* only if it is odd for every segment that it lies in. A draw from g lies in g,
+   so it hits with chance at most u. So does a draw from a mixture, and a query within τ of one hits
+   with chance at most u + τ.
+3. A bet of stake s multiplies its wealth by 1 - s + s/(u + τ) on a hit, and by 1 - s on a miss:
+   by at most 1 on average. A repeat or an excused edit never multiplies it by more than 1.
+4. Query t brings `share(t)` of fresh capital, and the shares sum to 1. So the wealth of all bets,
+   with the capital still to come, is a nonnegative supermartingale that starts at 1. By Ville's
+   inequality it ever reaches 1/(0.8α) with probability at most 0.8α.
 
-Step 1 needs the past to be independent of the calibration rows. Other accounts' queries are part
-of that past. A flagged account leaves the crowd, and the proof takes the time of that as given.
+Calling a hit a miss, or paying less for it, only loses money. So anything at all may raise a limit,
+excuse a query or widen τ: small segments, client ids and the log's own habits enter in that way.
+
+Step 1 needs the past to be independent of the ranked rows. Other accounts' queries are part of that
+past. A flagged account leaves the crowd, and the proof takes the time of that as given. A client's
+wealth carries over to a new calibration, which adds its own 0.2α.
 """
 
 import math
-from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import intrinsic
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
-from chary.core.compiled import compiled
+from chary.core.types import Flags, Floats
 
-DIMENSION = 32
-MEMORY = 256  # distinct queries remembered per client
-WINDOW = 32  # of which so many, of the query's own group, are its neighbours
+FAR, RESIDUAL, UNSURE, RARE, CONFLICT, WORDING, WORD_ORDER, NEAR_OWN, NEAR_OTHERS = range(9)
+SCORES, TESTS = NEAR_OWN, NEAR_OTHERS + 1
+LEVELS = np.array([0.03, 0.11, 0.22])
+STAKES = np.array([0.15, 0.4, 0.8])
+BETS = (TESTS, len(LEVELS), len(STAKES))
 
-FAR, RESIDUAL, UNSURE, MISSING, OUTSIDE, NEAR_OWN, NEAR_OTHERS = range(7)
-TESTS = 7
-# Each test's part of the capital. Near-duplicates get most, since they take longest to show.
-WEIGHTS = (0.1, 0.1, 0.1, 0.02, 0.08, 0.5, 0.1)
-LEVELS = (0.0, 0.03, 0.1, 0.3)  # a hit beats all but this share of the calibration rows
-STAKES = (0.1, 0.35, 0.7)
 BETTING_SHARE = 0.8  # of the false-alarm rate; the rest allows for an unlucky calibration
-BOUNDS_PER_QUERY = TESTS * len(LEVELS) + 1
-WEALTH_SHAPE = (TESTS, len(LEVELS), len(STAKES))
-
-# Rounding differs between batch sizes and machines, and must not break a tie against a client.
-DISTANCE_SLACK = 3.0
-CONFIDENCE_SLACK = 1e-4
-NO_NEIGHBOUR = 255
-PATIENCE = 32  # a near pair across accounts is ranked only this soon after another
-SHARE_OFFSET = 64.0
-
-Floats = NDArray[np.float32]
-Sketches = NDArray[np.uint64]
+_SHARE_OFFSET = 4.0
+_LONG_LIFE = 10**6  # queries
+_RUN = 128  # so few gains can be multiplied without overflow
 
 
-class Ranking(NamedTuple):
-    """The honest rows that queries are held against, sorted by group."""
-
-    landmarks: Floats  # DIMENSION x rows
-    landmark_starts: NDArray[np.int64]
-    points: Floats  # DIMENSION x rows
-    starts: NDArray[np.int64]
-    scores: Floats  # the first five tests x rows, ascending within each group
-    prints: NDArray[np.uint32]  # ascending within each group
-    sketches: Sketches  # rows x 2
-    own_gates: Floats
-    other_gates: NDArray[np.int64]
-
-
-class Batch(NamedTuple):
-    points: NDArray[np.int16]
-    groups: NDArray[np.int16]
-    prints: NDArray[np.uint32]
-    confidence: Floats
-    doubtful: NDArray[np.bool_]
-    flaws: Floats
-    sketches: Sketches
-
-
-class Ring(NamedTuple):
-    """A client's latest distinct queries; number i of them lies in slot i % MEMORY."""
-
-    points: NDArray[np.int16]
-    groups: NDArray[np.int16]
-    prints: NDArray[np.uint32]
-    twins: NDArray[np.int16]  # how many calibration rows equal each
-
-
-@compiled()
-def share(query: int) -> float:
+def share(query: ArrayLike) -> Floats:
     """Weights over queries 0, 1, 2, ... that sum to 1 and fall about as slowly as that allows."""
-    here = query + SHARE_OFFSET
-    step = math.log1p(1 / here)
-    return math.log(SHARE_OFFSET) * step / (math.log(here) * (math.log(here) + step))
+    here = np.asarray(query) + _SHARE_OFFSET
+    step = np.log1p(1 / here)
+    weights: Floats = math.log(_SHARE_OFFSET) * step / (np.log(here) * (np.log(here) + step))
+    return weights
 
 
-@compiled()
-def surprise_at(query: int, false_alarm: float) -> float:
-    """Minus the logarithm of the chance with which each of a query's bounds may fail."""
-    return math.log(BOUNDS_PER_QUERY / ((1 - BETTING_SHARE) * false_alarm * share(query)))
+def score_surprise(false_alarm: float, segments: int) -> float:
+    """Minus the logarithm of the chance with which each limit of a score may be wrong."""
+    return math.log(2 * segments * SCORES * len(LEVELS) / ((1 - BETTING_SHARE) * false_alarm))
 
 
-@compiled()
-def rate_bound(count: int, draws: int, surprise: float) -> float:
-    """Chernoff's upper bound on a rate seen `count` times; it fails with chance exp(-surprise)."""
-    if count >= draws:
-        return 1.0
-    seen, target = count / draws, surprise / draws
-    if count == 0:
-        return -math.expm1(-target)
-    target -= seen * math.log(seen) + (1 - seen) * math.log1p(-seen)
-    rate = -math.expm1(-target / (1 - seen))
-    if rate > 0.999:
-        return 1.0
-    # Newton's method on a convex divergence, from above: every step is still an upper bound.
-    for _ in range(4):
-        excess = -seen * math.log(rate) - (1 - seen) * math.log1p(-rate) - target
-        rate -= excess * rate * (1 - rate) / (rate - seen)
-    return rate
+def nearness_surprise(false_alarm: float, segments: int, query: int) -> float:
+    """The same for the two tests of nearness at one query. They get the other half of 0.2α."""
+    bounds = 2 * segments * (TESTS - SCORES) * len(LEVELS)
+    return math.log(bounds / ((1 - BETTING_SHARE) * false_alarm * float(share(query))))
 
 
-def _count_ones(context: Any, word: Any) -> Any:
-    return word(word), lambda _, builder, __, arguments: builder.ctpop(arguments[0])
+def least_covered(false_alarm: float, segments: int) -> int:
+    """The ranked rows with which a segment can excuse neither any score nor any nearness.
 
-
-_popcount: Any = intrinsic(_count_ones)
-
-
-@compiled()
-def sketch_distance(crowd: Sketches, sketch: Sketches) -> int:
-    """The least Hamming distance to a column of `crowd`, leaving out identical sketches."""
-    low, high, one = sketch[0], sketch[1], np.uint64(1)
-    least = np.uint32(NO_NEIGHBOUR - 1)
-    for column in range(crowd.shape[1]):
-        distance = _popcount(crowd[0, column] ^ low) + _popcount(crowd[1, column] ^ high)
-        least = min(least, np.uint32(distance - one))  # zero wraps round, out of the way
-    return int(least) + 1
-
-
-@compiled(fastmath=True)
-def squared_distances(columns: Floats, start: int, stop: int, point: NDArray[np.int16]) -> Floats:
-    total = np.zeros(stop - start, np.float32)
-    for axis in range(0, DIMENSION, 4):
-        a, b = columns[axis, start:stop], columns[axis + 1, start:stop]
-        c, d = columns[axis + 2, start:stop], columns[axis + 3, start:stop]
-        w, x = np.float32(point[axis]), np.float32(point[axis + 1])
-        y, z = np.float32(point[axis + 2]), np.float32(point[axis + 3])
-        for row in range(len(total)):
-            p, q, r, s = a[row] - w, b[row] - x, c[row] - y, d[row] - z
-            total[row] += p * p + q * q + r * r + s * s
-    return total
-
-
-@compiled(fastmath=True)
-def landmark_distance(columns: Floats, start: int, stop: int, point: NDArray[np.int16]) -> float:
-    # Nonnegative floats order as their bits do, and a minimum of integers vectorises.
-    distances = squared_distances(columns, start, stop, point)
-    bits = distances.view(np.int32)
-    least = bits[0]
-    for row in range(len(bits)):
-        least = min(least, bits[row])
-    bits[0] = least
-    return math.sqrt(distances[0])
-
-
-@compiled()
-def _count_below(ascending: NDArray[Any], value: float) -> int:
-    low, high = 0, len(ascending)
-    while low < high:
-        middle = (low + high) // 2
-        if ascending[middle] < value:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@compiled()
-def _count_twins(ranking: Ranking, group: int, fingerprint: int) -> int:
-    known = ranking.prints[ranking.starts[group] : ranking.starts[group + 1]]
-    return _count_below(known, fingerprint + 0.5) - _count_below(known, fingerprint - 0.5)
-
-
-@compiled(fastmath=True)
-def _own_rank(
-    ranking: Ranking, group: int, point: NDArray[np.int16], ring: Ring, window: NDArray[np.int64]
-) -> int:
-    """How many calibration rows lie as near to this window as the query does."""
-    start, stop = ranking.starts[group], ranking.starts[group + 1]
-    nearest = np.float32(1e30)
-    for slot in window:
-        total = np.float32(0)
-        for axis in range(DIMENSION):
-            gap = np.float32(ring.points[slot, axis]) - np.float32(point[axis])
-            total += gap * gap
-        nearest = min(nearest, total)
-    if math.sqrt(nearest) > ranking.own_gates[group]:
-        return int(stop - start)
-    reach = np.float32((math.sqrt(nearest) + DISTANCE_SLACK) ** 2)
-    within = np.zeros(stop - start, np.int32)
-    twins = 0
-    for slot in window:
-        distances = squared_distances(ranking.points, start, stop, ring.points[slot])
-        for row in range(len(within)):
-            within[row] |= distances[row] <= reach
-        twins += _count_twins(ranking, group, ring.prints[slot])
-    # A calibration row that equals a remembered query would be skipped, so it is no hit.
-    rank = -twins
-    for row in range(len(within)):
-        rank += within[row]
-    return max(rank, 0)
-
-
-@compiled()
-def _other_rank(ranking: Ranking, group: int, crowd: Sketches, distance: int) -> int:
-    """How many calibration rows lie as near to other accounts' queries as the query does."""
-    start, stop = ranking.starts[group], ranking.starts[group + 1]
-    rank = 0
-    for row in range(start, stop):
-        rank += sketch_distance(crowd, ranking.sketches[row]) <= distance
-        if rank > LEVELS[2] * (stop - start):
-            return int(stop - start)
-    return rank
-
-
-@compiled()
-def _settle(
-    wealth: NDArray[np.float64],
-    ranks: NDArray[np.int64],
-    draws: int,
-    twins: int,
-    query: int,
-    false_alarm: float,
-    tolerance: float,
-) -> float:
-    """Add the query's capital, settle every bet on its ranks, and return the total wealth."""
-    capital = share(query)
-    surprise = surprise_at(query, false_alarm)
-    new = 1 - rate_bound(twins, draws, surprise) - tolerance
-    capital /= len(LEVELS) * len(STAKES)
-    total = 0.0
-    for level in range(len(LEVELS)):
-        most = int(LEVELS[level] * draws)
-        payout = 0.0
-        for test in range(TESTS):
-            hit = ranks[test] <= most
-            if hit and payout == 0:
-                payout = max(1.0, new / (rate_bound(most, draws, surprise) + tolerance))
-            for bet in range(len(STAKES)):
-                gain = 1 - STAKES[bet] + STAKES[bet] * payout * hit
-                wealth[test, level, bet] += capital * WEIGHTS[test]
-                wealth[test, level, bet] *= gain
-                total += wealth[test, level, bet]
-    return total
-
-
-@compiled()
-def play(
-    ranking: Ranking,
-    batch: Batch,
-    crowd: Sketches,
-    ring: Ring,
-    wealth: NDArray[np.float64],
-    distinct: int,
-    last_pair: int,
-    earlier: int,
-    false_alarm: float,
-    tolerance: float,
-) -> tuple[int, int, int]:
-    """Bet on a batch that follows `earlier` queries, changing `ring` and `wealth` in place.
-
-    Returns the row that raised the alarm or -1, and the new `distinct` and `last_pair`.
+    Its scores then have limits at the two looser levels, and nearness counts at the loosest.
     """
-    window = np.empty(MEMORY, np.int64)
-    ranks = np.empty(TESTS, np.int64)
-    scores = np.empty(NEAR_OWN, np.float64)
-    groups = len(ranking.starts) - 1
-    for row in range(len(batch.groups)):
-        group, point, fingerprint = batch.groups[row], batch.points[row], batch.prints[row]
-        filled = min(distinct, MEMORY)
-        repeats = twins = 0
-        for slot in range(filled):
-            same = ring.groups[slot] == group
-            repeats += same & (ring.prints[slot] == fingerprint)
-            twins += same * ring.twins[slot]
-        if repeats:
-            continue
-        neighbours = 0
-        for number in range(distinct - 1, distinct - 1 - filled, -1):
-            window[neighbours] = number & (MEMORY - 1)
-            neighbours += ring.groups[number & (MEMORY - 1)] == group
+    surprises = (
+        score_surprise(false_alarm, segments),
+        nearness_surprise(false_alarm, segments, _LONG_LIFE),
+    )
+    return math.ceil(float(np.max(surprises / -np.log1p(-LEVELS[1:]))))
 
-        scores[RESIDUAL] = point[DIMENSION - 1] - DISTANCE_SLACK
-        scores[UNSURE] = -batch.confidence[row] - CONFIDENCE_SLACK
-        scores[MISSING], scores[OUTSIDE] = batch.flaws[row, 0], batch.flaws[row, 1]
-        doubtful, own_window = batch.doubtful[row], window[: min(neighbours, WINDOW)]
-        lowest, beyond = 0 if doubtful else group, groups if doubtful else group + 1
-        ranks[:], draws, own_twins = 0, ranking.starts[groups], 0
-        for each in range(lowest, beyond):
-            start, stop = ranking.starts[each], ranking.starts[each + 1]
-            first, last = ranking.landmark_starts[each], ranking.landmark_starts[each + 1]
-            scores[FAR] = landmark_distance(ranking.landmarks, first, last, point) - DISTANCE_SLACK
-            for test in range(NEAR_OWN):
-                below = _count_below(ranking.scores[test, start:stop], scores[test])
-                ranks[test] = max(ranks[test], stop - start - below)
-            ranks[NEAR_OWN] = max(
-                ranks[NEAR_OWN], _own_rank(ranking, each, point, ring, own_window)
-            )
-            draws = min(draws, stop - start)
-            own_twins = max(own_twins, _count_twins(ranking, each, fingerprint))
-        ranks[NEAR_OTHERS] = draws
-        if ranking.other_gates[group] > 0 and not doubtful:
-            distance = sketch_distance(crowd, batch.sketches[row])
-            if distance <= ranking.other_gates[group]:
-                if distinct - last_pair <= PATIENCE:
-                    ranks[NEAR_OTHERS] = _other_rank(ranking, group, crowd, distance)
-                last_pair = distinct
 
-        total = _settle(wealth, ranks, draws, twins, earlier + row, false_alarm, tolerance)
-        if total * BETTING_SHARE * false_alarm >= 1:
-            return row, distinct, last_pair
+def vouched(hits: ArrayLike, draws: ArrayLike, surprise: ArrayLike) -> Flags:
+    """For each level, whether so few `hits` in `draws` show that their rate is at most that."""
+    draws = np.asarray(draws)[..., None]
+    seen = np.minimum(np.asarray(hits)[..., None] / np.maximum(draws, 1), LEVELS)
+    divergence = seen * np.log(np.maximum(seen, 1e-300) / LEVELS)
+    divergence += (1 - seen) * np.log((1 - seen) / (1 - LEVELS))
+    enough: Flags = draws * divergence >= np.asarray(surprise)[..., None]
+    return enough
 
-        slot = distinct % MEMORY
-        for axis in range(DIMENSION):
-            ring.points[slot, axis] = point[axis]
-        ring.groups[slot], ring.prints[slot], ring.twins[slot] = group, fingerprint, own_twins
-        distinct += 1
-    return -1, distinct, last_pair
+
+def settle(
+    bets: Floats, hits: Flags, excused: Flags, tolerances: Floats, earlier: int, capital: Floats
+) -> tuple[Floats, int | None]:
+    """Bet on queries that follow `earlier` ones. Return the wealth, and the row of an alarm.
+
+    `hits` is queries x tests x levels. `capital` is each test's part of 0.8α, so wealth is counted
+    in units of the alarm's threshold.
+    """
+    payouts = 1 / np.minimum(LEVELS + tolerances[:, None], 1)
+    wins = 1 - STAKES + STAKES * payouts[:, :, None]
+    fresh = capital[:, None, None] / (len(LEVELS) * len(STAKES))
+    for start in range(0, len(hits), _RUN):
+        run = slice(start, start + _RUN)
+        gains = np.where(hits[run, :, :, None], wins, 1 - STAKES)
+        gains[excused[run]] = np.minimum(gains[excused[run]], 1)
+        shares = share(earlier + start + np.arange(len(gains)))[:, None, None, None]
+        # wealth[t] = (wealth[t - 1] + fresh capital) * gains[t], for all t at once
+        grown = gains.cumprod(axis=0)
+        wealth = grown * (bets + (shares * fresh * gains / grown).cumsum(axis=0))
+        over = wealth.sum(axis=(1, 2, 3)) >= 1
+        if over.any():
+            return wealth[over.argmax()].copy(), start + int(over.argmax())
+        bets = wealth[-1].copy()
+    return bets, None

@@ -3,23 +3,22 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from chary.core.types import Singles
 
 HIDDEN, LATENT = 64, 16
 OUTLIER_MEAN = 5.0
 STEPS, BATCH, RATE = 300, 64, 3e-3
 
-Floats = NDArray[np.float32]
 
-
-def outliers(rows: Floats, low: Floats, high: Floats, rng: np.random.Generator) -> Floats:
+def outliers(rows: Singles, low: Singles, high: Singles, rng: np.random.Generator) -> Singles:
     """Rows blended with 20 to 30% of uniform noise from the honest range."""
     weight = rng.uniform(0.2, 0.3, (len(rows), 1)).astype(np.float32)
     noise = low + (high - low) * rng.random(rows.shape, np.float32)
     return rows + weight * (noise - rows)
 
 
-def train_encoder(rows: Floats, rng: np.random.Generator) -> list[Floats]:
+def train_encoder(rows: Singles, rng: np.random.Generator) -> list[Singles]:
     """The weights and biases of the two layers that give a latent mean.
 
     The prior is N(0, I) for honest rows and N(5, I) for outliers.
@@ -50,6 +49,6 @@ def train_encoder(rows: Floats, rng: np.random.Generator) -> list[Floats]:
     return [np.asarray(part, np.float32) for layer in layers[:2] for part in layer]
 
 
-def encode(encoder: list[Floats], rows: Floats) -> Floats:
+def encode(encoder: list[Singles], rows: Singles) -> Singles:
     first, first_bias, second, second_bias = encoder
     return np.maximum(rows @ first + first_bias, 0) @ second + second_bias

@@ -13,8 +13,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from chary.core.checks import require, shaped
-from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, Settings
-from chary.monitor.features.queries import Queries
+from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading
+from chary.monitor.features.parts import Part, part_starts
+from chary.monitor.features.queries import Queries, take
+from chary.monitor.options import Recipe
 
 DEFAULT_THRESHOLD = 0.5
 MAX_ROWS = 5000  # a client's latest, and the validation rows
@@ -42,16 +44,20 @@ class ExtractionMonitor(Struct, frozen=True, eq=False, tag="extraction"):
     threshold: float
 
     @classmethod
-    def fit(cls, honest: Honest, settings: Settings, rng: np.random.Generator) -> Self:
-        validation = honest.held_out.take(slice(_capacity(honest.held_out.rows)))
+    def fit(cls, honest: Honest, recipe: Recipe, rng: np.random.Generator) -> Self:
+        validation = take(honest.ranked.queries, slice(_capacity(honest.ranked.queries.rows)))
         require(
             np.ptp(validation.groups) > 0,
             "Extraction Monitor needs honest traffic with at least two common predictions.",
         )
-        threshold = settings.threshold or DEFAULT_THRESHOLD
+        threshold = recipe.threshold or DEFAULT_THRESHOLD
         return cls(validation.rows.copy(), validation.groups.copy(), threshold)
 
-    def check(self, features: int, groups: int) -> None:
+    def score(self, queries: Queries) -> Queries:
+        return queries
+
+    def check(self, parts: tuple[Part, ...], groups: int) -> None:
+        features = part_starts(parts)[-1]
         require(0 < self.threshold <= 1, "Extraction Monitor's threshold is a share from 0 to 1.")
         shaped(self.rows, "rows", None, features)
         shaped(self.groups, "groups", len(self.rows))

@@ -8,8 +8,10 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from chary.core.checks import require, shaped
-from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, Settings, checkpoints
+from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, checkpoints
+from chary.monitor.features.parts import Part
 from chary.monitor.features.queries import Queries
+from chary.monitor.options import Recipe
 
 DEFAULT_THRESHOLD = 0.9  # the paper's δ, at the lenient end of its range
 MAX_DISTANCES = 5000  # the most for which SciPy vouches for Shapiro-Wilk
@@ -49,12 +51,15 @@ class Prada(Struct, frozen=True, tag="prada"):
     hamming: bool
 
     @classmethod
-    def fit(cls, honest: Honest, settings: Settings, rng: np.random.Generator) -> Self:
-        rows = honest.fitting.rows[:1000]
+    def fit(cls, honest: Honest, recipe: Recipe, rng: np.random.Generator) -> Self:
+        rows = honest.ranked.queries.rows[:1000]
         binary = ((rows == rows.min(axis=0)) | (rows == rows.max(axis=0))).all()
-        return cls(settings.threshold or DEFAULT_THRESHOLD, bool(binary))
+        return cls(recipe.threshold or DEFAULT_THRESHOLD, bool(binary))
 
-    def check(self, features: int, groups: int) -> None:
+    def score(self, queries: Queries) -> Queries:
+        return queries
+
+    def check(self, parts: tuple[Part, ...], groups: int) -> None:
         require(0 < self.threshold < 1, "PRADA's threshold must lie between 0 and 1.")
 
     def update(self, history: PradaHistory | None, queries: Queries, context: Context) -> Reading:

@@ -7,16 +7,18 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from chary.core.checks import require, shaped
-from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, Settings, checkpoints
+from chary.core.types import Singles
+from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, checkpoints
 from chary.monitor.detectors.published.autoencoder import (
     HIDDEN,
     LATENT,
-    Floats,
     encode,
     outliers,
     train_encoder,
 )
+from chary.monitor.features.parts import Part, part_starts
 from chary.monitor.features.queries import Queries
+from chary.monitor.options import Recipe
 
 WINDOW = 100
 WIDTHS = (1, 5, 10, 15, 20)
@@ -38,13 +40,13 @@ class VarDetect(Struct, frozen=True, eq=False, tag="vardetect"):
     threshold: float
 
     @classmethod
-    def fit(cls, honest: Honest, settings: Settings, rng: np.random.Generator) -> Self:
-        rows = honest.fitting.rows.clip(-2, 2)
+    def fit(cls, honest: Honest, recipe: Recipe, rng: np.random.Generator) -> Self:
+        rows = rng.permutation(honest.fitting.queries.rows).clip(-2, 2)
         encoder = train_encoder(rows, rng)
         reference = encode(encoder, rows[:WINDOW])
-        if settings.threshold:
-            return cls(encoder, reference, settings.threshold)
-        latents = encode(encoder, honest.held_out.rows)
+        if recipe.threshold:
+            return cls(encoder, reference, recipe.threshold)
+        latents = encode(encoder, honest.ranked.queries.rows)
         usual = max(
             discrepancy(rng.choice(latents, WINDOW), reference) for _ in range(TRIAL_WINDOWS)
         )
@@ -53,7 +55,11 @@ class VarDetect(Struct, frozen=True, eq=False, tag="vardetect"):
         # Between the worst honest window and the outliers, since a client has many windows.
         return cls(encoder, reference, max(1.25 * usual, (usual * unusual) ** 0.5))
 
-    def check(self, features: int, groups: int) -> None:
+    def score(self, queries: Queries) -> Queries:
+        return queries
+
+    def check(self, parts: tuple[Part, ...], groups: int) -> None:
+        features = part_starts(parts)[-1]
         require(0 < self.threshold < np.inf, "VarDetect's threshold must be positive.")
         shapes = [(features, HIDDEN), (HIDDEN,), (HIDDEN, LATENT), (LATENT,)]
         require(len(self.encoder) == len(shapes), "the encoder has the wrong layers")
@@ -77,7 +83,7 @@ class VarDetect(Struct, frozen=True, eq=False, tag="vardetect"):
         return Reading(VarDetectHistory(latents[-WINDOW:].copy(), evidence), evidence)
 
 
-def discrepancy(sample: Floats, reference: Floats) -> float:
+def discrepancy(sample: Singles, reference: Singles) -> float:
     """The maximum mean discrepancy under a sum of Gaussian kernels."""
     from scipy.spatial.distance import pdist, squareform
 
