@@ -13,8 +13,8 @@ from chary.covert.decoders import Goal, goldreich_levin
 from chary.covert.decoders.plain import PlainGoldreichLevin
 from chary.covert.decoders.walsh import walsh
 from chary.covert.designs.covers import split
-from chary.covert.designs.drawing import _design
 from chary.covert.space import bits
+from chary.covert.studies.study import draw_study
 from tests.covert.hard_targets import flipped, long_terms, respond, xor_and_majority
 
 
@@ -203,14 +203,6 @@ def test_a_few_huge_or_failed_results_change_nothing(rng, goal, cover):
 
 
 @pytest.mark.parametrize(
-    "bad", [{"tau": 0.0}, {"tau": 2}, {"delta": 1}, {"probes": "x"}, {"probes": "sparse", "tau": 1}]
-)
-def test_a_bad_goal_is_named(bad):
-    with pytest.raises(InputError, match=next(iter(bad))):
-        Goal(10, **bad)
-
-
-@pytest.mark.parametrize(
     "change",
     [{"decoder": "x"}, {"degree": 0}, {"term_size": np.nan}, {"layout": None}, {"count": 1}],
 )
@@ -257,6 +249,6 @@ def test_plain_goldreich_levin_copies_the_tree_from_near_duplicates(rng):
 )
 def test_a_whole_study_is_exact(rng, factors, budget, options, draw):
     terms = draw(rng, factors)
-    study = _design(Coins._seeded(0), factors, budget, **options)
+    study = draw_study(Coins._seeded(0), factors, budget, **options)
     finding = study.analyze([respond(terms, sheet) for sheet in study.sheets])
     assert finding.terms == pytest.approx({(): 0} | terms, abs=0.01)

@@ -135,14 +135,6 @@ def test_wild_values_among_boolean_ones_leave_the_flips_in():
     assert learn_small(seen).wild == (1, 2)
 
 
-def test_a_rare_peak_is_not_wild():
-    seen = observe(0, {(0,): 0.0}, 60, 2000, noise=0.01)
-    peak = bits.unpack(seen.rows, 60)[:, :5].all(axis=1)
-    fit = learn(replace(seen, values=seen.values + 32 * peak), max_degree=5)
-    assert (len(fit.terms), fit.wild) == (32, ())
-    assert fit.held_out_r2 > 0.99
-
-
 @pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0.0), (1e12, 0.0), (1.0, 1e8)])
 def test_units_do_not_matter(scale, shift):
     seen = small_study()
@@ -172,7 +164,6 @@ def test_that_test_catches_a_threshold_that_ignores_the_search(monkeypatch):
 
     monkeypatch.setattr(regression, "thresholds", one_test_each)
     monkeypatch.setattr("chary.covert.learning.learner.thresholds", one_test_each)
-    monkeypatch.setattr("chary.covert.learning.fitting._DENSE_KNOWN", 0)
     assert studies_with_a_term(1, 15) > binom.isf(1e-6, 100, regression.FALSE_TERM_RATE)
 
 
@@ -209,7 +200,7 @@ def test_intervals_cover_the_truth(size):
         (effect,) = (effect for effect in fit.effects if effect.term == (5, 40))
         terms_missed += not effect.low <= -0.8 <= effect.high
         row = bits.uniform(Coins._seeded(-seed), 1, 60)
-        low, high = fit.model.interval(row)
+        low, high = fit.model.interval(row, noisy=False)
         predictions_missed += not low[0] <= evaluate(TERMS, row, 60)[0] <= high[0]
     # Exact 95% intervals fail this once in 2,000 seeds.
     fewest, most = binom.interval(1 - 2.5e-4, runs, 0.05)

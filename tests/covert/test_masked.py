@@ -10,7 +10,7 @@ from chary.covert import masked
 from chary.covert.decoders import Goal, goldreich_levin
 from chary.covert.masked.cover import mask_probes
 from chary.covert.masked.security import STATISTICAL, decoding_bits
-from chary.covert.planning.request import MAX_CELLS
+from chary.covert.options.request import MAX_CELLS
 from chary.covert.space import bits
 from tests.covert.meet_in_the_middle import pair_sums_to_a_relation
 
@@ -131,7 +131,7 @@ def test_a_refusal_lists_what_would_work_and_it_does():
     first, *lower = str(refusal.value).split("\n  - ")[1:]
     assert first == "two labs: 800 rows" and lower
     for option in lower:
-        security, rows = option.split("security=")[1].removesuffix(" rows").split("): ")
+        security, rows = option.split("security=")[1].removesuffix(" rows").split("`): ")
         plan = masked.plan(1024, TREE, int(security), int(rows.replace(",", "")))
         assert plan.security >= int(security) and plan.rows >= plan.rows_needed
         assert plan.rows * 1024 <= MAX_CELLS

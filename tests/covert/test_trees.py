@@ -8,6 +8,7 @@ from chary.core.randomness import Coins
 from chary.covert import decoders
 from chary.covert.decoders.tree import HIGH, LOW, Tree
 from chary.covert.designs.covers import split
+from chary.covert.report.trees import draw_tree
 from chary.covert.space import bits
 from tests.covert.hard_targets import (
     complete_tree,
@@ -105,7 +106,7 @@ def test_the_drawing_names_tests_and_counts_hidden_leaves(rng):
     tree = Tree(np.array([0, LOW, 1, HIGH, 2, LOW, HIGH], np.int32), 0.0, 1.0, 0.0, 1.0)
     figure = Figure()
     axis = figure.subplots()
-    decoders.drawing.draw_tree(axis, tree, ["$\\bad{$", "B", "C"], [("WT", "mutant")] * 3, depth=2)
+    draw_tree(axis, tree, ["$\\bad{$", "B", "C"], [("WT", "mutant")] * 3, depth=2)
     figure.draw_without_rendering()  # a name between dollar signs must not be read as a formula
     texts = {text.get_text() for text in axis.texts}
     assert texts == {"$\\bad{$", "B", "WT", "mutant", "0", "1", "2 more leaves"}

@@ -4,8 +4,8 @@ import numpy as np
 
 from chary import covert
 from chary.core.randomness import Coins
-from chary.covert.designs.drawing import _design
 from chary.covert.simulation.rehearsal import rehearse
+from chary.covert.studies.study import draw_study
 
 FACTORS = 64
 SMALL = {"max_degree": 2, "max_terms": 3}
@@ -13,7 +13,7 @@ TERMS = {(): 2.0, (3,): 1.0, (5, 40): -0.8, (7, 63): 0.6}
 
 
 def design(factors=FACTORS, budget=400, seed=0, **options):
-    return _design(Coins._seeded(seed), factors, budget, **options)
+    return draw_study(Coins._seeded(seed), factors, budget, **options)
 
 
 def oracle(noise=0.0, flip_rate=None, seed=0, terms=None, factors=FACTORS):

@@ -184,7 +184,7 @@ def test_a_rehearsal_scores_against_the_truth():
     rehearsal = run(oracle(0.3, terms={**TERMS, (1, 2): 1e-4}))
     assert (rehearsal.missed, rehearsal.invented) == (((1, 2),), ())
     assert rehearsal.r2 > 0.99
-    with pytest.raises(InputError, match="which factors"):
+    with pytest.raises(InputError, match="which `factors`"):
         covert.simulate(xor_majority)
     with pytest.raises(InputError, match="one result for each"):
         covert.simulate(lambda rows: 1.0, factors=8)

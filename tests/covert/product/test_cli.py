@@ -5,8 +5,6 @@ import numpy as np
 import pytest
 
 from chary import covert
-from chary.cli.covert import options
-from chary.covert.planning.request import Options, Request
 from tests.covert.product.helpers import SMALL, design, fill, oracle, random_rows, read, write
 
 SHAPE = "--max-degree 2 --max-terms 3"
@@ -17,12 +15,8 @@ def seeded(monkeypatch):
     from chary.core.randomness import Coins
 
     seeds = iter(range(10**6))
-    for module in ("designs.drawing", "simulation.rehearsal"):
+    for module in ("studies.study", "simulation.rehearsal"):
         monkeypatch.setattr(f"chary.covert.{module}.Coins", lambda: Coins._seeded(next(seeds)))
-
-
-def test_the_command_the_keywords_and_the_request_have_the_same_options():
-    assert list(options._REQUEST) == list(Options.__annotations__) == list(Request.__annotations__)
 
 
 def test_plan(chary):
@@ -40,7 +34,7 @@ def test_a_whole_study(chary):
     names = ["<b>A12G</b>" if index == 3 else f"m{index}" for index in range(64)]
     write("factors.csv", [["Name", "Off", "On"], *([name, "WT", "mutant"] for name in names)])
     said = chary(
-        f"covert design --factors factors.csv --labs 2 --budget 400 {SHAPE} --reference 100 "
+        f"covert design --factors factors.csv --labs 2 --budget 400 {SHAPE} --reference 300 "
         "--responses yield,purity --response-range -3 7"
     ).out
     assert said.index("switches on about half") < said.index("Send sheets/lab-1.csv")

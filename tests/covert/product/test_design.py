@@ -5,7 +5,7 @@ import pytest
 
 from chary import covert
 from chary.core.errors import InputError, UnsafeParameters
-from chary.covert.analysis.exposure import disclosure
+from chary.covert.designs.disclosure import disclosure
 from chary.covert.planning.plans import assumptions
 from tests.covert.product.helpers import SMALL, design, oracle
 
@@ -30,7 +30,7 @@ def test_the_plan_picks_the_cover(factors, options, cover):
     assert plan.cover == cover
     assert (plan.security is None) == (cover != "masked")
     assert not plan.weakened
-    assert assumptions(plan)
+    assert assumptions(plan, covert.define(factors))
 
 
 @pytest.mark.parametrize("labs", [1, 2, 3])
@@ -51,11 +51,12 @@ def test_one_lab_is_refused_a_tree_and_told_what_would_work():
     with pytest.raises(UnsafeParameters) as refusal:
         covert.design(1024, 100_000, labs=1, **TREE)
     text = str(refusal.value)
-    assert f"(labs=2): {covert.plan(1024, labs=2, **TREE).budget:,} rows" in text
+    assert f"(`labs=2`): {covert.plan(1024, labs=2, **TREE).budget:,} rows" in text
     assert "suspects, under the uniform cover" in text
     assert "security=" in text
-    with pytest.raises(UnsafeParameters, match="give max_degree and max_terms"):
-        covert.plan(5000)
+    with pytest.raises(UnsafeParameters, match="give `max_degree` and `max_terms`"):
+        covert.plan(5000, max_degree=5)
+    assert covert.plan(5000).cover == "uniform"
 
 
 def test_a_lowered_security_is_announced():
@@ -84,7 +85,9 @@ def test_the_disclosure_says_what_rows_look_like_and_what_a_lab_learns():
         ({"factors": ["a", ""]}, "printable"),
         ({"factors": ["a", "ID"]}, "its own column"),
         ({"factors": {"a": ("x",)}}, "two levels"),
-        ({"factors": {"a": ("x", "X")}}, "used twice"),
+        ({"tau": 5}, "`tau` must be"),
+        ({"tau": 0.5, "probes": "sparse"}, "Leave out `probes`"),
+        ({"factors": {"a": ("x", "x ")}}, "used twice"),
         ({"responses": []}, "at least one response"),
         ({"suspects": [64]}, "not a factor"),
         ({"suspects": ["nope"]}, "not a factor"),
@@ -92,22 +95,22 @@ def test_the_disclosure_says_what_rows_look_like_and_what_a_lab_learns():
         ({"budget": 0}, "less than one row"),
         ({"budget": 2.5}, "whole number"),
         ({"budget": 10**9}, "too many"),
-        ({"labs": 0}, "labs must be from 1"),
-        ({"noise": -1}, "noise must be"),
-        ({"noise": float("nan")}, "noise must be"),
+        ({"labs": 0}, "`labs` must be a whole number from 1"),
+        ({"noise": -1}, "`noise` must be"),
+        ({"noise": float("nan")}, "`noise` must be"),
         ({"noise": "low"}, "must be a number"),
-        ({"flip_rate": 0.5}, "flip_rate must be"),
+        ({"flip_rate": 0.5}, "`flip_rate` must be"),
         ({"noise": 1, "flip_rate": 0.1}, "not both"),
-        ({"cover": "none"}, "cover must be one of"),
-        ({"cover": "split"}, "at least two labs"),
+        ({"cover": "none"}, "`cover` must be one of"),
+        ({"cover": "split"}, "at least two `labs`"),
         ({"cross_checks": 5}, "exactly two labs"),
         ({"rounds": 3}, "exact response"),
         ({"rounds": 3, "noise": 0}, "reference rows"),
-        ({"response_range": (1, 0)}, "the lower first"),
-        ({"response_range": 3}, "two numbers"),
+        ({"response_range": (1, 0)}, "the lower one first"),
+        ({"response_range": 3}, "two finite numbers"),
         ({"reference": 20, "canaries": 11}, "Only 10 reference rows"),
-        ({"reference": -1}, "reference must be"),
-        ({"reference": (1, 2, 3)}, "reference must be"),
+        ({"reference": -1}, "`reference` must be"),
+        ({"reference": (1, 2, 3)}, "`reference` must be"),
         ({"reference": (np.zeros((4, 3)), np.zeros(4))}, "need 64 columns"),
         ({"reference": (np.full((4, 64), 2), np.zeros(4))}, "only 0"),
         ({"reference": (np.zeros((4, 64)), np.zeros(3))}, "needs one result"),
@@ -133,5 +136,5 @@ def test_a_saved_study_is_private_never_replaced_and_gives_the_same_finding(tmp_
 def test_three_labs_are_told_of_the_cheaper_way():
     full, pairs = (covert.plan(1000, labs=3, max_degree=5, collusion=c) for c in (None, 1))
     assert pairs.budget < full.budget / 2
-    assert "collusion=1" in " ".join(assumptions(full))
-    assert "collusion=1" not in " ".join(assumptions(pairs))
+    assert "collusion=1" in " ".join(assumptions(full, covert.define(1000)))
+    assert "collusion=1" not in " ".join(assumptions(pairs, covert.define(1000)))

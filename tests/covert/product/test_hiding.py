@@ -14,6 +14,7 @@ from chary.covert.designs import drawing as designing
 from chary.covert.designs.uniformity import uniformity
 from chary.covert.learning.probes import sparse_probes
 from chary.covert.space import bits
+from chary.covert.studies.study import draw_study
 from tests.covert.product.helpers import SMALL, design
 
 RARE = 1e-6  # a correct design fails each statistical check once in a million runs
@@ -47,7 +48,7 @@ def test_by_enumeration_each_sheet_is_exactly_uniform(suspects, monkeypatch):
             for order in ([0, 1, 2, 3], [3, 2, 1, 0]):
                 # The second row of a relation is overwritten, so its coins do not matter.
                 coins = ScriptedCoins._seeded(0).script([first, 3, second, 1], order)
-                study = designing._design(coins, 2, 4, labs=2, cover="split", suspects=suspects)
+                study = draw_study(coins, 2, 4, labs=2, cover="split", suspects=suspects)
                 for tally, sheet in zip(seen, study.sheets, strict=True):
                     tally[sheet.tobytes()] += 1
         assert [sorted(tally.values()) for tally in seen] == [[2] * 16] * 2

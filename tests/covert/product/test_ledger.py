@@ -55,7 +55,7 @@ def test_fresh_tables_of_few_factors_do_not_use_each_other_up():
 def test_the_default_is_a_private_file_of_hashes_in_the_data_folder(monkeypatch, tmp_path):
     monkeypatch.delenv("CHARY_COVERT_LEDGER")
     monkeypatch.setattr(ledger, "user_data_path", lambda name, **_: tmp_path / "data" / name)
-    design(reference=20, **SMALL)
+    design(**SMALL)
     assert not (tmp_path / "data").exists()
     study = study_of(random_rows(60, 200))
     path = tmp_path / "data/chary/covert-ledger.chary"

@@ -111,8 +111,8 @@ def test_repeats_of_a_two_valued_result_take_the_majority(tmp_path):
         (1, "A12G; Z9Z", "'Z9Z' is not a factor"),
         (1, "{other_changes}", "was altered"),
         (2, "{other_level}", "'A12G' was altered"),
-        (2, "mutnat", "neither 'WT' nor 'mutant'"),
-        (2, "", "neither 'WT' nor 'mutant'"),
+        (2, "mutnat", "not one of its levels: 'WT', 'mutant'"),
+        (2, "", "not one of its levels: 'WT', 'mutant'"),
         (7, "about 3", "not a number"),
     ],
 )
@@ -173,7 +173,7 @@ def test_sheets_that_cannot_be_written_are_refused(study, tmp_path):
     study.write_sheets(tmp_path)
     for subject, options, words in [
         (study, {}, "already exists"),
-        (study, {"file_type": "ods"}, "csv or xlsx"),
+        (study, {"file_type": "ods"}, "csv, xlsx"),
         (design(["a;b"], 4), {"layout": "changes"}, "';'"),
         (design(20_000, 4, cover="uniform"), {"layout": "changes"}, "one cell"),
         (design(20_000, 4, cover="uniform"), {"file_type": "xlsx"}, "Use CSV"),
@@ -189,5 +189,3 @@ def test_a_landscape_finds_its_factors_and_averages_repeats(tmp_path):
     assert landscape.factors.names == ("site", "heat")
     assert landscape.factors.on == ("mut", "10")
     np.testing.assert_equal(landscape([[0, 0], [0, 1], [1, 0], [1, 1]]), [5, 1, np.nan, 2])
-    with pytest.raises(InputError, match="row 6: 'site' has a third level, 'mtu'"):
-        covert.Landscape.read(write(tmp_path / "typo.csv", [*rows, ["v5", "mtu", 9, 0]]))

@@ -1,106 +1,160 @@
-"""The commands that come after the experiments: `analyze` and `predict`."""
+"""The commands that come after the experiments: `analyze`, `fit`, `predict` and `suggest`."""
 
-import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from chary.cli.common import JsonFlag, aligned, comma_list, emit
-from chary.cli.covert.options import Lowest
+from chary import covert
+from chary.cli.common import JsonFlag, aligned, comma_list, emit, reads_tables
+from chary.cli.covert.options import (
+    Candidates,
+    Changes,
+    FactorsOption,
+    Forbid,
+    Levels,
+    Lowest,
+    StudyFile,
+    Suspects,
+    files_among,
+    forbidden,
+    named_factors,
+    suspect_names,
+)
 from chary.cli.covert.summary import describe, summarise
-from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
+
+if TYPE_CHECKING:
+    from chary.covert import Finding
 
 _SHOWN = 20
 
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A model from analyze or fit.")]
+Plate = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Fit an offset for each plate or batch.")
+]
+ResponseRange = Annotated[
+    tuple[float, float] | None, typer.Option(help="The lowest and highest possible result.")
+]
+Out = Annotated[
+    Path | None,
+    typer.Option(help="The folder for the report, tables and model.  [default: NAME-finding]"),
+]
+Report = Annotated[bool, typer.Option(help="Write report.html, which takes the longest.")]
 
+
+@reads_tables
 def analyze(
-    study_path: Annotated[Path, typer.Argument(metavar="STUDY", help="The secret study file.")],
+    study_path: StudyFile,
     sheets: Annotated[list[Path], typer.Argument(help="The filled sheets, in any order.")],
+    own: Annotated[
+        list[Path] | None,
+        typer.Option(help="Rows measured on your own bench, as from suggest. Repeat it for more."),
+    ] = None,
     responses: Annotated[
         str | None, typer.Option(help="The result columns, if not those of the design.")
     ] = None,
-    plate: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Fit an offset for each plate or batch.")
-    ] = None,
+    plate: Plate = None,
     reference: Annotated[
         Path | None, typer.Option(help="The reference sheet, with your own results filled in.")
     ] = None,
-    response_range: Annotated[
-        tuple[float, float] | None,
-        typer.Option(help="The lowest and highest possible result, if not those of the design."),
+    response_range: ResponseRange = None,
+    control_value: Annotated[
+        float | None, typer.Option(help="The known result of the controls, to check the labs by.")
     ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(help="The folder for the report, terms and model.  [default: STUDY-finding]"),
-    ] = None,
+    out: Out = None,
     lowest: Lowest = False,
+    report: Report = True,
     as_json: JsonFlag = False,
 ) -> None:
-    """Read the filled sheets, check the labs, and write the terms, the model and the report."""
-    from chary.covert import Study
-    from chary.covert.report import write_report
-    from chary.covert.report.tables import write_best, write_terms
-    from chary.covert.sheets.reading import read_reference
+    """Read the filled sheets, check the labs, and write the model, its tables and the report."""
+    findings = covert.Study.load(study_path).analyze_sheets(
+        sheets,
+        responses=None if responses is None else comma_list(responses),
+        plate=plate,
+        own=own or (),
+        reference=reference,
+        response_range=response_range,
+        control_value=control_value,
+    )
+    inputs = [study_path, *sheets, *(own or ()), reference]
+    _write(findings, out or _beside(study_path), lowest, report, inputs, as_json)
 
-    study = Study.load(study_path)
-    out = out or study_path.with_name(f"{study_path.stem}-finding")
-    if reference is not None and not study.reference.unmeasured:
-        raise InputError("This study drew no reference rows to measure. Leave out --reference.")
-    columns = None if responses is None else comma_list(responses)
-    results = study.read_sheets(sheets, responses=columns, plate=plate)
-    if (reference or response_range) and study.responses[0] not in results:
-        raise InputError(
-            f"--reference and --response-range are for {study.responses[0]!r}, which --responses "
-            "leaves out. If the labs renamed that column, name it back."
-        )
-    files = [_files(out, name, number, len(results)) for number, name in enumerate(results, 1)]
-    outputs = [out / "report.html", *(path for own_files in files for path in own_files)]
-    refuse_overwriting([study_path, *sheets, reference], outputs)
-    own = None if reference is None else read_reference(study, reference)
-    findings = [
-        study.analyze(each, reference=own, response_range=response_range)
-        for each in results.values()
-    ]
 
+@reads_tables
+def fit(
+    table: Annotated[Path, typer.Argument(help="Measured rows: their factors and their results.")],
+    response: Annotated[
+        str | None, typer.Option(help="The column of results.  [default: the last]")
+    ] = None,
+    ignore: Annotated[str, typer.Option(help="Other columns that are not factors.")] = "",
+    factors: FactorsOption = None,
+    levels: Levels = None,
+    forbid: Forbid = None,
+    changes: Changes = None,
+    candidates: Candidates = None,
+    suspects: Suspects = None,
+    plate: Plate = None,
+    response_range: ResponseRange = None,
+    out: Out = None,
+    lowest: Lowest = False,
+    report: Report = True,
+    as_json: JsonFlag = False,
+) -> None:
+    """Analyse a table that was measured some other way than by a study."""
+    finding = covert.fit(
+        table,
+        response,
+        factors=named_factors(factors, levels),
+        forbid=forbidden(forbid),
+        changes=changes,
+        candidates=candidates,
+        suspects=suspect_names(suspects, None),
+        ignore=comma_list(ignore),
+        plates=plate,
+        response_range=response_range,
+    )
+    inputs = [table, candidates, *files_among(factors, suspects, *(forbid or ()))]
+    _write([finding], out or _beside(table), lowest, report, inputs, as_json)
+
+
+def _beside(path: Path) -> Path:
+    return path.with_name(f"{path.stem}-finding")
+
+
+def _write(
+    findings: Sequence["Finding"],
+    out: Path,
+    lowest: bool,
+    report: bool,
+    inputs: Sequence[Path | str | None],
+    as_json: bool,
+) -> None:
+    written = covert.write_findings(findings, out, lowest=lowest, report=report, inputs=inputs)
     summaries, lines = [], []
-    for finding, (model, terms_path, best_path) in zip(findings, files, strict=True):
-        best = finding.best(lowest=lowest)
-        finding.model.save(model)
-        write_terms(finding, terms_path)
-        write_best(best, best_path)
-        summaries.append({**summarise(finding), "best": best, "model": model})
-        lines += describe(finding, best)
-    write_report(findings, out / "report.html", lowest=lowest)
-    lines.append(f"The report, the terms and the model are in {out}.")
-    emit({"findings": summaries, "report": out / "report.html"}, lines, as_json)
+    for finding, (model, best) in zip(findings, written, strict=True):
+        measured = finding.best_measured(lowest=lowest)
+        summaries.append({**summarise(finding), "best": best, "measured": measured, "model": model})
+        lines += describe(finding, best, measured)
+    lines.append(f"The {'report, the ' * report}tables and the model are in {out}.")
+    emit({"findings": summaries, "report": out / "report.html" if report else None}, lines, as_json)
 
 
-def _files(out: Path, response: str, number: int, responses: int) -> tuple[Path, Path, Path]:
-    """Where one response's model, terms and best combinations go."""
-    name = re.sub(r"\W+", "-", response)[:40]
-    suffix = f"-{number}-{name}" if responses > 1 else ""
-    return out / f"model{suffix}.chary", out / f"terms{suffix}.csv", out / f"best{suffix}.csv"
-
-
+@reads_tables
 def predict(
-    model_path: Annotated[Path, typer.Argument(metavar="MODEL", help="A model from analyze.")],
+    model_path: ModelFile,
     table: Annotated[Path, typer.Argument(help="Rows, by a column a factor or a changes column.")],
     out: Annotated[Path | None, typer.Option(help="Write the predictions to this table.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Predict the response of new combinations."""
+    """Predict the results of new rows, each with its 95% prediction interval."""
     from chary.core.tables import write_table
-    from chary.covert import Model
-    from chary.covert.sheets.reading import read_rows
 
-    model = Model.load(model_path)
     refuse_overwriting([model_path, table], [out])
-    rows, _ = read_rows(table, model.factors)
-    columns = [model.predict_packed(rows), *model.interval_packed(rows)]
-    names = ["row", "predicted", "low", "high"]
-    listed = list(zip(range(1, len(rows) + 1), *(c.tolist() for c in columns), strict=True))
+    columns = covert.Model.load(model_path).forecast(table)
+    cells = zip(*(column.tolist() for column in columns.values()), strict=True)
+    names, listed = ["row", *columns], [(row, *each) for row, each in enumerate(cells, 1)]
     if out is None:
         lines = aligned(names, listed[:_SHOWN])
         if len(listed) > _SHOWN:
@@ -108,4 +162,24 @@ def predict(
     else:
         write_table(out, names, listed, private=True)
         lines = [f"Wrote {len(listed):,} predictions to {out}."]
-    emit(dict(zip(names[1:], columns, strict=True)), lines, as_json)
+    emit(columns, lines, as_json)
+
+
+def suggest(
+    model_path: ModelFile,
+    count: Annotated[int, typer.Option(help="How many rows.")] = 24,
+    out: Annotated[Path, typer.Option(help="The sheet to write.")] = Path("suggested.csv"),
+    lowest: Lowest = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Choose the next rows worth measuring on your own bench."""
+    model = covert.Model.load(model_path)
+    rows = covert.suggest(model, count, lowest=lowest)
+    covert.write_suggestions(model, rows, out)
+    lines = [
+        f"Wrote {len(next(iter(rows.values()))):,} rows to {out}, for the "
+        f"{'lowest' if lowest else 'highest'} {model.response}. Measure them, then add --own {out} "
+        "to analyze.",
+        "They follow from your results, so whoever sees their recipes learns what you found.",
+    ]
+    emit({"sheet": out, "rows": rows}, lines, as_json)

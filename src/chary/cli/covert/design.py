@@ -1,59 +1,80 @@
-"""The commands that come before the experiments: `plan`, `design` and `sheets`."""
+"""The commands that come before the experiments: `plan`, `design`, `sheets` and `extend`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from chary.cli.common import JsonFlag, comma_list, emit, note
+from chary import covert
+from chary.cli.common import JsonFlag, comma_list, emit, reads_tables, with_options
 from chary.cli.covert.options import (
     Budget,
+    Candidates,
+    Changes,
     FactorsOption,
+    Forbid,
     Levels,
+    StudyFile,
     Suspects,
-    read_factors,
-    read_suspects,
-    with_request,
+    forbidden,
+    named_factors,
+    suspect_names,
 )
-from chary.core.errors import InputError
 
 if TYPE_CHECKING:
-    from chary.covert import Plan, Study
+    from chary.covert import Plan, Written
 
+Responses = Annotated[str, typer.Option(help="The result columns, such as yield,purity.")]
 SheetsFolder = Annotated[Path, typer.Option("--sheets", help="The folder for the labs' sheets.")]
 FileType = Annotated[str, typer.Option("--format", help="csv or xlsx.")]
 Layout = Annotated[
-    str, typer.Option(help="columns (one a factor), changes (a list such as A12G; L45M) or both.")
+    str | None,
+    typer.Option(help="columns (one a factor), changes (a list such as A12G; L45M) or both."),
 ]
 
 
-@with_request
+@reads_tables
+@with_options(covert.Request)
 def plan(
-    factors: FactorsOption, suspects: Suspects = None, as_json: JsonFlag = False, **options: Any
+    factors: FactorsOption = None,
+    levels: Levels = None,
+    forbid: Forbid = None,
+    changes: Changes = None,
+    candidates: Candidates = None,
+    responses: Responses = "result",
+    suspects: Suspects = None,
+    as_json: JsonFlag = False,
+    **options: Any,
 ) -> None:
     """Choose the cover and suggest a budget."""
-    from chary import covert
-    from chary.covert.planning.plans import assumptions
-
-    named = read_factors(factors)
-    found = covert.plan(named, suspects=read_suspects(suspects, named), **options)
+    space = covert.define(
+        named_factors(factors, levels),
+        forbid=forbidden(forbid),
+        changes=changes,
+        candidates=candidates,
+        responses=comma_list(responses),
+    )
+    found = covert.plan(space, suspects=suspect_names(suspects, space), **options)
     lines = [
         f"Suggested budget: {found.budget:,} rows in all, under the {found.cover} cover.",
         found.hiding,
-        *assumptions(found),
+        *covert.assumptions(found, space),
     ]
     emit({**_facts(found), "budget": found.budget, "notes": lines[1:]}, lines, as_json)
 
 
-@with_request
+@reads_tables
+@with_options(covert.Request)
+@with_options(covert.Handling)
 def design(
-    factors: FactorsOption,
+    factors: FactorsOption = None,
     levels: Levels = None,
+    forbid: Forbid = None,
+    changes: Changes = None,
+    candidates: Candidates = None,
     suspects: Suspects = None,
     budget: Budget = None,
-    responses: Annotated[str, typer.Option(help="The result columns, such as yield,purity.")] = (
-        "result"
-    ),
+    responses: Responses = "result",
     reference: Annotated[
         str | None,
         typer.Option(
@@ -63,103 +84,87 @@ def design(
     ] = None,
     ledger: Annotated[
         Path | None,
-        typer.Option(help="The record of measured rows that were sent.  [default: your own]"),
+        typer.Option(help="The record of reference rows that were sent.  [default: your own]"),
     ] = None,
     study_path: Annotated[Path, typer.Option("--study", help="The secret study file.")] = Path(
         "study.chary"
     ),
     folder: SheetsFolder = Path("sheets"),
     file_type: FileType = "csv",
-    layout: Layout = "columns",
+    layout: Layout = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Say what the sheets would show, and write nothing.")
     ] = False,
     as_json: JsonFlag = False,
     **options: Any,
 ) -> None:
-    """Write one sheet for each lab, and the secret study file."""
-    from chary import covert
-    from chary.core.files import refuse_existing
-    from chary.covert.designs.ledger import Ledger
-    from chary.covert.sheets.reading import read_rows
-    from chary.covert.sheets.writing import check_sheets, sheet_paths
-    from chary.covert.space import bits
-
-    named, columns = read_factors(factors, levels), comma_list(responses) or ["result"]
-    _keep_apart(study_path, folder)
-    # Every refusal comes before the design, which spends reference rows.
-    targets = sheet_paths(named, options.get("labs", 1), folder, file_type, layout)
-    for path in [] if dry_run else [study_path, *targets, _reference_path(study_path, file_type)]:
-        refuse_existing(path)
-    if reference is not None and reference.isdecimal():
-        options["reference"] = int(reference)
-    elif reference is not None:
-        _keep_apart(Path(reference), folder)
-        rows, results = read_rows(reference, named, columns[0])
-        options["reference"] = bits.unpack(rows, len(named)), results
-        options["ledger"] = Ledger(ledger, dry_run=dry_run)
-        _keep_apart(options["ledger"].path, folder)
-    chosen = read_suspects(suspects, named)
-    study = covert.design(named, budget, suspects=chosen, responses=columns, **options)
-    check_sheets(study, file_type, layout)
-    notes = study.notes
-    facts = {**_facts(study.plan), "rows": len(study.rows), "notes": notes}
-    if dry_run:
-        emit(facts, notes, as_json)
-        return
-    for line in notes:
-        (note if as_json else print)(line)
-    study.save(study_path)
-    files, lines = _write(study, study_path, folder, file_type, layout)
-    emit({**facts, **files}, lines, as_json)
+    """Write the labs' sheets and the secret study file. If it is interrupted, run it again."""
+    files, columns = covert.StudyFiles(study_path, folder, file_type, layout), comma_list(responses)
+    space = covert.define(
+        named_factors(factors, levels),
+        forbid=forbidden(forbid),
+        changes=changes,
+        candidates=candidates,
+        responses=columns,
+    )
+    written = files.design(
+        space,
+        budget,
+        dry_run=dry_run,
+        suspects=suspect_names(suspects, space),
+        responses=columns or ["result"],
+        reference=int(reference) if reference and reference.isdecimal() else reference,
+        ledger=ledger,
+        **options,
+    )
+    study = written.study
+    facts = {**_facts(study.plan), "rows": len(study.rows), "notes": study.notes}
+    paths, lines = ({}, []) if dry_run else _describe(written, study_path)
+    emit({**facts, **paths}, [*study.notes, *lines], as_json)
 
 
 def sheets(
-    study_path: Annotated[Path, typer.Argument(metavar="STUDY", help="The secret study file.")],
+    study_path: StudyFile,
     folder: SheetsFolder = Path("sheets"),
     file_type: FileType = "csv",
-    layout: Layout = "columns",
+    layout: Layout = None,
+    batch: Annotated[int | None, typer.Option(help="Which batch.  [default: the last]")] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write a study's sheets again, in any format."""
-    from chary.covert import Study
-
-    _keep_apart(study_path, folder)
-    emit(*_write(Study.load(study_path), study_path, folder, file_type, layout), as_json)
+    """Write a study's sheets again, in any format, or those that are missing."""
+    written = covert.StudyFiles(study_path, folder, file_type, layout).sheets(batch)
+    emit(*_describe(written, study_path), as_json)
 
 
-def _write(
-    study: "Study", study_path: Path, folder: Path, file_type: str, layout: str
-) -> tuple[dict[str, object], list[str]]:
-    from chary.covert.sheets.writing import write_reference
+def extend(
+    study_path: StudyFile,
+    budget: Annotated[int, typer.Option(help="How many rows to add, over all labs.")],
+    folder: SheetsFolder = Path("sheets"),
+    file_type: FileType = "csv",
+    layout: Layout = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Add a batch of rows for the labs, which hides as much as the first."""
+    written = covert.StudyFiles(study_path, folder, file_type, layout).extend(budget)
+    paths, lines = _describe(written, study_path)
+    lines.append("Give analyze the sheets of every batch.")
+    emit({**paths, "rows": len(written.study.rows)}, lines, as_json)
 
-    paths = study.write_sheets(folder, file_type=file_type, layout=layout)
-    lines = [
-        f"Send {path} ({len(rows):,} rows) to lab {lab} alone."
-        for lab, (path, rows) in enumerate(zip(paths, study.sheet_rows, strict=True), 1)
-    ]
-    own = _reference_path(study_path, file_type) if study.reference.unmeasured else None
-    if own is not None:
-        if not own.exists():
-            write_reference(study, own, layout)
-        lines.append(
-            f"Measure the {len(study.reference.rows):,} rows of {own} yourself, in private."
-        )
+
+def _describe(written: "Written", study_path: Path) -> tuple[dict[str, object], list[str]]:
+    study = written.study
+    roles = ["whoever makes", "whoever measures"] if study.handling.blind else [""]
+    lines = [f"Finished the interrupted design in {study_path}."] if written.resumed else []
+    for place, (path, rows) in enumerate(written.rows.items()):
+        lab, role = divmod(place, len(roles))
+        to = f"{roles[role]} the samples of lab {lab + 1}," if roles[role] else f"lab {lab + 1}"
+        lines.append(f"Send {path} ({rows:,} rows) to {to} alone.")
+    if written.reference is not None:
+        count = len(study.reference.rows)
+        lines.append(f"Measure the {count:,} rows of {written.reference} yourself, in private.")
     lines.append(f"Keep {study_path} secret and safe: the results mean little without it.")
-    return {"study": study_path, "sheets": paths, "reference": own}, lines
+    return {"study": study_path, "sheets": [*written.rows], "reference": written.reference}, lines
 
 
 def _facts(plan: "Plan") -> dict[str, object]:
     return {"cover": plan.cover, "labs": plan.request.labs, "security": plan.security}
-
-
-def _reference_path(study_path: Path, file_type: str) -> Path:
-    return study_path.with_name(f"{study_path.stem}-reference.{file_type}")
-
-
-def _keep_apart(secret: Path, folder: Path) -> None:
-    if secret.resolve().is_relative_to(folder.resolve()):
-        raise InputError(
-            f"{secret} is secret, and would lie inside {folder}, the folder to be sent. "
-            "Choose another place for one of them."
-        )

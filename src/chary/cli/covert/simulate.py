@@ -1,33 +1,40 @@
 """`chary covert simulate`."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from chary.cli.common import JsonFlag, emit
+from chary import covert
+from chary.cli.common import JsonFlag, emit, reads_tables, with_options
 from chary.cli.covert.options import (
     Budget,
+    Candidates,
+    Changes,
+    FactorsOption,
+    Forbid,
     Levels,
     Lowest,
-    OptionalFactors,
     Suspects,
-    is_file,
-    read_factors,
-    read_suspects,
-    with_request,
+    files_among,
+    forbidden,
+    named_factors,
+    suspect_names,
 )
 from chary.cli.covert.summary import describe, summarise
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
 from chary.core.functions import load_function
+from chary.core.progress import track
 
 if TYPE_CHECKING:
     from chary.covert import Rehearsal
-    from chary.covert.simulation.oracles import Oracle
 
 
-@with_request
+@reads_tables
+@with_options(covert.Request)
+@with_options(covert.Handling)
 def simulate(
     table: Annotated[
         Path | None, typer.Option(help="Answer from this table of measurements.")
@@ -37,10 +44,13 @@ def simulate(
     ] = None,
     function: Annotated[
         str | None,
-        typer.Option(metavar="FILE:NAME", help="Run this Python function of a matrix of 0 and 1."),
+        typer.Option(metavar="FILE:NAME", help="Run this Python function of the rows."),
     ] = None,
-    factors: OptionalFactors = None,
+    factors: FactorsOption = None,
     levels: Levels = None,
+    forbid: Forbid = None,
+    changes: Changes = None,
+    candidates: Candidates = None,
     suspects: Suspects = None,
     budget: Budget = None,
     reference: Annotated[int | None, typer.Option(help="Reference rows to measure.")] = None,
@@ -56,31 +66,32 @@ def simulate(
     **options: Any,
 ) -> None:
     """Rehearse a study against a table, a Python function, or else a planted random response."""
-    from chary import covert
-    from chary.core.progress import track
-    from chary.covert.planning.plans import shape
-    from chary.covert.planning.request import Options, Request
-    from chary.covert.simulation.oracles import planted_for
-
-    if (table is None) == (factors is None) or (table and function):
-        raise InputError("Give --table, or --factors with or without --function.")
+    if bool(table) == bool(factors or (candidates and not table)) or (table and function):
+        raise InputError("Give --table, or --factors or --candidates with or without --function.")
     script = function and function.rpartition(":")[0]
-    refuse_overwriting([table, script, *filter(is_file, [factors or "", suspects or ""])], [report])
+    inputs = [table, script, candidates, *files_among(factors, suspects, *(forbid or ()))]
+    refuse_overwriting(inputs, [report])
     landscape = None if table is None else covert.Landscape.read(table, response)
-    named = landscape.factors if landscape else read_factors(factors or "", levels)
-    chosen = read_suspects(suspects, named)
+    rules: dict[str, Any] = {
+        "forbid": forbidden(forbid),
+        "changes": changes,
+        "candidates": candidates,
+    }
+    space = (
+        landscape.space(**rules)
+        if landscape
+        else covert.define(named_factors(factors, levels), **rules)
+    )
     oracle = landscape or (_load(function) if function else None)
-    request = Request.of(cast(Options, options))
-    if oracle is None:
-        options["max_degree"], options["max_terms"] = shape(request)
     liar = None if cheat is None else covert.Cheat(cheat, strength, cheaters)
+    chosen = suspect_names(suspects, space)
 
     summaries = []
     for _ in track(range(runs), "Rehearsing", runs):
         rehearsal = covert.simulate(
-            oracle or planted_for(request, named, chosen),
+            oracle,
             budget,
-            factors=named,
+            factors=space,
             suspects=chosen,
             reference=reference,
             cheat=liar,
@@ -92,19 +103,21 @@ def simulate(
         rehearsal.finding.report(report, lowest=lowest)
         lines.append(f"The report is {report}.")
     study = rehearsal.study
-    heading = f"{len(study.rows):,} rows of {len(named):,} factors, under the {study.cover} cover."
+    size = f"{len(study.rows):,} rows of {len(study.factors):,} factors"
+    heading = f"{size}, under the {study.cover} cover."
     facts = {"cover": study.cover, "rows": len(study.rows), "runs": summaries}
     emit(facts, [heading, *lines], as_json)
 
 
-def _load(text: str) -> "Oracle":
+def _load(text: str) -> Callable[[Any], Any]:
     function = load_function(text)
 
     def oracle(rows: Any) -> Any:
         try:
             return function(rows)
         except Exception as error:
-            raise InputError(f"{text} failed on a matrix of {rows.shape}: {error!r}") from None
+            given = "a dict of columns" if isinstance(rows, dict) else f"a matrix of {rows.shape}"
+            raise InputError(f"{text} failed on {given}: {error!r}") from None
 
     return oracle
 

@@ -1,21 +1,18 @@
 """A finding as JSON and as lines of text."""
 
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from chary.cli.common import aligned
 
 if TYPE_CHECKING:
-    from chary.covert import Finding
-    from chary.covert.learning.fitting import Effect
-    from chary.covert.models.ranking import Combination
+    from chary.covert import Combination, Contrast, Effect, Finding, Measurement
 
-_SHOWN = 10
+_SHOWN = 8
 
 
 def summarise(finding: "Finding") -> dict[str, object]:
-    names = finding.study.factors.names
+    names = finding.model.factors.names
     return {
         "response": finding.model.response,
         "terms": [
@@ -27,39 +24,53 @@ def summarise(finding: "Finding") -> dict[str, object]:
             }
             for effect in finding.effects
         ],
+        "effects": finding.level_effects,
+        "pairs": finding.pair_effects,
         "held_out_r2": finding.held_out_r2,
+        "kept_r2": finding.kept_r2,
         "noise": finding.noise,
         "offsets": finding.offsets,
         "failed": finding.failed,
         "set_aside": finding.set_aside,
+        "set_aside_rows": finding.set_aside_rows,
         "enough_data": finding.enough_data,
         "suggested_budget": finding.suggested_budget,
         "verified": finding.verified,
         "verification": finding.verification,
-        "security": finding.study.security,
+        "security": finding.study and finding.study.security,
     }
 
 
-def describe(finding: "Finding", best: Sequence["Combination"] = ()) -> list[str]:
-    factors, effects = finding.study.factors, finding.effects[1:]
-    lines = [finding.study.plan.hiding] if finding.study.plan.weakened else []
+def describe(
+    finding: "Finding", best: Sequence["Combination"] = (), measured: Sequence["Measurement"] = ()
+) -> list[str]:
+    study, factors = finding.study, finding.model.factors
+    lines = [study.plan.hiding] if study and study.plan.weakened else []
     lines.append(
-        f"{finding.model.response}: {len(effects):,} term{'s' * (len(effects) != 1)}, "
-        f"held-out R² {finding.held_out_r2:.3f}."
+        f"{finding.model.response}: held-out R² {finding.held_out_r2:.3f}. {finding.method}"
     )
-    if finding.failed or finding.set_aside:
+    if finding.failed:
+        lines.append(f"Rows without a result: {finding.failed:,}.")
+    if aside := finding.set_aside_rows:
+        listed = ", ".join(f"{each.id} ({each.value:.4g})" for each in aside[:3])
         lines.append(
-            f"Rows without a result: {finding.failed:,}. "
-            f"Wild or impossible results set aside: {finding.set_aside:,}."
+            f"Wild or impossible results set aside: {len(aside):,}, such as {listed}. "
+            f"Without them R² is {finding.kept_r2:.3f}."
         )
-    if effects:
+    if finding.model.surface is None and (terms := finding.effects[1:]):
         rows = [
             [_short(factors.label(e.term)), _size(e), factors.meaning(e.term, e.value)]
-            for e in effects[:_SHOWN]
+            for e in terms
         ]
-        lines += [f"  {line}" for line in aligned(["term", "size (95%)", "meaning"], rows)]
-    if len(effects) > _SHOWN:
-        lines.append(f"  ... and {len(effects) - _SHOWN:,} more")
+        lines += _table(["term", "size (95%)", "meaning"], rows)
+    elif finding.informative and (effects := finding.level_effects):
+        base = factors.recipe(finding.model.space.baseline)
+        lines.append(
+            "Changes from the baseline" + (":" if base == "(none)" else f", {_short(base)}:")
+        )
+        lines += _table(["change", "effect (95%)"], [[_short(e.label), _size(e)] for e in effects])
+    if measured:
+        lines.append(f"Best measured: {_short(measured[0].changes)} ({measured[0].value:.4g}).")
     if best:
         lines.append(
             f"Best untested: {_short(best[0].changes)} (predicted {best[0].predicted:.4g})."
@@ -67,10 +78,15 @@ def describe(finding: "Finding", best: Sequence["Combination"] = ()) -> list[str
     return [*lines, *filter(None, [finding.advice]), finding.verification.statement]
 
 
+def _table(names: list[str], rows: list[list[str]]) -> list[str]:
+    more = [f"... and {len(rows) - _SHOWN:,} more"] if len(rows) > _SHOWN else []
+    return [f"  {line}" for line in [*aligned(names, rows[:_SHOWN]), *more]]
+
+
 def _short(text: str) -> str:
-    return textwrap.shorten(text, 70, placeholder=" ...")
+    return text if len(text) <= 120 else f"{text[:116]} ..."
 
 
-def _size(effect: "Effect") -> str:
-    margin = effect.high - effect.value
-    return f"{effect.value:+.3g}" + (f" ±{margin:.2g}" if margin > 1e-9 * abs(effect.value) else "")
+def _size(effect: "Effect | Contrast") -> str:
+    uncertain = effect.high - effect.low > 1e-4 * abs(effect.value)
+    return f"{effect.value:+.3g}" + f" ({effect.low:+.3g} to {effect.high:+.3g})" * uncertain

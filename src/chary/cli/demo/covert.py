@@ -12,8 +12,6 @@ from sklearn.metrics import r2_score
 from chary import covert
 from chary.cli.demo.stage import Demo
 from chary.core.tables import read_table, write_table
-from chary.covert.learning.learner import learn
-from chary.covert.learning.observations import Observations
 
 Rows = NDArray[np.uint8]
 Bench = Callable[[Rows], NDArray[np.float64]]
@@ -84,10 +82,10 @@ def _hard_study(demo: Demo) -> None:
     fresh = np.random.default_rng().integers(0, 2, (2000, _HARD_FACTORS), np.uint8)
     yours = r2_score(bench(fresh), covert.Model.load("hard-finding/model.chary").predict(fresh))
     sheet, results = study.sheets[0], bench(study.sheets[0])
-    alone = learn(Observations(study.factors.pack(sheet), _HARD_FACTORS, results), effort=0.2)
+    alone = covert.fit(sheet, results)
     boosted = GradientBoostingRegressor(n_estimators=50, max_depth=8, max_features=0.2)
     rivals = {
-        "Chary's learner": alone.model.predict(study.factors.pack(fresh)),
+        "Chary's learner": alone.predict(fresh),
         "Lasso": Lasso(0.05).fit(sheet, results).predict(fresh),
         "gradient boosting": boosted.fit(sheet, results).predict(fresh),
     }

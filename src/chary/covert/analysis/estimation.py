@@ -1,151 +1,179 @@
-"""From one learning round's results to a model, by whichever method the plan calls for."""
+"""From one set of results to a model: terms, a tree or a surface, whichever predicts best."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from chary.covert import decoders
-from chary.covert.decoders import junta
-from chary.covert.learning.fitting import Effect, Fit, fit_terms
-from chary.covert.learning.learner import learn
-from chary.covert.learning.observations import Floats, Observations
-from chary.covert.learning.polynomial import Polynomial
-from chary.covert.learning.relations import Relations
+from chary.core.errors import InputError
+from chary.core.randomness import Coins
+from chary.core.types import Flags, Floats
+from chary.covert.analysis.terms import Task, find_terms, worth_smoothing
+from chary.covert.learning.fitting import USEFUL_R2, Effect, Fit, without_data
+from chary.covert.learning.observations import Observations
+from chary.covert.learning.outliers import raw_deviations, wild_rows
+from chary.covert.learning.sample import Offsets, Sample
 from chary.covert.models.model import Model
-from chary.covert.sheets.results import Results
-from chary.covert.space.bits import Term
-from chary.covert.studies.study import Study
+from chary.covert.space import bits
+from chary.covert.surface.features import describe
+from chary.covert.surface.fitting import Measured, fit_surface
 
-Labels = tuple[float, float] | None
-
-_NEAR_PERFECT = 0.99  # a held-out R² that leaves a tree nothing to add
-_FEWEST_FOR_A_TREE = 200
-_MANY_TERMS = 200
-_BRIEF_EFFORT = 0.1
+_FEWEST_ROWS = 4
+_FRESH_ROWS = 400
+_MOST_BALANCED = 1500
+_LIKE_THE_REST = 10.0  # times the median deviation of the extreme rows
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    seen: Observations
+    typical: Flags
+    """The rows that stand for the space, which R² is computed over."""
+    repeats: Flags
+    """Replicates and controls, which would mislead the test for terms."""
+    group_names: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Estimate:
-    round: int
+    evidence: Evidence
     fit: Fit
+    """Its effects are the terms. Its other figures are those of `model`, without the wild rows."""
     model: Model
-    plates: tuple[str, ...]
-    """The names of the groups in the second of `fit.offsets`."""
+    noise: float
+
+    @property
+    def wild(self) -> Flags:
+        wild = np.zeros(len(self.evidence.typical), np.bool_)
+        wild[list(self.fit.wild)] = True
+        return wild
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        return self.fit.effects
+
+    @property
+    def r2(self) -> float:
+        """Over all typical rows, the wild ones too."""
+        seen, typical, wild = self.evidence.seen, self.evidence.typical, self.wild
+        if not (wild & typical).any():
+            return self.fit.held_out_r2
+        values = seen.values - _shifts(seen, self.fit.offsets)
+        known = typical & ~np.isnan(values)
+        kept = (1 - self.fit.held_out_r2) * values[known & ~wild].var() * np.sum(known & ~wild)
+        errors = values[known & wild] - self.model.expected(seen.rows[known & wild])
+        return float(1 - (kept + errors @ errors) / (values[known].var() * known.sum()))
 
 
-def estimate(study: Study, number: int, results: Results, labels: Labels) -> Estimate:
-    """Learn from round `number` alone, so that the checks' rows play no part in the model."""
-    seen, plates = _observations(study, number, results, labels)
-    fit = _exact_junta(study, seen, results.values) if study.request.junta else None
-    fit, tree = _terms_or_tree(study, seen, labels) if fit is None else (fit, None)
-    primary = results.response == study.responses[0]
-    span = study.request.response_range if primary else None
-    model = Model(study.factors, results.response, fit.model, tree, labels, span)
-    return Estimate(number, fit, model, plates)
+def estimate(task: Task, evidence: Evidence) -> Estimate:
+    """Extreme results are set aside, unless a model that keeps them predicts them when held out."""
+    cautious, seen = _attempt(task, evidence), evidence.seen
+    wild = np.flatnonzero(cautious.wild)
+    if len(wild) < 2:
+        return cautious
+    misses = np.abs(seen.values[wild] - cautious.model.expected(seen.rows[wild]))
+    tried = misses <= _LIKE_THE_REST * np.median(misses)
+    trusted = np.ones(len(seen.values), np.bool_)
+    trusted[wild[~tried]] = False
+    trusting = _attempt(task, replace(evidence, seen=replace(seen, trusted=trusted)))
+    if trusting.fit.held_out is None:
+        return cautious
+    errors = np.abs(trusting.fit.held_out[wild[tried]])
+    predicted = np.count_nonzero(errors < 0.75 * misses[tried])
+    return trusting if predicted >= max(2, np.count_nonzero(errors >= 0) / 3) else cautious
 
 
-def plate_names(study: Study, plates: NDArray[np.str_]) -> NDArray[np.str_]:
-    """Each row's plate. Two labs' plates of one name are two plates."""
-    labs = (np.arange(len(study.rows)) % study.labs + 1).astype(str)
-    return np.strings.add(np.strings.add("lab ", labs), np.strings.add(", plate ", plates))
-
-
-def _observations(
-    study: Study, number: int, results: Results, labels: Labels
-) -> tuple[Observations, tuple[str, ...]]:
-    rows = study.round_rows(number)
-    groups, plates = [], np.empty(0, np.str_)
-    if labels is None:
-        groups.append(np.arange(rows.start, rows.stop) % study.labs)
-        if results.plates is not None:
-            plates, which = np.unique(plate_names(study, results.plates)[rows], return_inverse=True)
-            groups.append(which)
-    relations = Relations(study.members[number]) if study.members.shape[1] else None
-    seen = Observations(
-        study.rows[rows],
-        len(study.factors),
-        results.values[rows],
-        relations,
-        tuple(groups),
-        results.censored[rows],
-    )
-    return seen, tuple(plates.tolist())
-
-
-def _fit(study: Study, seen: Observations, labels: Labels, effort: float = 1.0) -> Fit:
-    plan, request = study.plan, study.request
-    if plan.probing is None:
-        return learn(
-            seen,
-            suspects=study.suspects.tolist(),
-            max_degree=request.junta or request.max_degree,
-            max_terms=request.max_terms if effort == 1 else None,
-            effort=effort,
+def _attempt(task: Task, evidence: Evidence) -> Estimate:
+    seen = evidence.seen
+    if task.by_terms:
+        fit, tree = find_terms(
+            task, replace(seen, values=np.where(evidence.repeats, np.nan, seen.values))
         )
-    members = None if seen.relations is None else seen.relations.members
-    values = _centred(seen, labels)
-    terms = decoders.decode(plan.probing, seen.rows, values, members, seen.factors, study.suspects)
-    if study.cover != "split":
-        seen = replace(seen, relations=None)
-    # The decoders confirm what they return. The fit's own bar is too high for one long parity.
-    return fit_terms(seen, terms, prune=len(terms) > 1)
-
-
-def _centred(seen: Observations, labels: Labels) -> Floats:
-    """The results as the decoders take them: +1 and -1, or real and without the offsets."""
-    if labels is not None:
-        return np.sign(seen.values - np.mean(labels))
-    values = seen.values.copy()
-    if seen.groups and seen.groups[-1].any():
-        for group, offsets in zip(seen.groups, fit_terms(seen, []).offsets, strict=True):
-            values -= [offsets.get(level, 0.0) for level in group.tolist()]
-    return values
-
-
-def _terms_or_tree(
-    study: Study, seen: Observations, labels: Labels
-) -> tuple[Fit, decoders.Tree | None]:
-    """For a two-valued response, a decision tree takes the terms' place if it predicts better."""
-    request, tree = study.request, None
-    several_terms = request.max_terms != 1 and not request.junta
-    if labels and several_terms and study.plan.width <= 2 and len(seen.rows) >= _FEWEST_FOR_A_TREE:
-        members = None if seen.relations is None else seen.relations.members
-        tree = decoders.learn_tree(seen.rows, seen.values, members, seen.factors, study.suspects)
-    if tree is None:
-        return _fit(study, seen, labels), None
-    terms = tree.terms()
-    # A good tree of this many terms leaves a long search for them little hope of doing better.
-    hopeless = tree.r_squared > 0.5 and len(terms) > _MANY_TERMS
-    fit = _fit(study, seen, labels, _BRIEF_EFFORT if hopeless else 1.0)
-    if fit.held_out_r2 >= min(tree.r_squared, _NEAR_PERFECT):
-        return fit, None
-    return _fit_of(terms, seen, tree.r_squared, margin=np.nan), tree
-
-
-def _exact_junta(study: Study, seen: Observations, values: Floats) -> Fit | None:
-    first, second = values[study.twin_rows].reshape(-1, 2).T
-    both = np.where(np.isnan(second), np.nan, first)  # `check_labs` raises if they differ
-    twins = study.rows[study.twin_rows][::2]
-    terms = junta.truth_table(seen, twins, both, study.request.junta or 0)
-    if terms is None:
-        return None
-    fit = _fit_of(terms, seen, 0.0, margin=0.0)
-    known = ~np.isnan(seen.values)
-    spread = float(np.var(seen.values[known])) if known.any() else 0.0
-    return replace(fit, held_out_r2=1 - fit.noise**2 / spread if spread else 0.0)
-
-
-def _fit_of(terms: dict[Term, float], seen: Observations, r2: float, margin: float) -> Fit:
-    """The fit of terms whose sizes did not come from a regression."""
-    order = [(), *sorted(filter(None, terms), key=lambda term: -abs(terms[term]))]
-    sizes = np.array([terms.get(term, 0.0) for term in order])
-    polynomial = Polynomial.of(seen.factors, order, sizes, np.empty((len(order), 0)), 0.0)
-    known = ~np.isnan(seen.values)
-    errors = polynomial.predict(seen.rows[known]) - seen.values[known]
-    noise = float(np.sqrt(errors @ errors / max(len(errors), 1)))
-    effects = tuple(
-        Effect(term, size, size - margin, size + margin)
-        for term, size in zip(order, sizes.tolist(), strict=True)
+        wild = np.isin(np.arange(len(seen.values)), fit.wild)
+        if evidence.repeats.any():
+            wild |= evidence.repeats & wild_rows(seen, raw_deviations(seen))
+    else:
+        wild = wild_rows(seen, raw_deviations(seen))
+        fit, tree = without_data(replace(seen, values=np.where(wild, np.nan, seen.values))), None
+    fit = replace(fit, wild=tuple(np.flatnonzero(wild).tolist()))
+    usable = ~np.isnan(seen.values) & ~wild
+    model = Model(
+        task.space,
+        task.response,
+        fit.model,
+        seen.rows[:0],
+        np.empty(0),
+        None,
+        tree,
+        task.labels,
+        task.span,
     )
-    return Fit(effects, replace(polynomial, noise=noise), r2, (), (), len(errors), 0.0)
+    plain = Estimate(evidence, fit, model, fit.noise)
+    enough = np.count_nonzero(usable & evidence.typical & (seen.sides == 0)) >= _FEWEST_ROWS
+    if not task.by_terms and not enough:
+        raise InputError(f"A model needs at least {_FEWEST_ROWS} results that are plain numbers.")
+    if not task.by_terms:
+        return _with_surface(task, plain, usable)
+    factors = worth_smoothing(task, seen, fit, usable & ~evidence.repeats) if enough else ()
+    if not len(factors):
+        return plain
+    smooth = _with_surface(replace(task, suspects=np.asarray(factors)), plain, usable)
+    return smooth if _predicts_better(smooth, plain) else plain
+
+
+def _with_surface(task: Task, plain: Estimate, usable: Flags) -> Estimate:
+    seen, typical = plain.evidence.seen, plain.evidence.typical
+    Sample(seen, usable).levels  # noqa: B018  (refuses a column of wells given as plates)
+    points = task.space.factors.unpack(seen.rows[usable])
+    groups = np.array([group[usable] for group in seen.groups], np.int64).reshape(-1, len(points))
+    units = seen.identities.copy()
+    if seen.factors > 20:  # among few factors, a pair is no closer than other rows are
+        units[seen.pairs[:, 1]] = units[seen.pairs[:, 0]]
+    measured = Measured(
+        points, seen.values[usable], seen.sides[usable], groups, units[usable], typical[usable]
+    )
+    fitted = fit_surface(describe(task.space.factors, task.suspects, points), measured)
+    errors = np.full(len(usable), np.nan)
+    errors[usable] = measured.values - np.clip(fitted.held_out, *(task.span or (None, math.inf)))
+    errors[seen.sides * errors < 0] = 0  # past a limit such as "<0.1"
+    scored = typical & ~np.isnan(errors)
+    levelled = (seen.values - _shifts(seen, fitted.offsets))[scored]
+    square, variance = float(np.mean(errors[scored] ** 2)), float(levelled.var(ddof=1))
+    if task.balanced and len(points) <= _MOST_BALANCED:
+        # In a balanced design, a row that is held out lies further from the rest than most rows do.
+        fresh = task.space.draw(Coins.from_key(bytes(32)), _FRESH_ROWS)
+        if len(fresh := fresh[~np.isin(bits.keys(fresh), bits.keys(seen.rows))]) > _FRESH_ROWS / 2:
+            doubt = fitted.surface.doubt(task.space.factors.unpack(fresh))
+            square *= float(np.clip(doubt / fitted.doubt, 0.6, 1))
+    fit = replace(
+        plain.fit,
+        held_out_r2=1 - square / variance if np.ptp(measured.values) and variance else 0.0,
+        offsets=fitted.offsets,
+        rows_used=len(fitted.surface.rows),
+        unexplained=0.0,
+        held_out=errors,
+    )
+    if not task.by_terms:
+        mean, margin = float(levelled.mean()), 1.96 * math.sqrt(variance / len(levelled))
+        fit = replace(fit, effects=(Effect((), mean, mean - margin, mean + margin),))
+    model = replace(plain.model, surface=fitted.surface, tree=None)
+    return Estimate(plain.evidence, fit, model, math.sqrt(square))
+
+
+def _predicts_better(smooth: Estimate, plain: Estimate) -> bool:
+    """The terms were chosen with the help of every row, so their own figure is a little kind."""
+    ours, theirs = smooth.fit.held_out, plain.fit.held_out
+    if len(plain.effects) == 1 and smooth.fit.held_out_r2 < USEFUL_R2 / 5:
+        return False
+    if ours is None or theirs is None or plain.model.tree is not None:
+        return smooth.fit.held_out_r2 > plain.fit.held_out_r2
+    gains = (theirs**2 - ours**2)[plain.evidence.typical]
+    gains = gains[~np.isnan(gains)]
+    return bool(gains.mean() * math.sqrt(len(gains)) > -gains.std())
+
+
+def _shifts(seen: Observations, offsets: Offsets) -> Floats:
+    total = np.zeros(len(seen.values))
+    for group, sizes in zip(seen.groups, offsets, strict=False):
+        total += np.array([sizes.get(level, 0.0) for level in range(group.max() + 1)])[group]
+    return total

@@ -1,105 +1,227 @@
-"""From the labs' results to a finding: screen them, learn, check the labs, verify the model."""
+"""From results to an analysis: screen them, learn, check the labs, verify the model."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import NDArray
 
 from chary.core.errors import InputError
 from chary.core.progress import track
-from chary.covert.analysis.estimation import Estimate, Labels, estimate, plate_names
+from chary.core.types import Flags, Floats, Indices
+from chary.covert.analysis.conclusions import Analysis, SetAside
+from chary.covert.analysis.estimation import Estimate, Evidence, estimate
+from chary.covert.analysis.screening import capped, check_coding, possible, two_values
+from chary.covert.analysis.terms import Task
+from chary.covert.designs.record import CONTROL, NEW, Design
 from chary.covert.designs.reference import check_results
-from chary.covert.learning.observations import LARGEST_VALUE
-from chary.covert.sheets.results import Floats, Results, as_numbers
-from chary.covert.studies.finding import Finding
-from chary.covert.studies.study import Study
-from chary.covert.verification.checks import check_labs
+from chary.covert.learning.observations import Observations
+from chary.covert.learning.relations import Relations
+from chary.covert.planning.plans import needs_independent_rows
+from chary.covert.sheets.results import Results
+from chary.covert.space.bits import Packed
+from chary.covert.verification.checks import Reported, check_labs, what_replicates_show
 from chary.covert.verification.verdict import choose_and_verify, unverified
 
-_LABELS = ((-1.0, 1.0), (0.0, 1.0))
-_ABSURD = 100.0  # among results that are otherwise two-valued
+_BENCH = "your bench"
+_MOST_KEPT_BYTES = 1 << 24  # of tested rows in a model
 
 
-def analyze(study: Study, results: Results, reference: ArrayLike | None) -> Finding:
+def analyze_study(
+    study: Design,
+    results: Results,
+    reference: Floats,
+    own: Sequence[tuple[Packed, Results]],
+    control_value: float | None,
+    smooth: bool = True,
+) -> Analysis:
+    """The user's `own` rows are numbered after the study's."""
     if results.values.shape != (len(study.rows),):
-        raise InputError("These results were read for another study.")
-    if np.isnan(results.values).all():
-        raise InputError(f"There are no results for {results.response!r}: every row is empty.")
+        raise InputError("These results were read for another study, or before it was extended.")
+    request, count, reported = study.request, len(study.rows), capped(results)
     primary = results.response == study.responses[0]
-    trusted = _reference_results(study, reference) if primary else np.empty(0)
-    _check_coding(study, results.values, trusted)
-    reported = replace(results, values=np.clip(results.values, -LARGEST_VALUE, LARGEST_VALUE))
-    labels = _labels(reported, declared=primary and study.request.flip_rate is not None)
-    usable = _possible(reported, labels, study.request.response_range if primary else None)
-    rounds = track(range(len(study.members)), "Learning", len(study.members))
-    estimates = [estimate(study, number, usable, labels) for number in rounds]
+    span, reference = (request.response_range, reference) if primary else (None, reference[:0])
+    check_results(reference, span)
+    rows = np.concatenate([study.rows, *(packed for packed, _ in own)]) if own else study.rows
+    every = capped(_joined([results, *(each for _, each in own)]))
+    by_lab = {f"lab {lab}": every.values[own] for lab, own in enumerate(study.sheet_rows, 1)}
+    check_coding(by_lab | {"your reference": reference, _BENCH: every.values[count:]})
+    labels = two_values(every, declared=primary and request.flip_rate is not None)
+    usable = possible(every, labels, span)
+    suspects, twins = study.suspects.astype(np.intp), _twins(study, usable.values)
+    task = Task(
+        study.space,
+        results.response,
+        suspects,
+        study.space.free,
+        labels,
+        span,
+        request,
+        study.plan.probing,
+        twins,
+        balanced=not needs_independent_rows(request, study.space),
+        smooth=smooth,
+    )
+
+    groups = _groups(study, results, len(rows)) if labels is None else []
+    rounds = [_training_rows(study, number, len(rows)) for number in range(len(study.members))]
+    estimates = [
+        estimate(task, _evidence(study, number, chosen, rows, usable, groups))
+        for number, chosen in track(enumerate(rounds), "Learning", len(rounds))
+    ]
     best, verdict = 0, unverified(study, f"the labs are checked only on {study.responses[0]!r}")
     if primary:
-        first = estimates[0]
-        levelled = _without_plates(study, reported, first)
-        checks = check_labs(study, reported, levelled, trusted, first.model, list(first.fit.terms))
-        models = [candidate.model for candidate in estimates]
-        best, verdict = choose_and_verify(study, reported, trusted, models)
-        verdict = replace(verdict, checks=checks)
-    failed = int(np.isnan(results.values).sum())
-    impossible = int(np.isnan(usable.values).sum()) - failed
-    return Finding(study, usable, estimates[best], verdict, failed, impossible)
-
-
-def _check_coding(study: Study, values: Floats, reference: Floats) -> None:
-    """Results of 1 and 0 beside results of +1 and -1 would pass for real ones, or for a cheat."""
-    parties = {f"lab {lab}": values[rows] for lab, rows in enumerate(study.sheet_rows, 1)}
-    users = {
-        tuple(np.unique(own[~np.isnan(own)])[:3].tolist()): party
-        for party, own in (parties | {"your reference": reference}).items()
-    }
-    signs, digits = map(users.get, _LABELS)
-    if signs and digits:
-        raise InputError(
-            f"The results of {signs} are +1 and -1, but those of {digits} are 1 and 0. "
-            "Write them all in the same way."
+        first, plates = estimates[0], groups[1][1][:count] if len(groups) > 1 else None
+        levelled = (
+            _without_plates(reported, plates, first) if not request.exact else reported.values
         )
+        said = Reported(reported, levelled, plates, reference, control_value)
+        checks = check_labs(study, said, first.model, list(first.fit.terms), first.noise)
+        best, verdict = choose_and_verify(study, reported, reference, [e.model for e in estimates])
+        shown = what_replicates_show(checks, study.handling.blind)
+        verdict = replace(verdict, checks=checks, statement=verdict.statement + shown)
+
+    def name(row: int) -> str:
+        return study.row_id(row) if row < count else f"own row {row - count + 1}"
+
+    wild = np.zeros(len(rows), np.bool_)
+    wild[rounds[best]] = estimates[best].wild
+    aside = _set_aside(task, rows, every, usable, wild, name)
+    unsent = slice(study.reference.canaries, len(reference))
+    found = _with_tested(
+        estimates[best],
+        np.concatenate([rows, study.reference.rows[unsent]]) if len(reference) else rows,
+        np.concatenate([np.where(wild, np.nan, usable.values), reference[unsent]]),
+    )
+    labs_own = replace(results, values=usable.values[:count])
+    return Analysis(study, labs_own, task, found, verdict, int(np.isnan(every.values).sum()), aside)
 
 
-def _labels(results: Results, declared: bool) -> Labels:
-    """The two values of a two-valued response. A few absurd results do not make it a real one."""
-    values = results.values[~np.isnan(results.values)]
-    labels = max(_LABELS, key=lambda pair: np.isin(values, pair).sum())
-    others = values[~np.isin(values, labels)]
-    if declared and len(others) > len(values) / 2:
-        raise InputError(
-            "The study declares a flip_rate, so its results must be +1 and -1, or 1 and 0. "
-            f"Most are not, such as {others[0]:g}."
-        )
-    stray = len(others) <= len(values) / 10 and (np.abs(others) >= _ABSURD).all()
-    return labels if declared or (stray and not results.censored.any()) else None
+def analyze_table(task: Task, rows: Packed, results: Results) -> Analysis:
+    """Rows that no study drew."""
+    every = capped(results)
+    task = replace(task, labels=two_values(every, declared=False))
+    usable, groups = possible(every, task.labels, task.span), []
+    if results.plates is not None and task.labels is None:
+        groups.append(_coded(np.strings.add("plate ", results.plates)))
+    codes, names = tuple(c for _, c in groups), tuple(n for n, _ in groups)
+    seen = Observations(rows, task.space.factors.bits, usable.values, None, codes, usable.censored)
+    found = estimate(
+        task, Evidence(seen, np.full(len(rows), True), np.full(len(rows), False), names)
+    )
+    aside = _set_aside(task, rows, every, usable, found.wild, lambda row: f"row {row + 1}")
+    found = _with_tested(found, rows, np.where(found.wild, np.nan, usable.values))
+    verdict = unverified(None, "the table was measured outside a study, and is taken on trust")
+    return Analysis(None, usable, task, found, verdict, int(np.isnan(every.values).sum()), aside)
 
 
-def _possible(results: Results, labels: Labels, span: tuple[float, float] | None) -> Results:
-    """Treat a result that the response cannot have as a failed experiment."""
-    values = results.values
-    possible = np.abs(values) < LARGEST_VALUE if labels is None else np.isin(values, labels)
-    if span is not None:
-        possible &= (span[0] <= values) & (values <= span[1])
-    return replace(results, values=np.where(possible, values, np.nan))
+Grouping = tuple[tuple[str, ...], Indices]
+"""The groups' names, and each row's group."""
 
 
-def _reference_results(study: Study, given: ArrayLike | None) -> Floats:
-    stored = study.reference.results
-    results = stored if given is None else as_numbers(given, "reference results")
-    if results.shape != stored.shape:
-        raise InputError(
-            f"The study has {len(stored):,} reference rows, but their results have the shape "
-            f"{results.shape}."
-        )
-    check_results(results, study.request.response_range)
-    return results
+def _coded(names: NDArray[np.str_]) -> Grouping:
+    distinct, codes = np.unique(names, return_inverse=True)
+    return tuple(distinct.tolist()), codes
 
 
-def _without_plates(study: Study, results: Results, found: Estimate) -> Floats:
+def _joined(parts: Sequence[Results]) -> Results:
+    values = np.concatenate([part.values for part in parts])
+    return Results(parts[0].response, values, np.concatenate([part.censored for part in parts]))
+
+
+def _groups(study: Design, results: Results, count: int) -> list[Grouping]:
+    """By lab, and by plate or else batch. Two labs' plates of one name are two plates."""
+    labs = tuple(f"lab {lab + 1}" for lab in range(study.labs))
+    own = count - len(study.rows)
+    groups: list[Grouping] = [((*labs, _BENCH), np.append(study.lab_of, np.full(own, study.labs)))]
+    word, parts = ", plate ", results.plates
+    if parts is None and study.places is not None:
+        parts = study.places[0].astype(str)
+    elif parts is None and study.batches > 1:
+        word, parts = ", batch ", (study.batch_of.astype(int) + 1).astype(str)
+    if parts is not None:
+        names = np.strings.add(np.strings.add(np.array(labs)[study.lab_of], word), parts)
+        groups.append(_coded(np.append(names, np.full(own, f"{_BENCH}, all rows"))))
+    return groups
+
+
+def _training_rows(study: Design, number: int, count: int) -> Indices:
+    """Rows that serve a check train no model, and neither do their replicates."""
+    span = study.round_rows(number)
+    learning = np.arange(span.start, span.stop)
+    if study.plan.probing is not None or study.request.rounds > 1:
+        later: Indices = np.empty(0, np.intp)
+    else:
+        new = study.later_rows(study.origins == NEW)
+        sources = np.concatenate([[NEW, CONTROL], learning, new])
+        later = study.later_rows(np.isin(study.origins, sources))
+    return np.concatenate([learning, later, np.arange(len(study.rows), count)])
+
+
+def _evidence(
+    study: Design,
+    number: int,
+    chosen: Indices,
+    rows: Packed,
+    usable: Results,
+    groups: list[Grouping],
+) -> Evidence:
+    members = np.concatenate([study.members[number], np.searchsorted(chosen, study.later_members)])
+    # The masked cover's decoders need its relations, and no fit takes them for pairs.
+    relations = Relations(members.astype(np.int32)) if len(members) else None
+    whole = len(chosen) == len(rows)
+    seen = Observations(
+        rows if whole else rows[chosen],
+        study.factors.bits,
+        usable.values[chosen],
+        relations,
+        tuple(codes[chosen] for _, codes in groups),
+        usable.censored[chosen],
+    )
+    repeats = np.isin(chosen, study.later_rows(study.origins != NEW))
+    typical = ~repeats & (chosen < len(study.rows))
+    return Evidence(seen, typical, repeats, tuple(names for names, _ in groups))
+
+
+def _twins(study: Design, values: Floats) -> tuple[Packed, Floats] | None:
+    if not study.request.junta:
+        return None
+    first, second = values[study.twin_rows].reshape(-1, 2).T
+    both = np.where(np.isnan(second), np.nan, first)  # `check_labs` raises if they differ
+    return study.rows[study.twin_rows][::2], both
+
+
+def _without_plates(results: Results, plates: Indices | None, found: Estimate) -> Floats:
     """Plates differ honestly, so their offsets come off before results are compared."""
-    if results.plates is None or study.request.exact or len(found.fit.offsets) < 2:
+    if plates is None or len(found.fit.offsets) < 2:
         return results.values
-    offsets = {found.plates[plate]: size for plate, size in found.fit.offsets[1].items()}
-    shifts = [offsets.get(name, 0.0) for name in plate_names(study, results.plates).tolist()]
+    shifts = [found.fit.offsets[1].get(plate, 0.0) for plate in plates.tolist()]
     return results.values - np.where(results.censored, 0.0, shifts)
+
+
+def _set_aside(
+    task: Task,
+    rows: Packed,
+    every: Results,
+    usable: Results,
+    wild: Flags,
+    name: Callable[[int], str],
+) -> tuple[SetAside, ...]:
+    impossible = np.isnan(usable.values) & ~np.isnan(every.values)
+    factors = task.space.factors
+    return tuple(
+        SetAside(
+            name(row),
+            factors.recipe(factors.unpack(rows[[row]])[0]),
+            float(every.values[row]),
+            "impossible" if impossible[row] else "far from all others, and not predictable",
+        )
+        for row in np.flatnonzero(wild | impossible).tolist()
+    )
+
+
+def _with_tested(found: Estimate, rows: Packed, values: Floats) -> Estimate:
+    known = np.flatnonzero(~np.isnan(values))
+    if (half := _MOST_KEPT_BYTES // rows[0].nbytes // 2) < len(known) // 2:
+        known = np.roll(known[np.argsort(values[known])], half)[: 2 * half]
+    return replace(found, model=replace(found.model, tested=rows[known], results=values[known]))

@@ -3,12 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from chary.core.errors import InputError
+from chary.covert.learning.budget import ASSUMED_DEGREE
 
-DEFAULT_DELTA = 0.05
 ASSUMED_FLIP_RATE = 0.01
 """The noise that one lab plans for when the user states none. It could not afford more."""
-ASSUMED_DEGREE = 8
 SMALLEST_TERM = 0.5
 
 
@@ -23,19 +21,9 @@ class Goal:
     flip_rate: float | None = None
     tau: float | None = None
     """Find every term at least this large, as a share of half the response's range."""
-    delta: float | None = None
+    delta: float = 0.05
     """The chance of missing any such term."""
     probes: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.probes not in (None, "sparse", "goldreich-levin"):
-            raise InputError(f"probes must be 'sparse' or 'goldreich-levin', not {self.probes!r}")
-        if self.tau is not None and not 0.001 <= self.tau <= 1:
-            raise InputError(f"tau, a term's size, must be between 0.001 and 1, not {self.tau}")
-        if self.delta is not None and not 1e-30 <= self.delta < 1:
-            raise InputError(f"delta, a chance, must be between 1e-30 and 1, not {self.delta}")
-        if self.tau is not None and self.probes == "sparse":
-            raise InputError("only Goldreich-Levin probes give a guarantee for tau; drop `probes`")
 
     @property
     def degree(self) -> int:
@@ -44,10 +32,6 @@ class Goal:
     @property
     def terms(self) -> int:
         return self.max_terms or 1
-
-    @property
-    def failure_chance(self) -> float:
-        return self.delta or DEFAULT_DELTA
 
     @property
     def noise_unknown(self) -> bool:

@@ -56,7 +56,7 @@ def failure_bound(layout: Layout, suspects: int, tau: float, width: int, masked:
 
 def allowed_failure(goal: Goal, masked: bool) -> float:
     """The buckets' part of delta. The pivots have half, and confirming the terms a hundredth."""
-    return goal.failure_chance * (0.49 if masked else 0.99)
+    return goal.delta * (0.49 if masked else 0.99)
 
 
 def pivots_needed(goal: Goal, width: int, repetitions: int) -> float:
@@ -68,7 +68,7 @@ def pivots_needed(goal: Goal, width: int, repetitions: int) -> float:
     size = goal.term_size
     signs = repetitions * goal.suspects / size**2
     slack = max(_PIVOT_SHARE * size**width, 1e-100)
-    return (width - 1) * (1 + 2 * math.log(2 * signs / goal.failure_chance) / slack**2)
+    return (width - 1) * (1 + 2 * math.log(2 * signs / goal.delta) / slack**2)
 
 
 def smallest_layout(goal: Goal, width: int, masked: bool) -> Layout:
@@ -106,7 +106,7 @@ def guaranteed_size(layout: Layout, goal: Goal, width: int) -> float | None:
 
 def _confidence(goal: Goal) -> float:
     """Standard errors by which all true terms fall short once in 100 times delta."""
-    return math.sqrt(2 * math.log(100 / goal.failure_chance / goal.term_size**2))
+    return math.sqrt(2 * math.log(100 / goal.delta / goal.term_size**2))
 
 
 def _dimension(goal: Goal, signal: float) -> int:

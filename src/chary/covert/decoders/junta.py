@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy.linalg import hadamard
 
 from chary.core.randomness import Coins
-from chary.covert.learning.observations import Floats, Observations, exact_tolerance
+from chary.core.types import Floats
+from chary.covert.learning.observations import Observations, exact_tolerance
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed, Term
 

@@ -55,8 +55,6 @@ def choose(goal: Goal, cover: str) -> str | None:
     """The decoder for `goal`, or None where the low-degree learner is the better tool."""
     asked = goal.tau is not None or goal.probes == GOLDREICH_LEVIN
     if cover == "uniform":
-        if asked:
-            raise InputError("Goldreich-Levin probes need the split or the masked cover")
         return ELIMINATION if goal.max_terms == 1 and goal.exact else None
     if asked:
         return GOLDREICH_LEVIN
@@ -100,13 +98,13 @@ def plan_probing(goal: Goal, cover: str, width: int, count: int) -> Probing | No
         rows = relations_needed(goal, cover, width) * (1 if cover == "masked" else width)
         raise InputError(
             f"the budget is too small for Goldreich-Levin probes, which need {rows:,} rows here: "
-            "raise it, or name fewer suspects" + (", or a larger tau" if goal.tau else "")
+            "raise it, or name fewer suspects" + (", or a larger `tau`" if goal.tau else "")
         )
     tau = goal.tau
     if tau is None and cover == "split":
         tau = goldreich_levin.guaranteed_size(layout, goal, width)
     guarantee = (
-        f"With probability at least 1 - {goal.failure_chance:g}, every term of the suspects whose "
+        f"With probability at least 1 - {goal.delta:g}, every term of the suspects whose "
         f"size is at least {tau:g} of half the results' range is found, whatever its degree, "
         "if every experiment is reported truthfully."
         if tau

@@ -10,17 +10,19 @@ from chary.covert.learning.probes import sparse_probes
 from chary.covert.planning.plans import Plan, shape
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed
+from chary.covert.space.rules import Space
 
 Members = NDArray[np.int32]
 
 
 def draw_round(
-    coins: Coins, plan: Plan, factors: int, suspects: NDArray[np.intp]
+    coins: Coins, plan: Plan, space: Space, suspects: NDArray[np.intp]
 ) -> tuple[Packed, Members]:
     """`plan.rows` rows, and for each relation the numbers of its rows."""
+    factors = len(space.factors)
     if plan.masking is not None:
         return masked.build(coins, plan.masking, factors, suspects)
-    rows = bits.uniform(coins, plan.rows, factors)
+    rows = space.draw(coins, plan.rows)
     if plan.cover == "uniform":
         return rows, np.empty((0, 1), np.int32)
     return rows, split(rows, _probes(coins, plan, factors, suspects), plan.width)

@@ -1,166 +1,186 @@
-"""Drawing a study."""
+"""Drawing a study, and further batches of it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Unpack
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from chary.core import checks
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.randomness import Coins
+from chary.core.types import Floats
 from chary.covert.designs import reference as references
+from chary.covert.designs.batches import Extras, deal
 from chary.covert.designs.covers import draw_round
 from chary.covert.designs.ledger import Ledger
-from chary.covert.designs.reference import Reference, Stock
-from chary.covert.planning.plans import Plan, make_plan
-from chary.covert.planning.request import MAX_CELLS, MAX_ROWS, Options, Request, whole
-from chary.covert.sheets.results import as_numbers
-from chary.covert.space import bits
-from chary.covert.space.factors import Factors, FactorSpec
-from chary.covert.studies.study import CODE_LENGTH, CODE_LETTERS, Study, check_columns
+from chary.covert.designs.record import CODE_LENGTH, CODE_LETTERS, NEW, Design, check_columns
+from chary.covert.designs.reference import Stock
+from chary.covert.learning.budget import coarsely
+from chary.covert.options.request import MAX_CELLS, MAX_ROWS, Handling, Request
+from chary.covert.planning.plans import Plan, make_plan, needs_independent_rows
+from chary.covert.space import balance
+from chary.covert.space.bits import Packed, Term
+from chary.covert.space.rules import Space
 
-ReferenceSpec = int | tuple[ArrayLike, ArrayLike] | None
+Drawn = TypeVar("Drawn", bound=Design)
+ReferenceSpec = int | tuple[Any, ArrayLike] | StrPath | None
 
 _CANARY_SHARE = 0.1  # of the budget, at most, unless the user sets their number
+_MOST_BATCHES = 256
 
 
-def design(
-    factors: FactorSpec | Factors,
-    budget: int | None = None,
-    *,
-    suspects: Iterable[int | str] | None = None,
-    responses: Sequence[str] = ("result",),
-    reference: ReferenceSpec = None,
-    ledger: StrPath | Ledger | None = None,
-    **options: Unpack[Options],
-) -> Study:
-    """Design experiments that tell the labs nothing of what you look for.
-
-    `budget` counts the rows over all labs, and is the one that `plan` suggests if left out.
-    `suspects` are the secret subset of factors among which terms are sought. `reference` is a
-    number of rows to draw for you to measure, or (rows, results) that you have measured. The
-    `ledger` file, by default in your data folder, records which of those have been sent, so that
-    none is sent twice. `Request` explains the options.
-    """
-    return _design(
-        Coins(),
-        factors,
-        budget,
-        suspects=suspects,
-        responses=responses,
-        reference=reference,
-        ledger=ledger,
-        **options,
-    )
-
-
-def _design(
+def draw(
+    kind: type[Drawn],
     coins: Coins,
-    factors: FactorSpec | Factors,
-    budget: int | None = None,
-    *,
-    suspects: Iterable[int | str] | None = None,
-    responses: Sequence[str] = ("result",),
-    reference: ReferenceSpec = None,
-    ledger: StrPath | Ledger | None = None,
-    **options: Unpack[Options],
-) -> Study:
-    request, named = Request.of(options), Factors.of(factors)
-    width = len(named)
-    responses = (responses,) if isinstance(responses, str) else tuple(responses)
-    check_columns(named, responses)
-    secret = np.array(range(width) if suspects is None else named.indices(suspects), np.intp)
-    budget = None if budget is None else whole(budget, "budget")
+    space: Space,
+    budget: int | None,
+    suspects: Term,
+    responses: Sequence[str],
+    reference: int | tuple[Packed, Floats],
+    ledger: Ledger,
+    request: Request,
+    handling: Handling,
+) -> Drawn:
+    """Under the uniform cover, nothing that is drawn here depends on `suspects`."""
+    check_columns(space.factors, responses, handling)
+    secret = np.array(suspects, np.intp)
+    if budget is None and (handling.blind or handling.replicates or handling.wells):
+        planned = make_plan(request, space, len(secret), None).budget
+        budget = coarsely(1.2 * planned + (handling.replicates or 0))
+    _check_size(budget or 0, space)
+    extras = Extras.of(handling, budget or 0, request.labs)
+    budget = None if budget is None else budget - extras.rows
 
-    with _reference_source(reference, named, request, ledger) as source:
-        plan, canaries = _fit_budget(request, width, len(secret), budget, source)
-        _check_size(request.rounds * plan.rows + 4 * plan.twins + canaries, width)
+    with _reference_source(reference, space, ledger) as (source, spent, recorded):
+        plan, canaries = _fit_budget(request, space, len(secret), budget, source)
+        _check_size(request.rounds * plan.rows + 4 * plan.twins + canaries, space)
         tests = _test_rounds(coins, request.rounds)
-        rounds = [draw_round(coins, plan, width, secret) for _ in range(request.rounds - tests)]
-        private = _take_reference(coins, source, plan, width, canaries + tests * plan.rows)
+        sent = canaries + tests * plan.rows
+        # Rows that were measured earlier are independent draws, and must not stand out.
+        if (isinstance(source, Stock) and sent) or not _may_balance(plan, space, plan.rows + sent):
+            rounds = [draw_round(coins, plan, space, secret) for _ in range(request.rounds - tests)]
+            fresh = space.draw(coins, 0 if isinstance(source, Stock) else sent)
+        else:
+            # The canaries are a random part of one design, and so exchangeable with the rest.
+            learning, fresh = np.split(
+                balance.balanced(space, coins, plan.rows + sent), [plan.rows]
+            )
+            rounds = [(learning, np.empty((0, 1), np.int32))]
+        if isinstance(source, Stock):
+            private = source.spend(sent)
+        else:
+            unsent = space.draw(coins, source if request.rounds > 1 else source - sent)
+            private = references.record_drawn(np.concatenate([fresh, unsent]), sent, space, spent)
 
-    twins = np.repeat(bits.uniform(coins, plan.twins, width), 2, axis=0)
-    held_out = bits.uniform(coins, 2 * plan.twins, width)
-    rows = np.concatenate(
-        [*(rows for rows, _ in rounds), twins, held_out, private.rows[: private.canaries]]
-    )
-    shuffled = coins.permutation(len(rows))
-    order = shuffled[np.argsort(shuffled % request.labs, kind="stable")]
-    return Study(
-        named,
-        responses,
+    twins = np.repeat(space.draw(coins, plan.twins), 2, axis=0)
+    held_out = space.draw(coins, 2 * plan.twins)
+    rows = np.concatenate([*(rows for rows, _ in rounds), twins, held_out, private.rows[:sent]])
+    batch = deal(coins, space, rows, extras)
+    return kind(
+        space,
+        tuple(responses),
         plan,
+        handling,
         secret.astype(np.int32),
-        rows,
+        batch.rows,
         np.stack([members for _, members in rounds]),
-        order.astype(np.int32),
+        np.empty((0, plan.width), np.int32),
+        batch.origins,
+        batch.lab_of,
+        np.zeros(len(batch.rows), np.uint8),
+        batch.order.astype(np.int32),
         _codes(coins, request.labs),
         private,
+        recorded,
     )
+
+
+def extend(design: Drawn, coins: Coins, budget: int) -> Drawn:
+    """A further batch. It depends on the rows that the labs have seen, and on no result."""
+    plan, space, request = design.plan, design.space, design.request
+    if plan.probing is not None or request.rounds > 1 or request.junta:
+        raise InputError(
+            "A study with the masked cover, probes for long terms, test-or-learn rounds or a junta "
+            "is laid out as one whole, and cannot be extended. Design a larger one."
+        )
+    checks.require(design.batches < _MOST_BATCHES, f"A study has at most {_MOST_BATCHES} batches.")
+    first, budget = len(design.rows), checks.whole(budget, "budget", least=design.labs)
+    _check_size(first + budget, space)
+    handling = design.handling
+    if handling.replicates:  # the same share as before
+        earlier = int(np.count_nonzero(design.batch_of == 0))
+        handling = replace(handling, replicates=handling.replicates * budget // earlier)
+    extras = Extras.of(handling, budget, design.labs)
+    count, members = budget - extras.rows, np.empty((0, plan.width), np.int32)
+    if _may_balance(plan, space, first + count):
+        rows = balance.balanced(space, coins, count, design.rows)
+    else:
+        suspects = design.suspects.astype(np.intp)
+        rows, members = draw_round(coins, replace(plan, rows=count), space, suspects)
+    batch = deal(coins, space, rows, extras, first)
+    lab_of = np.concatenate([design.lab_of, batch.lab_of])
+    order = np.concatenate([design.order, first + batch.order]).astype(np.int32)
+    return replace(
+        design,
+        rows=np.concatenate([design.rows, batch.rows]),
+        later_members=np.concatenate([design.later_members, members + np.int32(first)]),
+        origins=np.concatenate([design.origins, np.full(count, NEW, np.int32), batch.origins]),
+        lab_of=lab_of,
+        batch_of=np.append(design.batch_of, np.full(len(batch.rows), design.batches, np.uint8)),
+        order=order[np.argsort(lab_of[order], kind="stable")],
+    )
+
+
+def _may_balance(plan: Plan, space: Space, rows: int) -> bool:
+    plain = plan.cover == "uniform" and rows <= balance.MOST_ROWS
+    return plain and not needs_independent_rows(plan.request, space)
 
 
 @contextmanager
 def _reference_source(
-    reference: ReferenceSpec, factors: Factors, request: Request, ledger: StrPath | Ledger | None
-) -> Iterator[Stock | int]:
-    """How many rows to draw, or the user's own, of which those spent in the block are recorded."""
-    if not isinstance(reference, tuple | list):
-        count = 0 if reference is None else whole(reference, "reference")
-        if not 0 <= count <= MAX_ROWS:
-            raise InputError(f"reference must be from 0 to {MAX_ROWS:,} rows, not {count:,}.")
-        _check_size(count, len(factors))
-        yield count
+    reference: int | tuple[Packed, Floats], space: Space, ledger: Ledger
+) -> Iterator[tuple[Stock | int, set[bytes], bool]]:
+    """How many rows to draw, or the user's own; the ledger's digests; and whether they are kept."""
+    if not reference:
+        yield 0, set(), True
         return
-    if len(reference) != 2:
-        raise InputError("reference must be a number of rows to draw, or (rows, results).")
-    rows = factors.pack(reference[0], "reference rows")
-    results = as_numbers(reference[1], "reference results")
-    if results.shape != (len(rows),) or np.isnan(results).all():
-        raise InputError(f"Each of the {len(rows):,} reference rows needs one result.")
-    references.check_results(results, request.response_range)
-    measured = ~np.isnan(results)
-    with (ledger if isinstance(ledger, Ledger) else Ledger(ledger)).editing() as spent:
-        yield Stock(rows[measured], results[measured], factors, spent)
+    if isinstance(reference, int):
+        _check_size(reference, space)
+    with ledger.editing() as (spent, kept):
+        source = reference if isinstance(reference, int) else Stock(*reference, space, spent, kept)
+        yield source, spent, kept
 
 
 def _fit_budget(
-    request: Request, factors: int, suspects: int, budget: int | None, source: Stock | int
+    request: Request, space: Space, suspects: int, budget: int | None, source: Stock | int
 ) -> tuple[Plan, int]:
     """The plan, and the number of canaries, which come out of the budget."""
-    if budget is not None:
-        _check_size(budget, factors)
     sendable = source.sendable if isinstance(source, Stock) else source // 2
     canaries = request.canaries
     if canaries and canaries > sendable:
         raise InputError(
             f"Only {sendable:,} reference rows can be canaries. Up to half are never sent, and "
-            "neither are rows that were sent before or are not uniformly random."
+            "neither are rows that were sent before, are not uniformly random, or have no `ledger` "
+            "to record them."
         )
     if canaries is None:
-        rows = budget or make_plan(request, factors, suspects, None).rows
+        rows = budget or make_plan(request, space, suspects, None).rows
         canaries = 0 if request.rounds > 1 else min(sendable, int(max(rows, 0) * _CANARY_SHARE))
-    plan = make_plan(request, factors, suspects, None if budget is None else budget - canaries)
+    plan = make_plan(request, space, suspects, None if budget is None else budget - canaries)
     if request.rounds > 1:
         # Asking for the worst case up front keeps a refusal from depending on the coin flips.
         worst = (request.rounds - 1) * plan.rows
         if not source or (isinstance(source, Stock) and source.sendable < worst):
             raise InputError(
                 f"The test rounds can take {worst:,} reference rows that are uniform and were "
-                f"never sent, and there are {sendable:,}. Give reference=200 to have as many "
+                f"never sent, and there are {sendable:,}. Give `reference=200` to have as many "
                 "drawn as the rounds need, and 200 more that are never sent."
             )
     return plan, canaries
-
-
-def _take_reference(
-    coins: Coins, source: Stock | int, plan: Plan, factors: int, sent: int
-) -> Reference:
-    if isinstance(source, Stock):
-        return source.spend(sent)
-    unsent = source if plan.request.rounds > 1 else source - sent
-    return references.draw(coins, factors, sent, unsent)
 
 
 def _test_rounds(coins: Coins, rounds: int) -> int:
@@ -179,9 +199,9 @@ def _codes(coins: Coins, labs: int) -> tuple[str, ...]:
     return tuple(codes)
 
 
-def _check_size(rows: int, factors: int) -> None:
-    if rows > MAX_ROWS or rows * factors > MAX_CELLS:
+def _check_size(rows: int, space: Space) -> None:
+    if rows > MAX_ROWS or rows * space.factors.bits > MAX_CELLS:
         raise InputError(
-            f"{rows:,} rows of {factors:,} factors are too many: the limits are {MAX_ROWS:,} rows "
-            f"and {MAX_CELLS:,} cells."
+            f"{rows:,} rows of {len(space.factors):,} factors are too many: the limits are "
+            f"{MAX_ROWS:,} rows and {MAX_CELLS:,} cells."
         )

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from numpy.typing import NDArray
 from platformdirs import user_data_path
 
@@ -21,7 +20,7 @@ from chary.core.stored import Kind
 from chary.core.tables import normal_name
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed
-from chary.covert.space.factors import Factors
+from chary.covert.space.rules import Space
 
 _DIGEST_BYTES = 16
 # With fewer factors fresh rows often equal spent ones, and leaving those out would bias the rest.
@@ -42,41 +41,60 @@ LEDGER = Kind("covert-ledger", 1, Spent, max_bytes=1 << 30, secret=True)
 
 
 class Ledger:
-    """The file at `path`, or else the user's own. A `dry_run` reads it and records nothing."""
+    """The record of the reference rows that were sent or held out.
+
+    Args:
+        path: The file. By default, the one that CHARY_COVERT_LEDGER names, or the user's own.
+        dry_run: Read it, and record nothing.
+    """
 
     def __init__(self, path: StrPath | None = None, *, dry_run: bool = False) -> None:
-        chosen = path or os.environ.get("CHARY_COVERT_LEDGER")
-        self.path = Path(chosen or user_data_path("chary", appauthor=False) / "covert-ledger.chary")
+        self._chosen = path or os.environ.get("CHARY_COVERT_LEDGER")
+        self.path = Path(
+            self._chosen or user_data_path("chary", appauthor=False) / "covert-ledger.chary"
+        )
         self._dry_run = dry_run
 
     @contextmanager
-    def editing(self) -> Iterator[set[bytes]]:
-        """The spent digests, to add to. Other designs wait until the block has ended."""
+    def editing(self) -> Iterator[tuple[set[bytes], bool]]:
+        """The spent digests, to add to, and whether they will be kept. Other designs must wait.
+
+        Only the default ledger may be one that cannot be written, as where there is no home.
+        """
         if self._dry_run:
-            yield self._read()
+            yield self._read(), True
             return
-        path = self.path.resolve()  # a link must not be replaced by a second ledger
+        from filelock import FileLock  # slow to import
+
+        path, kept = self.path.resolve(), True  # a link must not be replaced by a second ledger
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(f"{path}.lock"))
             except OSError as error:
-                raise InputError(
-                    f"Cannot record the reference rows that are sent in {path}: {error.strerror}. "
-                    "Name another ledger, or have fresh reference rows drawn."
-                ) from None
+                kept = False
+                if self._chosen:
+                    raise InputError(
+                        f"Cannot record the reference rows that are sent in {path}: "
+                        f"{error.strerror}. Name another `ledger`."
+                    ) from None
             spent = self._read()
             before = len(spent)
-            yield spent
-            if len(spent) > before:
+            yield spent, kept
+            if kept and len(spent) > before:
                 joined = np.frombuffer(b"".join(sorted(spent)), np.uint8)
                 LEDGER.save(path, Spent(joined.reshape(-1, _DIGEST_BYTES)), replace=True)
 
     def _read(self) -> set[bytes]:
-        return set(map(bytes, LEDGER.load(self.path).digests)) if self.path.exists() else set()
+        present = os.access(self.path, os.F_OK)  # unlike Path.exists, quiet about a closed folder
+        return set(map(bytes, LEDGER.load(self.path).digests)) if present else set()
 
 
-def digests(rows: Packed, factors: Factors) -> list[set[bytes]]:
+def digests(rows: Packed, space: Space) -> list[set[bytes]]:
     """The names by which the ledger knows each row. It is spent if any of them is recorded."""
+    factors = space.factors
+    if not space.free:  # a table's own order of factors and levels must not matter
+        recipes = (factors.recipe(row).split("; ") for row in factors.unpack(rows))
+        return [{_digest("; ".join(sorted(recipe)).encode())} for recipe in recipes]
     # The columns as given survive a renaming of the factors, and sorted by name a reordering.
     by_name = np.argsort([normal_name(name) for name in factors.names])
     orders = [rows, bits.pack(bits.unpack(rows, len(factors))[:, by_name])]

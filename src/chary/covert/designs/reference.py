@@ -11,9 +11,8 @@ from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.covert.designs.ledger import as_held_out, digests
 from chary.covert.designs.uniformity import uniformity
-from chary.covert.space import bits
 from chary.covert.space.bits import Packed
-from chary.covert.space.factors import Factors
+from chary.covert.space.rules import Space
 
 MAX_UNSENT = 1000
 _SUSPICIOUS = 1e-3
@@ -51,21 +50,28 @@ class Stock:
     """
 
     def __init__(
-        self, rows: Packed, results: NDArray[np.float64], factors: Factors, spent: set[bytes]
+        self,
+        rows: Packed,
+        results: NDArray[np.float64],
+        space: Space,
+        spent: set[bytes],
+        kept: bool,
     ) -> None:
         self._rows, self._results, self._spent = rows, results, spent
-        self._digests = digests(rows, factors)
+        self._digests = digests(rows, space)
         seen = np.array([not spent.isdisjoint(own) for own in self._digests])
         self._seen = np.flatnonzero(seen)
-        width = len(factors)
-        self.uniform = uniformity(rows, width) > _SUSPICIOUS and _spread(rows, width)
-        kept = min(MAX_UNSENT, -(-len(rows) // 2)) if self.uniform else len(rows)
+        width = len(space.factors)
+        self.uniform = space.free and uniformity(rows, width) > _SUSPICIOUS and _spread(rows, width)
+        # A row that cannot be recorded might be sent twice, so it is not sent at all.
+        back = min(MAX_UNSENT, -(-len(rows) // 2)) if self.uniform and kept else len(rows)
         canonical = np.lexsort(rows.T)
         key = hashlib.sha256(rows[canonical].tobytes()).digest()
         order = canonical[Coins.from_key(key).permutation(len(rows))]
         held = np.array([not spent.isdisjoint(as_held_out(own)) for own in self._digests])
-        order, kept = order[np.argsort(~held[order], kind="stable")], max(kept, int(held.sum()))
-        self._unsent, self._sendable = (part[~seen[part]] for part in np.split(order, [kept]))
+        order, back = order[np.argsort(~held[order], kind="stable")], max(back, int(held.sum()))
+        usable = ~seen & ~np.isnan(results)
+        self._unsent, self._sendable = (part[usable[part]] for part in np.split(order, [back]))
 
     @property
     def sendable(self) -> int:
@@ -82,10 +88,11 @@ class Stock:
         return Reference(self._rows[chosen], self._results[chosen], len(sent), self.uniform)
 
 
-def draw(coins: Coins, factors: int, canaries: int, unsent: int) -> Reference:
-    """Fresh rows for one study, which the user has yet to measure."""
-    count = canaries + unsent
-    return Reference(bits.uniform(coins, count, factors), np.full(count, np.nan), canaries, True)
+def record_drawn(rows: Packed, canaries: int, space: Space, spent: set[bytes]) -> Reference:
+    """Fresh rows for the user to measure, recorded in case they are passed to a later study."""
+    for row, own in enumerate(digests(rows, space)):
+        spent.update(own if row < canaries else as_held_out(own))
+    return Reference(rows, np.full(len(rows), np.nan), canaries, True)
 
 
 def check_results(results: NDArray[np.float64], span: tuple[float, float] | None) -> None:

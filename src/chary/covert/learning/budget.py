@@ -9,6 +9,11 @@ import math
 from chary.covert.learning.probes import probe_rate
 from chary.covert.learning.regression import thresholds
 
+ASSUMED_DEGREE = 4
+ASSUMED_TERMS = 20
+"""What every budget assumes of a response, where the user does not say."""
+SEARCHED_DEGREE = 8
+"""How far the search then goes all the same."""
 HIGHEST_DEGREE = 12
 """Past this degree the combinations of even the relevant factors are too many to try."""
 MOST_WORK = 1e9

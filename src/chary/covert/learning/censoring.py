@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from chary.covert.learning.observations import Floats
+from chary.core.types import Floats
 
 _LEAST_NOISE = 1e-4  # of the spread; with no noise at all the likelihood has no maximum
 _STEPS = 60

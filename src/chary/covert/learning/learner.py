@@ -5,17 +5,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from chary.core.types import Floats, Indices
 from chary.covert.learning import fitting
-from chary.covert.learning.budget import HIGHEST_DEGREE, MOST_WORK
-from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.covert.learning.budget import ASSUMED_TERMS, HIGHEST_DEGREE, MOST_WORK, SEARCHED_DEGREE
+from chary.covert.learning.observations import Observations
 from chary.covert.learning.regression import Regression, prune, thresholds
 from chary.covert.learning.screening import Screen
 from chary.covert.learning.search import Search
 from chary.covert.space.bits import Term
 
-DEFAULT_DEGREE = 8
-
-_DEFAULT_TERMS = 20
 _WORK = (MOST_WORK / 1000, MOST_WORK / 100, MOST_WORK / 10, MOST_WORK)  # tried in turn
 _TRIAL_RATE = 0.5  # terms are taken on trial at this false-term rate, as each may uncover others
 _ROUNDS = 60
@@ -41,8 +39,12 @@ def learn(
     sample = fitting.first_sample(observations)
     if sample is None:
         return fitting.without_data(observations)
-    degree = min(max_degree or DEFAULT_DEGREE, HIGHEST_DEGREE, len(factors))
-    pursuit = _Pursuit(observations, factors, degree, max_terms or _DEFAULT_TERMS, effort)
+    # The search's test needs some 30 rows more than it has terms, however clean the data.
+    small = len(sample) < min(32 + len(factors) // 2, 64)
+    if small and (classical := fitting.main_effects(sample, factors)):
+        return classical
+    degree = min(max_degree or SEARCHED_DEGREE, HIGHEST_DEGREE, len(factors))
+    pursuit = _Pursuit(observations, factors, degree, max_terms or ASSUMED_TERMS, effort)
     fit = prune(sample, fitting.shortlist(sample, candidates), len(factors), _TRIAL_RATE)
     return fitting.conclude(pursuit.run(fit), factors)
 

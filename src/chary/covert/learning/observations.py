@@ -8,14 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError
+from chary.core.types import Flags, Floats, Indices
 from chary.covert.learning.relations import Relations
 from chary.covert.space import bits
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
-
 LARGEST_VALUE = 1e100
 """Results are capped here, so that no square of a falsified one overflows."""
+_MOST_COMPARED = 10_000  # among more rows of over 64 factors, the few repeats do not matter
 
 
 def exact_tolerance(values: Floats) -> float:
@@ -36,6 +35,8 @@ class Observations:
     """Ways to group the rows, coarsest first (lab, then plate). Each group gets an offset."""
     censored: NDArray[np.int8] | None = field(default=None, repr=False)
     """-1 where the true value lies below the given one, +1 where above, and otherwise 0."""
+    trusted: Flags | None = field(default=None, repr=False)
+    """Results that are never set aside, however extreme."""
 
     def __post_init__(self) -> None:
         per_row: list[NDArray[Any]] = [self.values, self.sides, *self.groups]
@@ -52,6 +53,15 @@ class Observations:
     @cached_property
     def sides(self) -> NDArray[np.int8]:
         return np.zeros(len(self.rows), np.int8) if self.censored is None else self.censored
+
+    @cached_property
+    def identities(self) -> Indices:
+        """One number for all repeats of a row, counted in the order in which rows first appear."""
+        if len(self.rows) > _MOST_COMPARED and self.rows.shape[1] > 1:
+            return np.arange(len(self.rows))
+        _, first, which = np.unique(bits.keys(self.rows), return_index=True, return_inverse=True)
+        # With so few different rows, a model could learn nothing of the one that is held out.
+        return np.argsort(np.argsort(first))[which] if len(first) >= 8 else np.arange(len(which))
 
     @cached_property
     def pairs(self) -> Indices:

@@ -3,15 +3,16 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert.learning.observations import Floats, Indices, Observations
-from chary.covert.space import bits
+from chary.core.types import Floats
+from chary.covert.learning.observations import Observations
 
 MOST_WILD = 0.05
 """The largest share of the results that may be set aside."""
 
 _GAP = 2.5  # a wild deviation is this many times the largest honest one
-_FENCE = 12.0  # or this many times the deviation that only MOST_WILD of all exceed
-_FEWEST_IN_CORNER = 5
+_FENCE = 12.0  # or this many times, where nearly all results share a few values
+_TAIL = 24  # deviations that show how heavy the honest tail is
+_SURPRISE = 6.0
 
 
 def wild_rows(observations: Observations, deviations: Floats) -> NDArray[np.bool_]:
@@ -28,20 +29,30 @@ def wild_rows(observations: Observations, deviations: Floats) -> NDArray[np.bool
     if not allowed or not len(rare) or len(distinct) < 3:
         return wild
 
-    by_size = rare[np.argsort(-np.abs(deviations[rare]), kind="stable")[: allowed + 1]]
-    sizes = np.append(np.abs(deviations[by_size]), 0.0)[: allowed + 1]
+    by_size = rare[np.argsort(-np.abs(deviations[rare]), kind="stable")[: allowed + _TAIL + 1]]
+    sizes = np.append(np.abs(deviations[by_size]), np.zeros(allowed + _TAIL + 1))
     if len(rare) > 4 * allowed:
-        apart = (sizes[:-1] > _GAP * sizes[1:]) | (sizes[:-1] > _FENCE * sizes[-1])
         low, high = np.quantile(values, [MOST_WILD, 1 - MOST_WILD], method="nearest")
         # Among the others' range, a result does bounded harm and may well be genuine.
-        apart &= sizes[:-1] > (high - low) / 2
+        apart = _stand_apart(sizes, allowed, len(rare)) & (sizes[:allowed] > (high - low) / 2)
     else:  # too few to show what honest deviations are like
         reference = np.maximum(sizes[1:], np.ptp(distinct[common]) if common.any() else 0)
-        apart = (sizes[:-1] > _FENCE * reference) & (reference > 0)
+        apart = ((sizes[:-1] > _FENCE * reference) & (reference > 0))[:allowed]
     if apart.any():
-        suspicious = by_size[: np.flatnonzero(apart)[-1] + 1]
-        wild[suspicious] = not _fill_a_corner(observations, suspicious, usable)
-    return wild
+        wild[by_size[: np.flatnonzero(apart)[-1] + 1]] = True
+    return wild if observations.trusted is None else wild & ~observations.trusted
+
+
+def _stand_apart(sizes: Floats, allowed: int, count: int) -> NDArray[np.bool_]:
+    """For each k, whether the k largest `sizes` lie beyond a gap too wide for the tail below.
+
+    However heavy a tail is, k times the log of the k-th gap is exponential with one mean (Hill).
+    """
+    logs = np.log(np.maximum(sizes, 1e-12 * sizes[0] * (sizes == 0) + 1e-300))
+    gaps = logs[:-1] - logs[1:]
+    spacings, tail = gaps * np.arange(1, len(gaps) + 1), min(_TAIL, count // 4)
+    below = np.convolve(spacings[1:], np.ones(tail) / tail, "valid")[:allowed]
+    return np.asarray((gaps[:allowed] > np.log(_GAP)) & (spacings[:allowed] > _SURPRISE * below))
 
 
 def raw_deviations(observations: Observations) -> Floats:
@@ -54,16 +65,3 @@ def raw_deviations(observations: Observations) -> Floats:
             if len(members) >= 5:
                 deviations[members] -= np.median(deviations[members])
     return deviations
-
-
-def _fill_a_corner(observations: Observations, suspicious: Indices, usable: Indices) -> bool:
-    """Whether a few factors explain the suspicious rows: a real peak, such as an AND of five."""
-    if len(suspicious) < _FEWEST_IN_CORNER:
-        return False
-    rows = observations.rows
-    shared = np.bitwise_and.reduce(~(rows[suspicious] ^ rows[suspicious[0]]))
-    shared &= bits.mask(np.arange(observations.factors), observations.factors)
-    # Among many factors, a few rows agree on enough of them by chance to single themselves out.
-    by_chance = observations.factors / 2.0 ** min(len(suspicious) - 1, 64)
-    in_corner = ~((rows[usable] ^ rows[suspicious[0]]) & shared).any(axis=1)
-    return by_chance < 1 and int(in_corner.sum()) <= 1.5 * len(suspicious)

@@ -1,4 +1,4 @@
-"""A fitted model: what is stored, and what predicts."""
+"""A fitted sum of terms."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert.learning.observations import Floats
+from chary.core.types import Floats
 from chary.covert.space import bits
 
 _BLOCK_CELLS = 1 << 21
@@ -68,15 +68,16 @@ class Polynomial:
         """The response to each row, in a lab whose results are off by `shifts`."""
         return self._limit(self._sum(rows) + shifts)
 
-    def margin(self, rows: bits.Packed) -> Floats:
-        """Half the width of the 95% interval of each row's mean response, before any limit."""
+    def interval(self, rows: bits.Packed, *, noisy: bool = True) -> tuple[Floats, Floats]:
+        """The 95% interval of one new result of each row, or of its mean if it lacks no term."""
         blocks = [np.linalg.norm(self.doubt.T @ signs, axis=0) for signs in self._signs(rows)]
-        return np.concatenate([np.empty(0), *blocks])
+        margin = np.hypot(np.concatenate([np.empty(0), *blocks]), 1.96 * self.noise * noisy)
+        return self._limit(self._sum(rows) - margin), self._limit(self._sum(rows) + margin)
 
-    def interval(self, rows: bits.Packed) -> tuple[Floats, Floats]:
-        """The 95% interval of each row's mean response, if the model lacks no term."""
-        centre, margin = self._sum(rows), self.margin(rows)
-        return self._limit(centre - margin), self._limit(centre + margin)
+    def draws(self, rows: bits.Packed, count: int, generator: np.random.Generator) -> Floats:
+        """Draws by rows: mean results under sizes that the data leave possible."""
+        shifts = generator.standard_normal((count, self.doubt.shape[1])) @ self.doubt.T / 1.96
+        return self._limit(np.hstack([(self.sizes + shifts) @ each for each in self._signs(rows)]))
 
     @cached_property
     def _terms(self) -> list[bits.Term]:

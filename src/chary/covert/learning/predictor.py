@@ -1,11 +1,12 @@
 """A model with the offsets of its labs and plates, and its errors on rows it has not seen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.core.types import Floats, Indices
+from chary.covert.learning.observations import Observations
 from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.regression import RESOLUTION
 from chary.covert.learning.sample import Offsets, Sample
@@ -43,29 +44,26 @@ class Predictor:
         if spread <= RESOLUTION * sample.spread:
             return 0.0
         fitted = float(np.mean(self.errors(sample.observations, sample.index) ** 2))
-        error = float(np.mean(tested.held_out**2)) + fitted - tested.whole_sample
+        error = float(np.nanmean(tested.held_out**2)) + fitted - tested.whole_sample
         return 1 - max(error, 0.0) / spread**2
 
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """How one way of training fared over the folds."""
+    """How training fared over the folds."""
 
     held_out: Floats
-    """The error on each row that was left out."""
+    """The error on each of the sample's rows when it was left out, or NaN if it never was."""
     whole_sample: float
     """The mean squared error on all rows, seen or not."""
 
 
-def cross_validate(
-    sample: Sample, train: Callable[[Sample], Sequence[Predictor]]
-) -> list[Validation]:
-    """Test each of the predictors that `train` returns."""
-    held_out, whole_sample = [], []
-    for rest in sample.folds(10 if len(sample) < _FEW_ROWS else 5):
-        errors = np.array([one.errors(sample.observations, sample.index) for one in train(rest)])
-        held_out.append(errors[:, ~rest.chosen[sample.index]])
-        whole_sample.append(np.mean(errors**2, axis=1))
-        if sum(block.shape[1] for block in held_out) >= _ENOUGH_HELD_OUT:
+def cross_validate(sample: Sample, train: Callable[[Sample], Predictor]) -> Validation:
+    held_out, whole_sample = np.full(len(sample), np.nan), []
+    for rest, held in sample.folds(10 if len(sample) < _FEW_ROWS else 5):
+        errors = train(rest).errors(sample.observations, sample.index)
+        held_out[held] = errors[held]
+        whole_sample.append(np.mean(errors**2))
+        if np.count_nonzero(~np.isnan(held_out)) >= _ENOUGH_HELD_OUT:
             break
-    return list(map(Validation, np.concatenate(held_out, axis=1), np.mean(whole_sample, axis=0)))
+    return Validation(held_out, float(np.mean(whole_sample)))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from chary.core.randomness import Coins
-from chary.covert.learning.observations import Floats
+from chary.core.types import Floats
 from chary.covert.space import bits
 
 _RELEVANT_FLIPS = 1.4  # per probe; fewer waste relations, and more hide one another

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from chary.core.types import Floats
 from chary.covert.learning.censoring import fit_censored
-from chary.covert.learning.observations import Floats
 from chary.covert.learning.sample import Offsets, Sample
 from chary.covert.space.bits import Term
 

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError
-from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.core.types import Floats, Indices
+from chary.covert.learning.observations import Observations
 from chary.covert.space import bits
 
 MOST_OFFSETS = 2_000
@@ -89,10 +90,14 @@ class Sample:
             found.append(dict(zip(levels.tolist(), (sizes - mean).tolist(), strict=True)))
         return tuple(found)
 
-    def folds(self, count: int) -> Iterator["Sample"]:
-        """For each fold, the sample without it. Pairs stay together."""
-        unit = np.concatenate([np.arange(self.pairs), np.arange(self.units)])
-        for fold in range(min(count, self.units)):
+    def folds(self, count: int) -> Iterator[tuple["Sample", NDArray[np.bool_]]]:
+        """For each fold, the sample without it and its rows' repeats, and which rows it holds."""
+        identities = self.observations.identities[self.index]
+        unit = np.concatenate([identities[self.firsts]] * 2 + [identities[2 * self.pairs :]])
+        place = np.unique(unit, return_inverse=True)[1]
+        for fold in range(min(count, place.max() + 1)):
+            held = place % count == fold
             rest = self.chosen.copy()
-            rest[self.index[unit % count == fold]] = False
-            yield Sample(self.observations, rest)
+            rest[self.index[np.isin(identities, identities[held])]] = False
+            if rest.any():
+                yield Sample(self.observations, rest), held

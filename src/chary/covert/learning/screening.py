@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from chary.core.compiled import compiled
-from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.core.types import Floats, Indices
+from chary.covert.learning.observations import Observations
 from chary.covert.space import bits
 
 _COUNTS = 6  # a probe flips 0, 1, ... relevant factors; the last stands for that many or more

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from scipy import special
 
 from chary.core.compiled import compiled
-from chary.covert.learning.observations import Floats, Indices, Observations
+from chary.core.types import Floats, Indices
+from chary.covert.learning.observations import Observations
 from chary.covert.space import bits
 
 _COST_STEP = 0.25  # costs are minus log chances, in whole steps of this size

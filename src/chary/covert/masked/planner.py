@@ -15,7 +15,7 @@ from chary.covert import decoders
 from chary.covert.decoders import Goal, Probing, goldreich_levin
 from chary.covert.learning.budget import coarsely
 from chary.covert.masked.security import estimate, security_bits
-from chary.covert.planning.request import MAX_CELLS, MAX_ROWS
+from chary.covert.options.request import MAX_CELLS, MAX_ROWS
 
 FEWEST_PIVOTS_PER_ROW = 3  # with fewer, masked rows fall near each other for anyone to see
 MOST_PIVOTS_PER_ROW = 128
@@ -185,7 +185,7 @@ def _refusal(
     # The strongest within reach, and the one that comes nearest to the budget.
     for rows in sorted({max(lower), min(lower)} if lower else (), reverse=True):
         options.append(
-            f"a lower security, if you accept it (security={lower[rows]}): {rows:,} rows"
+            f"a lower security, if you accept it (`security={lower[rows]}`): {rows:,} rows"
         )
     if not alternatives:
         options.append("a second lab, or fewer suspects")

@@ -3,25 +3,25 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Unpack
+from typing import Any
 
 from chary.core.errors import InputError, UnsafeParameters
 from chary.covert import decoders, masked
 from chary.covert.decoders import junta
+from chary.covert.decoders.goal import SMALLEST_TERM
 from chary.covert.learning import budget as learner_budget
-from chary.covert.learning.budget import coarsely
-from chary.covert.planning.request import COVERS, MAX_ROWS, Options, Request
-from chary.covert.space.factors import Factors, FactorSpec
+from chary.covert.learning.budget import ASSUMED_DEGREE, ASSUMED_TERMS, SEARCHED_DEGREE, coarsely
+from chary.covert.options.request import COVERS, MAX_ROWS, Request
+from chary.covert.space.defining import Changes, Forbidden, SpaceSpec, define
+from chary.covert.space.rules import Space
 
-ASSUMED_DEGREE = 4
-ASSUMED_TERMS = 20
 OUT_OF_REACH = (
     "Terms of the highest degrees may be missed at any budget, unless they share factors as a "
     "tree's do. Fewer suspects would help, and Goldreich-Levin probes find terms of any degree."
 )
-_FEWER_LABS = "If no two labs will pool their sheets, collusion=1 usually needs far fewer rows."
-_CAUTIOUS_DEGREE = 8
-_SMALLEST_TERM = 0.5  # the unit in which the learner's budget takes the noise
+_FEWER_LABS = "If no two labs will pool their sheets, `collusion=1` usually needs far fewer rows."
+_ROWS_AN_EFFECT = 4
+_MOST_BALANCED = 40  # two-level factors
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,10 @@ class Plan:
     def hiding(self) -> str:
         """The guarantee, in a sentence."""
         if self.cover == "uniform":
-            return "The rows are uniformly random, so the sheets say nothing of your hypothesis."
+            return (
+                "The rows are drawn without regard to your hypothesis, so the sheets say nothing "
+                "of it, even to labs that pool them."
+            )
         if self.cover == "split":
             pooled = "One lab's sheet is" if self.width == 2 else f"Any {self.width - 1} sheets are"
             return (
@@ -89,28 +92,43 @@ class Plan:
 
 
 def plan(
-    factors: FactorSpec | Factors,
+    factors: SpaceSpec = None,
     *,
     suspects: Iterable[int | str] | None = None,
-    **options: Unpack[Options],
+    forbid: Forbidden = None,
+    changes: Changes = None,
+    candidates: Any = None,
+    **options: Any,
 ) -> Plan:
-    """Choose the cover and predict the budget, without drawing any rows."""
-    named = Factors.of(factors)
-    count = len(named if suspects is None else named.indices(suspects))
-    return make_plan(Request.of(options), len(named), count, None)
+    """Choose the cover and predict the budget, without drawing any rows.
+
+    Args:
+        factors: As for `define`, or a `Space`.
+        suspects: The secret factors that the analysis will look at. All, if left out.
+        forbid: As for `define`.
+        changes: As for `define`.
+        candidates: As for `define`.
+        **options: The fields of `Request`.
+    """
+    space = define(factors, forbid=forbid, changes=changes, candidates=candidates)
+    count = len(space.factors if suspects is None else space.factors.indices(suspects))
+    return make_plan(Request.of(options), space, count, None)
 
 
-def make_plan(request: Request, factors: int, suspects: int, budget: int | None) -> Plan:
-    """Plan for `budget` rows less the canaries, or for as few rows as are predicted to do."""
+def make_plan(request: Request, space: Space, suspects: int, budget: int | None) -> Plan:
+    """Plan for `budget` learning and cross-lab rows, or for as few as are predicted to do."""
     if suspects == 0:
         raise InputError("The list of suspects is empty. Leave it out to suspect every factor.")
     twins = request.cross_checks
     if request.junta:
         twins = max(twins, junta.twins_needed(request.junta, request.delta))
     rows = None if budget is None else _rows_a_round(request, budget, twins)
+    if not space.free:
+        needed = _rows_for_a_surface(request, space)
+        return Plan(request, "uniform", 1, rows or needed, needed, twins)
     cover = request.cover or _choose_cover(request, suspects)
     if cover == "masked":
-        masking = _masking(request, factors, suspects, rows)
+        masking = _masking(request, len(space.factors), suspects, rows)
         return Plan(
             request,
             cover,
@@ -126,7 +144,7 @@ def make_plan(request: Request, factors: int, suspects: int, budget: int | None)
     if rows is None and needed > MAX_ROWS:
         raise InputError(
             f"This study needs about {needed:,} rows, and the limit is {MAX_ROWS:,}. Name fewer "
-            "suspects" + (", or allow less collusion (collusion=1)." if width > 2 else ".")
+            "suspects" + (", or allow less collusion (`collusion=1`)." if width > 2 else ".")
         )
     rows = rows or needed
     probing = None
@@ -139,14 +157,53 @@ def make_plan(request: Request, factors: int, suspects: int, budget: int | None)
     return Plan(request, cover, width, rows, needed, twins, within_reach, probing)
 
 
+def _rows_for_a_surface(request: Request, space: Space) -> int:
+    """It counts all factors, so that not even the number of rows depends on the suspects."""
+    if request.needs_relations or request.cover not in (None, "uniform"):
+        cause = "alternatives at one position" if space.alternatives else "more levels, or rules"
+        raise InputError(
+            "The split and masked covers, Goldreich-Levin probes and juntas need two-level factors "
+            f"that combine freely, and this space has {cause}. The uniform cover hides your "
+            "hypothesis here: leave out `cover`, `probes`, `tau`, `pivots_per_row` and `junta`."
+        )
+    factors = space.factors
+    effects = sum(
+        min(size - 1, 3) if factors.numeric(at) else size - 1
+        for at, size in enumerate(factors.sizes.tolist())
+    )
+    return int(max(min(coarsely(max(_ROWS_AN_EFFECT * effects, 24)), space.size), request.labs))
+
+
+def needs_independent_rows(request: Request, space: Space) -> bool:
+    """Whether a balanced design is ruled out. A lab sees the answer, so suspects play no part."""
+    if request.rounds > 1 or request.cross_checks or request.cover not in (None, "uniform"):
+        return True
+    width = len(space.factors)
+    if not space.free:
+        return False
+    chosen = request.cover or _choose_cover(request, width)
+    return (
+        width > _MOST_BALANCED
+        or chosen != "uniform"
+        or bool(decoders.choose(_goal(request, width), chosen))
+    )
+
+
 def shape(request: Request) -> tuple[int, int]:
     """The degree and the number of terms to plan for."""
     return request.max_degree or ASSUMED_DEGREE, request.max_terms or ASSUMED_TERMS
 
 
-def assumptions(plan: Plan) -> list[str]:
-    """What the suggested budget rests on, and what it promises."""
+def assumptions(plan: Plan, space: Space) -> list[str]:
+    """What the suggested budget rests on, and what it promises.
+
+    Args:
+        plan: What `plan` returned.
+        space: The space that it was made for.
+    """
     request = plan.request
+    if not space.free:
+        return [f"It is a rule of thumb: {_ROWS_AN_EFFECT} rows for each main effect."]
     if plan.probing is not None and plan.probing.guarantee:
         return [plan.probing.guarantee]
     if request.junta:
@@ -189,16 +246,18 @@ def _goal(request: Request, suspects: int) -> decoders.Goal:
 
 
 def _relative_noise(request: Request) -> float | None:
-    return None if request.noise is None else request.noise * _SMALLEST_TERM / request.min_effect
+    return None if request.noise is None else request.noise * SMALLEST_TERM / request.min_effect
 
 
 def _choose_cover(request: Request, suspects: int) -> str:
-    needs_relations = request.junta or request.wants_goldreich_levin or request.pivots_per_row
     degree, terms = shape(request)
     if request.max_degree is None and request.labs > 1:
-        degree = _CAUTIOUS_DEGREE  # relations are on offer, so do not bet on a low degree
-    if not needs_relations and (
-        decoders.choose(_goal(request, suspects), "uniform")
+        degree = SEARCHED_DEGREE  # relations are on offer, so do not bet on a low degree
+    # The masked cover must know what it looks for, so one lab with no hints gets plain rows.
+    unhinted = request.labs == 1 and not (request.max_degree or request.max_terms)
+    if not request.needs_relations and (
+        (unhinted and request.security == Request.security)
+        or decoders.choose(_goal(request, suspects), "uniform")
         or learner_budget.uniform_affordable(suspects, degree, terms)
     ):
         return "uniform"
@@ -213,7 +272,7 @@ def _rows_needed(request: Request, suspects: int, cover: str, width: int) -> int
         return coarsely(width * decoders.relations_needed(goal, cover, width))
     noise = _relative_noise(request)
     if noise is None:
-        noise = _SMALLEST_TERM if request.flip_rate is None else 0.0
+        noise = SMALLEST_TERM if request.flip_rate is None else 0.0
     return learner_budget.rows_needed(
         suspects,
         *shape(request),
@@ -228,8 +287,8 @@ def _masking(request: Request, factors: int, suspects: int, rows: int | None) ->
     if not (chosen or request.max_terms or request.wants_goldreich_levin):
         raise UnsafeParameters(
             f"{suspects:,} suspects are too many to search from one lab's random rows, and the "
-            "masked cover must know what it looks for: give max_degree and max_terms, or tau. "
-            f"Or use {'; or '.join(_alternatives(request, suspects))}."
+            "masked cover must know what it looks for: give `max_degree` and `max_terms`, or "
+            f"`tau`. Or use {'; or '.join(_alternatives(request, suspects))}."
         )
     return masked.plan(
         factors,
@@ -245,7 +304,7 @@ def _masking(request: Request, factors: int, suspects: int, rows: int | None) ->
 def _alternatives(request: Request, suspects: int) -> list[str]:
     """The ways to the same answer with perfect hiding."""
     split = request.rounds * _rows_needed(request, suspects, "split", 2)
-    ways = [f"two labs that do not pool their sheets (labs=2): {split:,} rows"]
+    ways = [f"two labs that do not pool their sheets (`labs=2`): {split:,} rows"]
     any_degree = request.wants_goldreich_levin and request.max_degree is None
     plain = replace(request, tau=None, probes=None)
     if any_degree:

@@ -1,5 +1,1 @@
-"""The HTML report of a study."""
-
-from chary.covert.report.page import write_report
-
-__all__ = ["write_report"]
+"""What a finding is written as: tables, and an HTML report."""

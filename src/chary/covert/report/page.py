@@ -5,142 +5,194 @@ from collections.abc import Sequence
 
 from chary.core.files import StrPath
 from chary.core.report import Report
+from chary.covert.analysis.conclusions import Analysis
+from chary.covert.designs.record import Design
 from chary.covert.report import plots
 from chary.covert.report.trees import draw_tree
-from chary.covert.studies.finding import Finding
-from chary.covert.studies.study import Study
 
-_MOST_EFFECTS = 40
-_MOST_OFFSETS = 40
+_MOST_ROWS = 40
 
 
-def write_report(findings: Sequence[Finding], path: StrPath, *, lowest: bool = False) -> None:
+def write_report(findings: Sequence[Analysis], path: StrPath, *, lowest: bool = False) -> None:
     """One page for the findings of one study, one for each response."""
-    study = findings[0].study
-    page = Report("Covert study of " + ", ".join(f.model.response for f in findings))
-    if study.plan.weakened:
+    study, responses = findings[0].study, ", ".join(f.model.response for f in findings)
+    page = Report(f"Covert study of {responses}" if study else f"Analysis of {responses}")
+    if study and study.plan.weakened:
         page.notice(study.plan.hiding, "warning")
     for finding in findings:
-        prefix = f"{finding.model.response}: " if len(findings) > 1 else ""
-        _summary(page, finding, prefix)
-        if len(finding.effects) > 1:
-            _effects(page, finding, prefix)
-        if len(finding.effects) > 1 or finding.enough_data:
-            _best(page, finding, prefix, lowest)
-        _labs(page, finding, prefix)
-        page.heading(f"{prefix}What the lab could learn")
-        page.paragraph(finding.exposure.statement)
-    _design(page, study)
+        section = _Section(
+            page, finding, f"{finding.model.response}: " * (len(findings) > 1), lowest
+        )
+        section.summary()
+        section.best()
+        if finding.informative:
+            section.effects()
+            section.terms()
+        section.labs()
+    if study:
+        _design(page, study)
     page.save(path, private=True)
 
 
-def _summary(page: Report, finding: Finding, prefix: str) -> None:
-    if prefix:
-        page.heading(f"{prefix}Summary")
-    if finding.advice:
-        page.notice(finding.advice, "warning")
-    page.notice(finding.verification.statement, "good" if finding.verified else "plain")
-    fit = finding.estimate.fit
-    facts = {
-        "Terms found": len(finding.effects) - 1,
-        "Held-out R²": f"{finding.held_out_r2:.3f}",
-        "Scatter about the model (sd)": _tidy(finding, finding.noise),
-        "Rows learned from": fit.rows_used,
-        "Rows without a result": finding.failed,
-        "Wild or impossible results set aside": finding.set_aside,
-    }
-    page.facts(facts)
+class _Section:
+    def __init__(self, page: Report, finding: Analysis, prefix: str, lowest: bool) -> None:
+        self._page, self._finding, self._prefix, self._lowest = page, finding, prefix, lowest
+        spread = float(finding.model.results.std()) if len(finding.model.results) else 0
+        self._digits = 2 - math.floor(math.log10(spread or 1))
 
+    def _heading(self, text: str) -> None:
+        self._page.heading(self._prefix + text)
 
-def _effects(page: Report, finding: Finding, prefix: str) -> None:
-    factors, tree = finding.study.factors, finding.tree
-    if tree is not None:
-        page.heading(f"{prefix}Decision tree")
-        caption = "The learned tree." if finding.model.tree else "A tree that imitates the terms."
-        with page.figure(caption, 9, 4.6) as figure:
-            levels = list(zip(factors.off, factors.on, strict=True))
-            draw_tree(figure.subplots(), tree, factors.names, levels)
-    page.heading(f"{prefix}Effects")
-    shown = finding.effects[: _MOST_EFFECTS + 1]
-    dense = len(finding.model.polynomial.sizes) > len(finding.effects)
-    page.paragraph(
-        f"These are the terms of {finding.model.response}. Each adds its size when an even number "
-        "of its factors are on, and subtracts it otherwise."
-        + (" The predictions also use terms too small to be sure of singly." if dense else "")
-        + (f" The largest {_MOST_EFFECTS} are shown." if len(shown) < len(finding.effects) else "")
-    )
-    height = 1.0 + 0.24 * min(len(shown) - 1, plots.MOST_BARS)
-    with page.figure("The largest terms, with 95% confidence intervals.", 7.5, height) as figure:
-        plots.effects(figure.subplots(), finding)
-    interaction = next((e.term for e in finding.effects if len(e.term) > 1), None)
-    caption = "The labs' results against the model's predictions for the same rows."
-    if interaction is not None:
-        caption += " Right: mean results across the strongest interaction, with 95% intervals."
-    with page.figure(caption, 8.5 if interaction else 4.5, 3.6) as figure:
-        plots.fit(figure.add_subplot(1, 2 if interaction else 1, 1), finding)
-        if interaction is not None:
-            plots.interaction(figure.add_subplot(1, 2, 2), finding, interaction)
-    page.table(
-        ["Factors", "Size", "95% interval", "Meaning"],
-        [
-            [
-                factors.label(effect.term),
-                _tidy(finding, effect.value),
-                _interval(finding, effect.low, effect.high),
-                factors.meaning(effect.term, effect.value),
-            ]
-            for effect in shown
-        ],
-    )
+    def _tidy(self, value: float) -> float:
+        """Without the digits far below the results' spread."""
+        return round(value, self._digits) + 0.0
 
+    def _interval(self, low: float, high: float) -> str:
+        if math.isnan(low):
+            return ""
+        return f"{self._tidy(low):.6g}\u00a0to\u00a0{self._tidy(high):.6g}".replace("-", "−")
 
-def _best(page: Report, finding: Finding, prefix: str, lowest: bool) -> None:
-    page.heading(f"{prefix}Best untested combinations")
-    best = finding.best(lowest=lowest)
-    if not best:
-        page.paragraph("Every combination has been tested.")
-        return
-    page.paragraph(
-        f"The {'lowest' if lowest else 'highest'} predictions for combinations that no lab has "
-        "run. Each interval is for the mean response and assumes that the model lacks no term. "
-        "The best of many predictions tends to be too good, so test before you rely on one."
-    )
-    changes = finding.study.factors.changes
-    common = set.intersection(*(set(each.on) for each in best)) if len(best) > 1 else set()
-    if common:
-        page.paragraph(f"All of them switch on: {changes(sorted(common))}.")
-    page.table(
-        ["Also switched on" if common else "Switched on", "Predicted", "95% interval"],
-        [
-            [
-                changes(factor for factor in each.on if factor not in common),
-                _tidy(finding, each.predicted),
-                _interval(finding, each.low, each.high),
-            ]
-            for each in best
-        ],
-    )
+    def summary(self) -> None:
+        page, finding = self._page, self._finding
+        if self._prefix:
+            self._heading("Summary")
+        if finding.advice:
+            page.notice(finding.advice, "warning")
+        statement = finding.verification.statement.replace("`", "")
+        page.notice(statement, "good" if finding.verified else "plain")
+        page.paragraph(finding.method)
+        facts: dict[str, object] = {"Held-out R²": f"{finding.held_out_r2:.3f}"}
+        if finding.kept_r2 != finding.held_out_r2:
+            facts["The same, without the results set aside"] = f"{finding.kept_r2:.3f}"
+        facts["Scatter about the model (sd)"] = self._tidy(finding.noise)
+        facts["Rows learned from"] = finding.estimate.fit.rows_used
+        facts["Rows without a result"] = finding.failed
+        page.facts(facts)
+        if aside := finding.set_aside_rows:
+            self._heading(f"Results set aside: {len(aside):,}")
+            page.paragraph("Measure these again. Each may be a slip, or a real hit.")
+            rows = [[e.id, plots.shortened(e.changes, 200), e.value, e.reason] for e in aside]
+            page.table(["Id", "Row", "Result", "Why"], rows[:_MOST_ROWS])
 
-
-def _labs(page: Report, finding: Finding, prefix: str) -> None:
-    checks, offsets = finding.verification.checks, finding.offsets
-    if checks or offsets:
-        page.heading(f"{prefix}The labs")
-    if checks:
-        page.table(
-            ["Compared", "Rows", "Differing", "By more than", "Such results among all"],
-            [
-                [c.what, c.rows, c.differing, c.tolerance, f"up to {c.share_bound:.1%}"]
-                for c in checks
-            ],
+    def best(self) -> None:
+        page, finding = self._page, self._finding
+        self._heading("Best measured rows")
+        measured = finding.best_measured(lowest=self._lowest)
+        self._rows(
+            [e.changes for e in measured],
+            ["Measured", "Runs"],
+            [[e.value, e.runs] for e in measured],
         )
-    if offsets:
-        page.paragraph("These offsets from the overall mean were fitted and removed.")
-        largest = sorted(offsets.items(), key=lambda item: -abs(item[1]))[:_MOST_OFFSETS]
-        page.table(["Group", "Offset"], sorted(largest))
+        if best := finding.best(lowest=self._lowest):
+            self._heading("Best untested rows")
+            page.paragraph(
+                f"The {'lowest' if self._lowest else 'highest'} predictions among rows that can be "
+                "made. The best of many tends to be too good, so test before you rely on one."
+            )
+            cells = [[self._tidy(e.predicted), self._interval(e.low, e.high)] for e in best]
+            self._rows([e.changes for e in best], ["Predicted", "95% of new results"], cells)
+        elif finding.informative:
+            page.paragraph("Every combination has been tested.")
+
+    def _rows(
+        self, recipes: list[str], names: list[str], cells: Sequence[Sequence[object]]
+    ) -> None:
+        """What all the rows have in common is said once."""
+        parts = [recipe.split("; ") for recipe in recipes]
+        common = set.intersection(*map(set, parts)) if len(parts) > 1 else set()
+        if common:
+            shared = "; ".join(part for part in parts[0] if part in common)
+            self._page.paragraph(f"All of them have: {shared}.")
+        own = [plots.shortened("; ".join(p for p in row if p not in common), 400) for row in parts]
+        rows = [[recipe or "(nothing else)", *row] for recipe, row in zip(own, cells, strict=True)]
+        self._page.table(["Row", *names], rows)
+
+    def effects(self) -> None:
+        page, finding = self._page, self._finding
+        model, singles = finding.model, finding.level_effects
+        self._heading("Effects")
+        base = model.space.baseline
+        words = model.factors.recipe(base).replace(
+            "(none)", "nothing on" if model.factors.switches else "none"
+        )
+        value = float(model.expected(model.factors.pack(base))[0])
+        page.paragraph(
+            f"Each is the change in {model.response} from the baseline row, which is predicted at "
+            f"{self._tidy(value):g} and has {words}."
+        )
+        if shown := singles[: plots.MOST_BARS]:
+            caption = f"The largest of {len(singles):,} effects, with 95% intervals."
+            with page.figure(caption, 7.5, 1.0 + 0.24 * len(shown)) as figure:
+                plots.effects(figure.subplots(), shown, model.response)
+        if heat := plots.heat_map(finding):
+            with page.figure(heat.caption, 8.5, min(2.6 + 0.15 * len(heat.down), 7)) as figure:
+                heat.draw(figure.subplots(), model.response)
+        if pairs := finding.pair_effects[:10]:
+            page.paragraph("Together, these pairs do more or less than the sum of their effects.")
+            cells = [[e.label, self._tidy(e.value), self._interval(e.low, e.high)] for e in pairs]
+            page.table(["Pair", "Adds", "95% interval"], cells)
+        self._heading("Predicted against measured")
+        held_out = finding.estimate.fit.held_out is not None
+        caption = (
+            "Each row was predicted without its own result." if held_out else "The fitted rows."
+        )
+        with page.figure(caption, 4.8, 3.8) as figure:
+            plots.fit(figure.subplots(), finding)
+
+    def terms(self) -> None:
+        page, finding, factors = self._page, self._finding, self._finding.model.factors
+        if (tree := finding.tree) is not None:
+            self._heading("Decision tree")
+            caption = (
+                "The learned tree." if finding.model.tree else "A tree that imitates the terms."
+            )
+            with page.figure(caption, 9, 4.6) as figure:
+                levels = list(zip(factors.off, factors.on, strict=True))
+                draw_tree(figure.subplots(), tree, factors.names, levels)
+        if len(finding.effects) == 1:
+            return
+        self._heading(f"Terms: {len(finding.effects) - 1:,}")
+        page.paragraph(
+            "A term is a pattern over all rows, not a change from the baseline. It adds its size "
+            "when an even number of its factors are on, and subtracts it otherwise."
+        )
+        rows = [
+            [
+                factors.label(e.term),
+                self._tidy(e.value),
+                self._interval(e.low, e.high),
+                factors.meaning(e.term, e.value),
+            ]
+            for e in finding.effects[: _MOST_ROWS + 1]
+        ]
+        page.table(["Factors", "Size", "95% interval", "Meaning"], rows)
+
+    def labs(self) -> None:
+        page, finding = self._page, self._finding
+        checks, offsets = finding.verification.checks, finding.offsets
+        if checks or offsets:
+            self._heading("Checks and offsets")
+        if checks:
+            page.table(
+                ["Compared", "Rows", "Differing", "By more than", "Such results among all"],
+                [
+                    [c.what, c.rows, c.differing, c.tolerance, f"up to {c.share_bound:.1%}"]
+                    for c in checks
+                ],
+            )
+        if offsets:
+            page.paragraph("These offsets from the overall mean were fitted and removed.")
+            largest = sorted(offsets.items(), key=lambda item: -abs(item[1]))[:_MOST_ROWS]
+            page.table(["Group", "Offset"], [[n, self._tidy(size)] for n, size in sorted(largest)])
+        if finding.study is not None:
+            exposure = finding.exposure
+            self._heading("What the lab could learn")
+            page.paragraph(exposure.statement)
+            if finding.enough_data and (picks := exposure.picks(finding.model, self._lowest)):
+                page.paragraph(picks.statement)
 
 
-def _design(page: Report, study: Study) -> None:
+def _design(page: Report, study: Design) -> None:
     page.heading("The design")
     page.paragraph(study.plan.hiding)
     if study.plan.probing is not None and study.plan.probing.guarantee:
@@ -148,23 +200,13 @@ def _design(page: Report, study: Study) -> None:
     page.facts(
         {
             "Cover": study.cover,
+            "Blind": study.handling.blind,
             "Labs": study.labs,
             "Rows": len(study.rows),
+            "Batches": study.batches,
             "Factors": len(study.factors),
             "Suspects": len(study.suspects),
             "Reference rows sent": study.reference.canaries,
             "Reference rows never sent": len(study.reference.rows) - study.reference.canaries,
         }
     )
-
-
-def _tidy(finding: Finding, value: float) -> float:
-    """Without the digits, far below the largest term, that rounding errors leave."""
-    largest = max(abs(effect.value) for effect in finding.effects[1:] or finding.effects) or 1.0
-    return round(value, 3 - math.floor(math.log10(largest))) + 0.0
-
-
-def _interval(finding: Finding, low: float, high: float) -> str:
-    if math.isnan(low):
-        return ""
-    return f"{_tidy(finding, low):.6g}\u00a0to\u00a0{_tidy(finding, high):.6g}".replace("-", "−")

@@ -1,74 +1,126 @@
 """The report's plots."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from chary.covert.space import bits
-from chary.covert.space.bits import Term
-from chary.covert.studies.finding import Finding
+from chary.core.printable import printable
+from chary.core.types import Floats
+from chary.covert.analysis.conclusions import Analysis
+from chary.covert.models.contrasts import Contrast
+from chary.covert.space.mutations import AMINO_ACIDS, mutation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_BARS = 20
 _MOST_POINTS = 3000
+_MOST_SIDE = 40  # rows or columns of a heat map
+_MOST_SITES = 60
+
+
+class HeatMap:
+    """Cells with their labels. `centred` ones are effects, about 0."""
+
+    def __init__(
+        self, caption: str, cells: Floats, down: list[str], across: list[str], centred: bool
+    ) -> None:
+        self.caption, self.cells, self.down, self.across = caption, cells, down, across
+        self.centred = centred
+
+    def draw(self, axes: "Axes", response: str) -> None:
+        reach = float(np.nanmax(np.abs(self.cells))) or 1.0
+        limits = (-reach, reach) if self.centred else (None, None)
+        colours = "RdBu_r" if self.centred else "viridis"
+        image = axes.imshow(self.cells, colours, aspect="auto", vmin=limits[0], vmax=limits[1])
+        upright = max(map(len, self.across)) * len(self.across) < 70
+        across = [shortened(label, 24) for label in self.across]
+        axes.set_xticks(range(len(across)), across, fontsize=7, rotation=0 if upright else 90)
+        axes.set_yticks(range(len(self.down)), [shortened(v, 32) for v in self.down], fontsize=7)
+        axes.set_facecolor("#dfe2e6")
+        axes.figure.colorbar(image, ax=axes, label=shortened(response, 40))
 
 
 def shortened(text: str, most: int) -> str:
-    return text if len(text) <= most else text[: most - 1] + "…"
+    """It keeps both ends, as long names such as SMILES often begin alike."""
+    return printable(
+        text if len(text) <= most else f"{text[: most * 2 // 3]}…{text[1 - most // 3 :]}"
+    )
 
 
-def effects(axes: "Axes", finding: Finding) -> None:
-    shown = finding.effects[1 : MOST_BARS + 1]
-    labels = [shortened(finding.study.factors.label(effect.term), 48) for effect in shown]
-    margins = np.nan_to_num([effect.high - effect.value for effect in shown])
-    axes.errorbar([effect.value for effect in shown], range(len(shown)), xerr=margins, fmt="o")
+def effects(axes: "Axes", shown: Sequence[Contrast], response: str) -> None:
+    values = np.array([each.value for each in shown])
+    margins = np.abs(np.nan_to_num([[each.low, each.high] for each in shown] - values[:, None]))
+    axes.errorbar(values, range(len(shown)), xerr=margins.T, fmt="o")
     axes.axvline(0, color="grey", linewidth=0.8)
-    axes.set_yticks(range(len(shown)), labels, fontsize=8)
-    axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"size, in units of {finding.model.response}")
+    axes.set_yticks(range(len(shown)), [shortened(each.label, 48) for each in shown], fontsize=8)
+    axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"change in {shortened(response, 40)}")
 
 
-def fit(axes: "Axes", finding: Finding) -> None:
-    rows = _trusted_rows(finding)
-    rows = rows[:: max(1, len(rows) // _MOST_POINTS)]
-    values = finding.results.values[rows]
-    predicted = finding.model.expected(finding.study.rows[rows])
+def fit(axes: "Axes", finding: Analysis) -> None:
+    predicted, values = (each[:: max(1, len(each) // _MOST_POINTS)] for each in finding.held_out)
     if (labels := finding.model.labels) is not None:
         groups = [predicted[values == label] for label in labels]
         axes.hist(groups, 15, label=[f"result {label:g}" for label in labels])
         axes.set(xlabel="predicted mean", ylabel="rows")
         axes.legend()
         return
-    axes.scatter(predicted, values, s=8, alpha=0.4, linewidths=0)
+    axes.scatter(predicted, values, s=10, alpha=0.5, linewidths=0)
     axes.axline((float(predicted.mean()),) * 2, slope=1, color="grey", linewidth=0.8)
     axes.set(xlabel="predicted", ylabel="measured")
 
 
-def interaction(axes: "Axes", finding: Finding, term: Term) -> None:
-    """Mean results by the term's first two factors, where its others leave its sign alone."""
-    factors, rows = finding.study.factors, _trusted_rows(finding)
-    columns = bits.transpose(finding.study.rows[rows], len(factors))
-    across, lines, rest = bits.signs(columns, [term[:1], term[1:2], term[2:]], len(rows)) < 0
-    values = finding.results.values[rows]
-    for level, name in enumerate((factors.off[term[1]], factors.on[term[1]])):
-        cells = [values[(across == side) & (lines == level) & ~rest] for side in (0, 1)]
-        means = [cell.mean() if len(cell) else np.nan for cell in cells]
-        margins = [2 * cell.std() / np.sqrt(len(cell)) if len(cell) else 0.0 for cell in cells]
-        label = f"{shortened(factors.names[term[1]], 24)}: {name}"
-        axes.errorbar([0, 1], means, margins, marker="o", capsize=3, label=label)
-    axes.set_xticks([0, 1], [factors.off[term[0]], factors.on[term[0]]])
-    axes.set(xlim=(-0.3, 1.3), xlabel=shortened(factors.names[term[0]], 40), ylabel="mean result")
-    if len(term) > 2:
-        others = shortened(", ".join(factors.names[factor] for factor in term[2:]), 30)
-        axes.set_title(f"where an even number of {others} are on", fontsize=8)
-    axes.legend(fontsize=8)
+def heat_map(finding: Analysis) -> HeatMap | None:
+    """By position for mutations, by level where factors share theirs, and otherwise by pairs."""
+    model, singles = finding.model, finding.level_effects
+    factors, cells = model.factors, dict[tuple[str, str], float]()
+    if model.space.mutational:
+        named = [
+            (found, e.value) for e in singles if (found := mutation(factors.names[e.levels[0][0]]))
+        ]
+        kept = list(dict.fromkeys(found.site for found, _ in named))[:_MOST_SITES]
+        cells = {
+            (found.after, found.site): value for found, value in sorted(named) if found.site in kept
+        }
+        order = {acid: at for at, acid in enumerate(AMINO_ACIDS)}
+        down = sorted({after for after, _ in cells}, key=lambda after: order.get(after, 20))
+        caption = "What each mutation does to the wild type, by position and new residue."
+    elif len({frozenset(levels) for levels in factors.levels}) == 1 and not factors.two_level:
+        levels = sorted((*e.levels[0], e.value) for e in singles)
+        cells = {(factors.names[at], str(factors.levels[at][code])): v for at, code, v in levels}
+        down = list(dict.fromkeys(name for name, _ in cells))[:_MOST_SIDE]
+        caption = "What each level does to the baseline row. Grey cells are the baseline's own."
+    else:
+        return _by_two_factors(finding)
+    across = list(dict.fromkeys(label for _, label in cells))[:_MOST_SITES]
+    grid = np.array([[cells.get((row, column), np.nan) for column in across] for row in down])
+    return HeatMap(caption, grid, down, across, True) if cells else None
 
 
-def _trusted_rows(finding: Finding) -> NDArray[np.intp]:
-    """The rows that the model was fitted to."""
-    span = finding.study.round_rows(finding.estimate.round)
-    usable = ~np.isnan(finding.results.values[span])
-    usable[list(finding.estimate.fit.wild)] = False
-    return np.arange(span.start, span.stop)[usable]
+def _by_two_factors(finding: Analysis) -> HeatMap | None:
+    model, factors = finding.model, finding.model.factors
+    pair = [at for at, _ in finding.pair_effects[0].levels] if finding.pair_effects else []
+    singles = [each.levels[0][0] for each in finding.level_effects]
+    leading = list(dict.fromkeys([*(pair if factors.two_level else []), *singles]))[:2]
+    if len(leading) < 2:
+        return None
+    rows = model.space.examples[:: -(-len(model.space.examples) // 2500)]
+    sides = np.minimum(factors.sizes[leading], _MOST_SIDE)
+    cell = np.ravel_multi_index(
+        tuple((rows[:, leading] * sides // factors.sizes[leading]).T), sides
+    )
+    counts = np.bincount(cell, minlength=sides.prod())
+    means = np.bincount(cell, model.expected(factors.pack(rows)), len(counts))
+    down, across = (
+        [f"{factors.levels[at][-(-place * factors.sizes[at] // side)]}" for place in range(side)]
+        for at, side in zip(leading, sides, strict=True)
+    )
+    first, second = (factors.names[at] for at in leading)
+    caption = (
+        f"The mean prediction by {first} (down) and {second} (across), over the other factors. "
+        "Grey cells cannot be made, or are too rare to show."
+    )
+    return HeatMap(
+        caption, (means / np.where(counts, counts, np.nan)).reshape(sides), down, across, False
+    )

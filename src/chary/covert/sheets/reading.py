@@ -1,24 +1,24 @@
 """Reading filled sheets back, as labs really return them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.progress import track
-from chary.core.tables import Table, is_missing, normal_name, stream_table
+from chary.core.tables import Table, is_missing, normal_name
 from chary.core.tables.cells import clean
-from chary.covert.sheets.levels import LevelReader
-from chary.covert.sheets.results import Floats, Results
+from chary.core.types import Floats
+from chary.covert.designs.record import CODE_LENGTH, CODE_LETTERS, ID_COLUMN, Design
+from chary.covert.sheets.results import Results, as_numbers
 from chary.covert.sheets.writing import REFERENCE_CODE
-from chary.covert.space import bits
 from chary.covert.space.bits import Packed
 from chary.covert.space.factors import Factors
-from chary.covert.studies.study import CODE_LENGTH, CODE_LETTERS, ID_COLUMN, Study
+from chary.covert.space.levels import LevelReader, locate, pieces
 
 Numbers = NDArray[np.intp]
 Sheets = Mapping[str, NDArray[np.integer]]
@@ -30,8 +30,10 @@ _WORDS = {"failed": "", "fail": "", "error": "", "yes": "1", "true": "1", "no": 
 
 
 def read_sheets(
-    study: Study, paths: Sequence[StrPath], responses: Sequence[str], plate: str | None
+    study: Design, paths: Sequence[StrPath], responses: Sequence[str], plate: str | None
 ) -> dict[str, Results]:
+    if not paths or isinstance(paths, str):
+        raise InputError("Give the filled sheets as a list of files.")
     sheets = dict(zip(study.codes, study.sheet_rows, strict=True))
     # The checks go by the first response's name, which another letter case must not hide.
     designed = {normal_name(name): name for name in study.responses}
@@ -39,9 +41,13 @@ def read_sheets(
     wanted = [*responses, *([plate] if plate else [])]
     files = [_read(path, study.factors, study.rows, sheets, wanted) for path in paths]
     rows = np.concatenate([np.empty(0, np.intp), *(numbers for numbers, _ in files)])
-    for lab in np.setdiff1d(np.arange(study.labs), rows % study.labs):
+    sheet_of = 256 * study.lab_of.astype(np.intp) + study.batch_of
+    for absent in np.setdiff1d(sheet_of, sheet_of[rows]).tolist():
+        lab, batch = divmod(absent, 256)
+        which = f" of batch {batch + 1}" if study.batches > 1 else ""
         raise InputError(
-            f"Lab {lab + 1}'s sheet is missing: no id starts with {study.codes[lab]}. "
+            f"Lab {lab + 1}'s sheet{which} is missing: no file has its ids, such as "
+            f"{study.row_id(study.batch_rows(lab, batch)[1][0])}. "
             "If that lab returned nothing, give its empty sheet."
         )
     labels = [label for _, table in files for label in table.text(plate)] if plate else None
@@ -53,7 +59,7 @@ def read_sheets(
     return found
 
 
-def read_reference(study: Study, path: StrPath) -> Floats:
+def read_reference(study: Design, path: StrPath) -> Floats:
     """The user's own results for the reference rows that `design` drew."""
     response, count = study.responses[0], len(study.reference.rows)
     sheets = {REFERENCE_CODE: np.arange(count)}
@@ -61,28 +67,36 @@ def read_reference(study: Study, path: StrPath) -> Floats:
     return _merge_repeats(response, count, rows, *_values(table, response), None).values
 
 
-def read_rows(
-    path: StrPath, factors: Factors, response: str | None = None
-) -> tuple[Packed, Floats]:
-    """The rows of any table of these factors, and the results in a `response` column if named."""
-    rows, results = [], []
-    for reader, piece, kept in _pieces(path, factors, [response] if response else []):
-        rows.append(bits.pack(reader.read(piece)))
-        results.append(kept)
-    values = _values(Table.join(results), response)[0] if response else np.empty(0)
-    return np.concatenate(rows), values
+def read_measured(data: Any, factors: Factors, response: str) -> tuple[Packed, Results]:
+    """Rows with their results: a pair of the two, or a table or file with a `response` column."""
+    if isinstance(data, tuple) and len(data) == 2:
+        rows = factors.pack(locate(factors, data[0]))
+        return rows, listed_results(data[1], response, len(rows))
+    blocks, kept, reader = [], [], None
+    for piece in pieces(data, [response]):
+        reader = reader or LevelReader(factors, piece)
+        blocks.append(factors.pack(reader.read(piece)))
+        kept.append(piece.select([response]))
+    return np.concatenate(blocks), column_results(Table.join(kept), response)
 
 
-def _pieces(
-    path: StrPath, factors: Factors, columns: Sequence[str]
-) -> Iterator[tuple[LevelReader, Table, Table]]:
-    """Each piece of a table, whole and as its `columns` alone."""
-    reader = None
-    for piece in track(stream_table(path, expect=columns), "Reading a sheet"):
-        if reader is None:
-            reader, positions = LevelReader(factors, piece), [piece.index(c) for c in columns]
-        cells = tuple(piece.columns[position].copy() for position in positions)
-        yield reader, piece, replace(piece, names=tuple(columns), columns=cells)
+def responses_in(path: StrPath, responses: Sequence[str]) -> list[str]:
+    """Those of the `responses` that a file has a column for, or the first if it has none."""
+    piece = next(iter(pieces(path)))
+    return [name for name in responses if name in piece] or [responses[0]]
+
+
+def listed_results(given: Any, response: str, count: int) -> Results:
+    values = as_numbers(given, "results")
+    if values.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"Each of the {count:,} rows needs one result, but they have the shape {values.shape}."
+        )
+    return Results(response, values.ravel(), np.zeros(count, np.int8))
+
+
+def column_results(table: Table, response: str) -> Results:
+    return Results(response, *_values(table, response))
 
 
 def _read(
@@ -91,7 +105,9 @@ def _read(
     """The number of each row of a file, and its cells in `columns`."""
     numbers, tables = [], []
     columns = list(dict.fromkeys([ID_COLUMN, *columns]))
-    for reader, piece, table in _pieces(path, factors, columns):
+    reader = None
+    for piece in pieces(path, columns):
+        reader, table = reader or LevelReader(factors, piece), piece.select(columns)
         # A row with neither an id nor a result is a note.
         filled = np.flatnonzero(
             [
@@ -103,7 +119,7 @@ def _read(
             table, columns=tuple(c[filled] for c in table.columns), lines=table.lines[filled]
         )
         numbers.append(_identify(table, sheets))
-        reader.check(piece, filled, bits.unpack(rows[numbers[-1]], len(factors)))
+        reader.check(piece, filled, factors.unpack(rows[numbers[-1]]))
         tables.append(table)
     return np.concatenate(numbers), Table.join(tables)
 
@@ -128,7 +144,10 @@ def _identify(table: Table, sheets: Sheets) -> Numbers:
 
 def _values(table: Table, response: str) -> tuple[Floats, NDArray[np.int8]]:
     """A column's numbers, and which of them are limits such as "<0.1"."""
-    cells, sides = table.text(response), np.zeros(len(table), np.int8)
+    sides = np.zeros(len(table), np.int8)
+    if table.raw(response).dtype != object:
+        return table.numbers(response), sides
+    cells = table.text(response)
     for row, cell in enumerate(cells):
         if limit := _LIMIT.match(cell):
             cells[row], sides[row] = clean(cell[limit.end() :]), -1 if limit[1] else 1

@@ -1,6 +1,6 @@
 """What the labs report for one response."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from chary.core.errors import InputError
-
-Floats = NDArray[np.float64]
+from chary.core.types import Floats
 
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """One entry for each of `Study.rows`."""
+    """One response's results, as `Study.read_sheets` returns them: an entry for each row."""
 
     response: str
     values: Floats = field(repr=False)
@@ -47,6 +46,8 @@ def as_numbers(values: ArrayLike, what: str) -> Floats:
 def _gather(
     sheet_rows: Sequence[NDArray[np.int32]], columns: Sequence[ArrayLike], what: str
 ) -> NDArray[Any]:
+    if not isinstance(columns, Iterable) or isinstance(columns, str | Mapping):
+        raise InputError(f"The {what} must be a list with one array for each lab.")
     parts: list[NDArray[Any]] = [np.asarray(column) for column in columns]
     if len(sheet_rows) == 1 and parts and parts[0].ndim == 0:
         parts = [np.asarray(columns)]

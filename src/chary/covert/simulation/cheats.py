@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from chary.core.errors import InputError
-from chary.covert.sheets.results import Floats
+from chary.core.types import Floats
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed
 
@@ -24,6 +24,11 @@ class Cheat:
     share follows the false term.
     swap: a share `strength` of the results comes from a different function.
     huge: a share `strength` of the results is a million standard deviations off.
+
+    Args:
+        kind: One of those four.
+        strength: By default 0.3, 0.5, 1 and 0.01.
+        labs: How many labs cheat.
     """
 
     kind: str

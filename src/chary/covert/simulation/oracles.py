@@ -1,29 +1,29 @@
 """Responses to rehearse a study against."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.tables import Table, normal_name, read_table
-from chary.core.tables.cells import readings
-from chary.covert.models.ranking import row_keys
+from chary.core.tables import read_table
+from chary.core.types import Floats
+from chary.covert.options.request import Request
 from chary.covert.planning.plans import shape
-from chary.covert.planning.request import Request
-from chary.covert.sheets.reading import read_rows
-from chary.covert.sheets.results import Floats
+from chary.covert.sheets.reading import column_results
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed, Term
+from chary.covert.space.defining import Changes, Forbidden, define
+from chary.covert.space.factor_table import infer_factors
 from chary.covert.space.factors import Factors, FactorSpec
+from chary.covert.space.levels import locate
+from chary.covert.space.rules import Space
 
-Oracle = Callable[[NDArray[np.uint8]], ArrayLike]
-"""Takes rows of zeros and ones, and returns one result a row."""
-
-_OFF = frozenset(["wt", "wild type", "wildtype", "off", "no", "false", "absent", "low", "-"])
+Oracle = Callable[[Any], ArrayLike]
+"""Takes a matrix of 0 and 1, or for other levels a dict of columns. It returns one result a row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,13 +36,13 @@ class Planted:
     flip_rate: float | None = None
     generator: np.random.Generator = field(default_factory=np.random.default_rng, repr=False)
 
-    def truth(self, rows: ArrayLike) -> Floats:
-        packed = self.factors.pack(rows)
-        signs = bits.signs(bits.transpose(packed, len(self.factors)), list(self.terms), len(packed))
+    def truth(self, rows: Any) -> Floats:
+        packed = self.factors.pack(locate(self.factors, rows))
+        signs = bits.signs(bits.transpose(packed, self.factors.bits), list(self.terms), len(packed))
         values = np.array(list(self.terms.values())) @ signs
         return values if self.flip_rate is None else np.where(values < 0, -1.0, 1.0)
 
-    def __call__(self, rows: ArrayLike) -> Floats:
+    def __call__(self, rows: Any) -> Floats:
         values = self.truth(rows)
         if self.flip_rate is None:
             return values + self.noise * self.generator.standard_normal(len(values))
@@ -59,9 +59,20 @@ def planted(
     suspects: Iterable[int | str] | None = None,
     seed: int | None = None,
 ) -> Planted:
-    """Random terms of size 0.5 to 1, the first of `max_degree` and the rest of up to that."""
+    """A response of random terms of size 0.5 to 1, to rehearse against.
+
+    Args:
+        factors: As for `define`. Where a factor has more levels, a term splits them in two.
+        terms: How many terms.
+        max_degree: The degree of the first term, and the highest of the rest.
+        noise: The standard deviation of the noise.
+        flip_rate: If given, results are the signs, and this share of them is wrong.
+        suspects: The factors that the terms may use.
+        seed: Makes the terms and the noise repeatable.
+    """
     named, generator = Factors.of(factors), np.random.default_rng(seed)
     among = np.arange(len(named)) if suspects is None else np.array(named.indices(suspects))
+    among = np.flatnonzero(np.isin(named.owners, among))
     if min(terms, max_degree, len(among)) < 1:
         raise InputError("A planted response needs at least one term, factor and suspect.")
     highest = min(max_degree, len(among))
@@ -97,46 +108,41 @@ class Landscape:
 
     @classmethod
     def read(cls, path: StrPath, response: str | None = None) -> "Landscape":
-        """The response is the last column unless named, and columns of two levels are factors."""
+        """Read a table in which every other column is a factor, unless it only names the rows.
+
+        Args:
+            path: The file.
+            response: The column of results. By default, the last.
+        """
         table = read_table(path, expect=[response] if response else [])
         response = table.names[table.index(response) if response else -1]
-        levels = {name: _two_levels(table, name) for name in table.names if name != response}
-        spec = {name: pair for name, pair in levels.items() if pair is not None}
-        if not spec:
-            raise InputError(f"{path} has no column with exactly two levels to take as a factor.")
-        factors = Factors.of(spec)
-        rows, values = read_rows(path, factors, response)
-        measured = ~np.isnan(values)
-        if not measured.any():
+        factors, rows = infer_factors(table, [response], labels=False)
+        values = column_results(table, response).values
+        rows, values = rows[~np.isnan(values)], values[~np.isnan(values)]
+        if not len(rows):
             raise InputError(f"{path} has no numbers in the column {response!r}.")
-        keys, first, which = np.unique(
-            row_keys(rows[measured]), return_index=True, return_inverse=True
-        )
-        means = np.bincount(which, values[measured]) / np.bincount(which, minlength=len(keys))
-        return cls(factors, response, rows[measured][first], means)
+        _, first, which = np.unique(bits.keys(rows), return_index=True, return_inverse=True)
+        return cls(factors, response, rows[first], np.bincount(which, values) / np.bincount(which))
 
-    def __call__(self, rows: ArrayLike) -> Floats:
-        known, asked = row_keys(self.rows), row_keys(self.factors.pack(rows))
+    def space(
+        self, *, forbid: Forbidden = None, changes: Changes = None, candidates: Any = None
+    ) -> Space:
+        """The table's rows, or all rows if it has most of those of its two-level factors.
+
+        Args:
+            forbid: As for `define`.
+            changes: As for `define`.
+            candidates: As for `define`.
+        """
+        most = self.factors.two_level and len(self.rows) > 2 ** (len(self.factors) - 1)
+        if candidates is None and not most:
+            candidates = self.factors.unpack(self.rows)
+        return define(self.factors, forbid=forbid, changes=changes, candidates=candidates)
+
+    def __call__(self, rows: Any) -> Floats:
+        known, asked = (
+            bits.keys(self.rows),
+            bits.keys(self.factors.pack(locate(self.factors, rows))),
+        )
         place = np.minimum(np.searchsorted(known, asked), len(known) - 1)
         return np.where(known[place] == asked, self.values[place], np.nan)
-
-
-def _two_levels(table: Table, name: str) -> tuple[str, str] | None:
-    """A column's two levels, the one that reads as "off" first, or None if it is no factor."""
-    cells = table.text(name)
-    spellings = {normal_name(cell): cell for cell in sorted(set(cells))}
-    counts: Counter[str] = Counter()
-    for cell, count in Counter(cells).items():
-        counts[normal_name(cell)] += count
-    common = dict(counts.most_common(2))
-    if len(counts) == 2 and "" not in counts:
-        off, on = sorted(counts, key=lambda x: (x not in _OFF, readings(x).get(".", 0), x))
-        return spellings[off], spellings[on]
-    shares = [count / len(cells) for count in common.values()]
-    if len(counts) > 2 and "" not in common and min(shares) >= 0.1 and sum(shares) > 0.6:
-        row = next(row for row, cell in enumerate(cells) if normal_name(cell) not in common)
-        raise InputError(
-            f"{table.where(row)}: {name!r} has a third level, {cells[row][:40]!r}. A factor has "
-            "two: correct the cell, or remove the column."
-        )
-    return None

@@ -50,6 +50,18 @@ def uniform(coins: Coins, count: int, width: int) -> Packed:
     return rows
 
 
+def keys(rows: Packed) -> NDArray[Any]:
+    """One sortable value for each packed row."""
+    if rows.shape[1] == 1:
+        return rows[:, 0]
+    return np.ascontiguousarray(rows).view(f"V{8 * rows.shape[1]}").ravel()
+
+
+def distinct(rows: Packed) -> Packed:
+    """Each row once, where it first appears."""
+    return rows[np.sort(np.unique(keys(rows), return_index=True)[1])]
+
+
 def weights(packed: Packed) -> NDArray[np.int64]:
     """How many bits are on in each row."""
     return np.asarray(np.bitwise_count(packed).sum(axis=-1, dtype=np.int64))

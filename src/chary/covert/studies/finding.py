@@ -1,144 +1,156 @@
-"""What a study found, and how far it can be trusted."""
+"""The finding that users get, and the analysis of a table that no study drew."""
 
-from dataclasses import dataclass
-from functools import cached_property
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from chary.core.files import StrPath
-from chary.covert import decoders
-from chary.covert.analysis.estimation import Estimate
-from chary.covert.analysis.exposure import Exposure, expose
-from chary.covert.learning.budget import coarsely
-from chary.covert.learning.fitting import Effect
-from chary.covert.models.model import Model
-from chary.covert.models.ranking import Combination, best_untested
-from chary.covert.sheets.results import Floats, Results
-from chary.covert.space.bits import Term
-from chary.covert.studies.study import Study
-from chary.covert.verification.verdict import Verification
+from chary.core import checks
+from chary.core.errors import InputError
+from chary.core.files import StrPath, refuse_overwriting
+from chary.core.tables import Table
+from chary.covert.analysis.conclusions import Analysis
+from chary.covert.analysis.pipeline import analyze_table
+from chary.covert.analysis.terms import Task
+from chary.covert.designs.uniformity import uniformity
+from chary.covert.models.ranking import Combination
+from chary.covert.options.request import Request
+from chary.covert.report.page import write_report
+from chary.covert.report.tables import TABLES, write_tables
+from chary.covert.sheets.reading import column_results, listed_results
+from chary.covert.space import bits
+from chary.covert.space.defining import Changes, Forbidden, SpaceSpec, define
+from chary.covert.space.factor_table import infer_factors
+from chary.covert.space.factors import check_names
+from chary.covert.space.levels import is_named, locate, pieces
 
-_SOUND_R2 = 0.5
-_SOUND_SHARE = 0.75
+_UNIFORM = 1e-4
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Finding:
-    study: Study
-    results: Results
-    estimate: Estimate
-    verification: Verification
-    failed: int
-    """Rows without a result."""
-    impossible: int
-    """Results outside the declared range or the two values, which were not used."""
-
-    def __repr__(self) -> str:
-        return f"Finding({len(self.effects) - 1} terms, verified={self.verified})"
-
-    @property
-    def terms(self) -> dict[Term, float]:
-        """{(3, 17): 0.8} is 0.8 * (-1)**(x[3] + x[17]), and () is the constant."""
-        return self.estimate.fit.terms
-
-    @property
-    def effects(self) -> tuple[Effect, ...]:
-        """The terms with their 95% intervals: the constant, then the largest first."""
-        return self.estimate.fit.effects
-
-    @property
-    def model(self) -> Model:
-        return self.estimate.model
-
-    def predict(self, rows: ArrayLike) -> Floats:
-        """The response of each row of zeros and ones. A two-valued one is one of its two values."""
-        return self.model.predict(rows)
-
-    @property
-    def held_out_r2(self) -> float:
-        """How well the model predicts results that it was not fitted to, as the labs gave them."""
-        return self.estimate.fit.held_out_r2
-
-    @property
-    def noise(self) -> float:
-        """The standard deviation of one result about the model."""
-        return self.estimate.fit.noise
-
-    @property
-    def offsets(self) -> dict[str, float]:
-        """How far each lab lies from the overall mean, and each plate beyond that."""
-        labs, plates = (*self.estimate.fit.offsets, {}, {})[:2]
-        named = {f"lab {lab + 1}": size for lab, size in labs.items() if len(labs) > 1}
-        return named | {self.estimate.plates[plate]: size for plate, size in plates.items()}
-
-    @property
-    def set_aside(self) -> int:
-        """How many results were too wild, or impossible, to be used."""
-        return len(self.estimate.fit.wild) + self.impossible
-
-    @property
-    def verified(self) -> bool:
-        """Whether `verification.bound` holds, whatever the labs did."""
-        return self.verification.verified
-
-    @property
-    def enough_data(self) -> bool:
-        """False if no term stands out, or if much of the response is still unexplained."""
-        fit = self.estimate.fit
-        short = fit.rows_used < self.study.plan.rows_needed
-        return fit.enough_data and not (short and self.held_out_r2 < self._expected_r2)
-
-    @property
-    def _expected_r2(self) -> float:
-        """Somewhat less than what the declared noise allows, or one half if none was declared."""
-        request = self.study.request
-        if self.model.response != self.study.responses[0]:
-            return _SOUND_R2
-        if request.flip_rate is not None:
-            return _SOUND_SHARE * (1 - 2 * request.flip_rate) ** 2
-        if request.noise is None or self.noise == 0:
-            return _SOUND_R2
-        return _SOUND_SHARE * (1 - (request.noise / self.noise) ** 2 * (1 - self.held_out_r2))
-
-    @property
-    def suggested_budget(self) -> int | None:
-        """A budget to try next, if this one was not enough."""
-        if self.enough_data:
-            return None
-        return max(self.study.plan.budget, coarsely(2 * len(self.study.rows)))
-
-    @property
-    def advice(self) -> str | None:
-        if self.enough_data:
-            return None
-        if len(self.effects) == 1:
-            cause = "no term stands out from the noise, though there may be none to find"
-        else:
-            cause = f"{min(1 - self.held_out_r2, 1):.0%} of the variance is unexplained"
-        return f"Not enough data: {cause}. Try a budget of {self.suggested_budget:,} rows."
-
-    @cached_property
-    def tree(self) -> decoders.Tree | None:
-        """For a two-valued response, the learned decision tree or one that imitates the terms."""
-        if self.model.tree is not None or self.model.labels is None or len(self.effects) == 1:
-            return self.model.tree
-        return decoders.distil_tree(self.terms, *self.model.labels)
-
-    def best(self, count: int = 10, *, lowest: bool = False) -> list[Combination]:
-        """The untested combinations with the highest predicted response, or the `lowest`."""
-        if len(self.model.polynomial.members) == 0 or not (self.effects[1:] or self.enough_data):
-            return []
-        tested = self.study.rows[~np.isnan(self.results.values)]
-        return best_untested(self.model, tested, count, lowest)
-
-    @cached_property
-    def exposure(self) -> Exposure:
-        """What one lab could learn from its own sheet. This runs the learner again."""
-        return expose(self.study, self.results, self.estimate.fit, self.model.tree is not None)
+class Finding(Analysis):
+    """A model of one response, with what it shows and how far it can be trusted."""
 
     def report(self, path: StrPath, *, lowest: bool = False) -> None:
-        """Write the HTML report, for its owner's eyes only."""
-        from chary.covert.report import write_report
+        """Write the HTML report, for its owner's eyes only.
 
+        Args:
+            path: The file.
+            lowest: Whether a low result is the better one.
+        """
         write_report([self], path, lowest=lowest)
+
+
+def fit(
+    columns: Any,
+    results: ArrayLike | str | None = None,
+    *,
+    factors: SpaceSpec = None,
+    forbid: Forbidden = None,
+    changes: Changes = None,
+    candidates: Any = None,
+    suspects: Iterable[int | str] | None = None,
+    ignore: Sequence[str] = (),
+    plates: ArrayLike | str | None = None,
+    response_range: tuple[float, float] | None = None,
+) -> Finding:
+    """Analyse rows that were measured some other way than by a study.
+
+    Without `factors` or `candidates`, each column is a factor, and any combination of the levels
+    seen is taken to be possible. For mutations, a row may have as many as the table's rows have.
+
+    Args:
+        columns: A data frame, a dict of columns, a file, a list of variants or a matrix.
+        results: One result a row, with NaN for none, or the name of the column that holds them.
+            By default, the last column.
+        factors: As for `define`, or a `Space`.
+        forbid: As for `define`.
+        changes: As for `define`.
+        candidates: As for `define`: the rows that `best` and `suggest` choose among.
+        suspects: The only factors that the model may use.
+        ignore: Columns that are not factors.
+        plates: Each row's plate or batch, or the name of that column. Each gets an offset.
+        response_range: The lowest and highest possible result.
+    """
+    span = Request.of({"response_range": response_range}).response_range
+    named = [name for name in (results, plates) if isinstance(name, str)]
+    if factors is None and not is_named(columns):
+        matrix = checks.numbers(columns, "columns", dimensions=2)
+        columns = {f"x{at}": column for at, column in enumerate(matrix.T)}
+    if named or is_named(columns):
+        columns = Table.join(list(pieces(columns, named, "`columns`")))
+    if results is None:
+        checks.require(isinstance(columns, Table), "Give the `results`.")
+        named.append(results := columns.names[-1])
+    skipped = [*named, *([ignore] if isinstance(ignore, str) else ignore)]
+    inferred = factors is None and candidates is None
+    if inferred:
+        factors, rows = infer_factors(columns, skipped, labels=False)
+    space = define(
+        factors, forbid=forbid, changes=changes, candidates=candidates, responses=skipped
+    )
+    if not inferred:
+        rows = space.factors.pack(locate(space.factors, columns))
+    uniform = space.free and uniformity(rows, len(space.factors)) > _UNIFORM
+    if inferred and changes is None and space.factors.switches and not uniform:
+        made = bits.weights(rows)
+        space = replace(space, changes=(min(int(made.min()), 1), int(made.max())))
+
+    if isinstance(results, str):
+        measured = column_results(columns, results)
+    else:
+        name = getattr(results, "name", None)
+        measured = listed_results(results, name if isinstance(name, str) else "result", len(rows))
+    check_names([measured.response], "The response's name")
+    if plates is not None:
+        labels = np.asarray(columns.text(plates) if isinstance(plates, str) else plates).astype(str)
+        if labels.shape != (len(rows),):
+            raise InputError(f"`plates` must name one plate for each of the {len(rows):,} rows.")
+        measured = replace(measured, plates=labels)
+    chosen = range(len(space.factors)) if suspects is None else space.factors.indices(suspects)
+    checks.require(chosen, "The list of suspects is empty. Leave it out to suspect every factor.")
+    task = Task(space, measured.response, np.array(chosen), uniform, span=span)
+    return Finding(**vars(analyze_table(task, rows, measured)))
+
+
+def write_findings(
+    findings: Sequence[Finding],
+    folder: StrPath,
+    *,
+    lowest: bool = False,
+    report: bool = True,
+    inputs: Iterable[StrPath | None] = (),
+) -> list[tuple[Path, list[Combination]]]:
+    """Write each finding's model and tables, and one report, for their owner's eyes only.
+
+    Args:
+        findings: One for each response.
+        folder: Where they go. Those of an earlier analysis are replaced.
+        lowest: Whether a low result is the better one.
+        report: Whether to write report.html, which takes the longest.
+        inputs: Files that must not be replaced.
+
+    Returns:
+        For each finding, its model's file and the rows of its best.csv.
+    """
+    page, files = Path(folder) / "report.html", []
+    for number, finding in enumerate(findings, 1):
+        name = re.sub(r"\W+", "-", finding.model.response)[:40]
+        suffix = f"-{number}-{name}" if len(findings) > 1 else ""
+        names = [f"model{suffix}.chary", *(f"{table}{suffix}.csv" for table in TABLES)]
+        files.append([page.with_name(name) for name in names])
+    paths = [each for each in inputs if isinstance(each, str | os.PathLike)]
+    refuse_overwriting(paths, [page, *(path for own in files for path in own)])
+    written = []
+    for finding, (model, *tables) in zip(findings, files, strict=True):
+        best = finding.best(lowest=lowest)
+        finding.model.save(model)
+        write_tables(finding, best, lowest, tables)
+        written.append((model, best))
+    if report:
+        write_report(findings, page, lowest=lowest)
+    return written

@@ -1,173 +1,220 @@
 """A designed study: the sheets that the labs see, and the secret that makes sense of them."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from chary.core import checks
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.stored import Kind
-from chary.covert.designs.reference import Reference
+from chary.core.randomness import Coins
+from chary.core.stored import Kind, Migration, Stored
+from chary.core.types import Floats
+from chary.covert.analysis.pipeline import analyze_study
+from chary.covert.designs import drawing
+from chary.covert.designs.disclosure import disclosure
+from chary.covert.designs.drawing import ReferenceSpec
+from chary.covert.designs.ledger import Ledger
+from chary.covert.designs.record import CONTROL, ID_COLUMN, PLACE_COLUMNS, Design
+from chary.covert.designs.reference import Reference, check_results
+from chary.covert.options.request import MAX_ROWS, Handling, Request
 from chary.covert.planning.plans import Plan
-from chary.covert.planning.request import Request
-from chary.covert.sheets.results import Results
-from chary.covert.space import bits
-from chary.covert.space.bits import Packed
-from chary.covert.space.factors import Factors, check_names
-
-if TYPE_CHECKING:
-    from chary.covert.studies.finding import Finding
-
-ID_COLUMN = "id"
-CHANGES_COLUMN = "changes"
-CODE_LETTERS = "BCDFGHJKLMNPQRSTVWXZ"  # no digit or vowel, so a code is no number, date or word
-CODE_LENGTH = 6
+from chary.covert.sheets import reading
+from chary.covert.sheets.results import Results, as_numbers
+from chary.covert.sheets.writing import Sheet, lab_sheets
+from chary.covert.space.bits import Packed, Term
+from chary.covert.space.defining import Changes, Forbidden, SpaceSpec, define
+from chary.covert.space.earlier import FactorsV1
+from chary.covert.space.factors import Codes, Columns
+from chary.covert.space.rules import Space
+from chary.covert.studies import folders
+from chary.covert.studies.finding import Finding
 
 
-@dataclass(frozen=True, eq=False)
-class Study:
-    """Keep it secret: it holds the suspects, and which rows belong together.
-
-    `rows` are in the order in which they were made, and row i goes to lab i % labs:
-
-        | learning round | ... | twins, in pairs | held-out rows | canaries or test rounds |
-    """
-
-    factors: Factors
-    responses: tuple[str, ...]
-    """The result columns. Verification is of the first."""
-    plan: Plan = field(repr=False)
-    suspects: NDArray[np.int32] = field(repr=False)
-    rows: Packed = field(repr=False)
-    members: NDArray[np.int32] = field(repr=False)
-    """Learning rounds by relations by rows, numbered from the start of their round."""
-    order: NDArray[np.int32] = field(repr=False)
-    """The rows as the sheets list them, one lab after another."""
-    codes: tuple[str, ...]
-    """Each sheet's random code, with which its row ids begin."""
-    reference: Reference = field(repr=False)
-
-    def __post_init__(self) -> None:
-        check_columns(self.factors, self.responses)
-        words = bits.word_count(len(self.factors))
-        spare = ~bits.mask(range(len(self.factors)), len(self.factors))[-1]
-        for rows in (self.rows, self.reference.rows):
-            if rows.shape[1:] != (words,) or (rows[:, -1] & spare).any():
-                raise InputError("The rows do not match the factors.")
-        suspects = self.suspects
-        if suspects.ndim != 1 or not len(suspects) or (np.diff(suspects) <= 0).any():
-            raise InputError("The suspects must be distinct and in order.")
-        if suspects.min() < 0 or suspects.max() >= len(self.factors):
-            raise InputError("A suspect is not a factor.")
-        members = self.members
-        if members.shape[2:] != (self.plan.width,) or not 0 < len(members) <= self.request.rounds:
-            raise InputError("The relations do not match the plan.")
-        if not 0 <= members.min(initial=0) <= members.max(initial=0) < self.plan.rows:
-            raise InputError("A relation names a row that its round does not have.")
-        if len(self.rows) != self.canary_rows.stop:
-            raise InputError("The number of rows does not match the plan.")
-        if not np.array_equal(np.sort(self.order, axis=-1), np.arange(len(self.rows))):
-            raise InputError("The sheets must list every row once.")
-        if (np.diff(self.order % self.labs) < 0).any() or len(self.rows) < self.labs:
-            raise InputError("A row is on the wrong lab's sheet.")
-        code = re.compile(f"[{CODE_LETTERS}]{{{CODE_LENGTH}}}")
-        if not len(self.codes) == len(set(filter(code.fullmatch, self.codes))) == self.labs:
-            raise InputError("Each lab needs a code of its own.")
-
-    @property
-    def request(self) -> Request:
-        return self.plan.request
-
-    @property
-    def labs(self) -> int:
-        return self.request.labs
-
-    @property
-    def cover(self) -> str:
-        return self.plan.cover
-
-    @property
-    def security(self) -> float | None:
-        """The masked cover's estimated strength in bits. The other covers hide perfectly."""
-        return self.plan.security
+class Study(Design, Stored):
+    """A designed study. Keep it secret: it holds the suspects, and what each row is for."""
 
     @property
     def notes(self) -> list[str]:
         """What to know before the sheets go out: what they show, and what the study lacks."""
-        from chary.covert.analysis.exposure import disclosure
-
         return disclosure(self)
 
     @cached_property
-    def sheets(self) -> list[NDArray[np.uint8]]:
-        """One array of zeros and ones per lab, rows by factors."""
-        return [bits.unpack(self.rows[rows], len(self.factors)) for rows in self.sheet_rows]
+    def sheets(self) -> list[Codes]:
+        """For each lab, a matrix of rows by factors: 0 and 1, or the positions of the levels."""
+        return [self.factors.unpack(self.rows[rows]) for rows in self.sheet_rows]
 
     @property
-    def reference_rows(self) -> NDArray[np.uint8]:
-        """The rows for the user to measure in private, as zeros and ones."""
-        return bits.unpack(self.reference.rows, len(self.factors))
-
-    @cached_property
-    def sheet_rows(self) -> list[NDArray[np.int32]]:
-        """For each lab, the numbers of its rows in the order of its sheet."""
-        sizes = np.bincount(self.order % self.labs)
-        return np.split(self.order, np.cumsum(sizes)[:-1])
-
-    def round_rows(self, number: int) -> slice:
-        return slice(number * self.plan.rows, (number + 1) * self.plan.rows)
+    def tables(self) -> list[Columns]:
+        """For each lab, a dict of columns that hold the levels as they were given."""
+        return list(map(self.factors.columns, self.sheets))
 
     @property
-    def twin_rows(self) -> slice:
-        start = len(self.members) * self.plan.rows
-        return slice(start, start + 2 * self.plan.twins)
+    def latest(self) -> list[Columns]:
+        """Like `tables`, but only the rows of the last batch, with which `tables` ends."""
+        last = (self.batch_rows(lab, self.batches - 1)[1] for lab in range(self.labs))
+        return [self.factors.columns(self.factors.unpack(self.rows[rows])) for rows in last]
 
     @property
-    def held_out_rows(self) -> slice:
-        return slice(self.twin_rows.stop, self.twin_rows.stop + 2 * self.plan.twins)
+    def samples(self) -> list[Columns]:
+        """For each lab, its rows' ids, plates and wells: all that a blind measurer sees."""
+        found = []
+        for lab, rows in enumerate(self.sheet_rows):
+            batches = (self.batch_rows(lab, batch) for batch in range(self.batches))
+            ids = [each for before, own in batches for each in self.ids(lab, before, len(own))]
+            places = zip(PLACE_COLUMNS, self.places or (), strict=False)
+            found.append({ID_COLUMN: np.array(ids)} | {name: cells[rows] for name, cells in places})
+        return found
 
     @property
-    def canary_rows(self) -> slice:
-        return slice(self.held_out_rows.stop, self.held_out_rows.stop + self.reference.canaries)
+    def reference_rows(self) -> Codes:
+        """The rows for the user to measure in private, as a matrix like those of `sheets`."""
+        return self.factors.unpack(self.reference.rows)
+
+    @property
+    def reference_table(self) -> Columns:
+        """The same rows as a dict of columns."""
+        return self.factors.columns(self.reference_rows)
 
     def analyze(
         self,
         results: Sequence[ArrayLike] | Results,
         *,
-        reference: ArrayLike | None = None,
+        reference: ArrayLike | StrPath | None = None,
+        own: Any = None,
         plates: Sequence[ArrayLike] | None = None,
         response_range: tuple[float, float] | None = None,
-    ) -> "Finding":
-        """Learn from one array of results per lab, in which NaN is a failed experiment.
+        control_value: float | None = None,
+    ) -> Finding:
+        """Learn from the results, check the labs, and verify the model.
 
-        `reference` holds the user's own results for `reference_rows`, and `plates` each row's
-        plate or batch. `response_range` takes the place of the design's, and must be what is
-        possible, not what was seen. Raises `Tampering` if a lab is caught cheating.
+        Args:
+            results: One array for each lab, in the order of its `tables`, with NaN for a failed
+                experiment. Or one response's results from `read_sheets`.
+            reference: Your own results for `reference_rows`, or the filled reference sheet.
+            own: Rows from your own bench: `(rows, results)`, or a table or file with the
+                response's column, or a list of those.
+            plates: For each lab, each row's plate or batch, if not those of the design.
+            response_range: It takes the place of the design's, and must be what is possible,
+                not what was seen.
+            control_value: The known result of the baseline row, to hold the controls against.
+
+        Raises:
+            Tampering: If a lab is caught cheating.
         """
-        from chary.covert.analysis.pipeline import analyze
-
         if not isinstance(results, Results):
             results = Results.from_labs(self.responses[0], self.sheet_rows, results, plates)
         study = self
         if response_range is not None:
-            span = Request.of({"response_range": response_range}).response_range
-            request = replace(self.request, response_range=span)
+            request = replace(self.request, response_range=response_range)
             study = replace(self, plan=replace(self.plan, request=request))
-        return analyze(study, results, reference)
+        if control_value is not None:
+            control_value = checks.real(control_value, "control_value")
+            checks.require((self.origins == CONTROL).any(), "This study has no controls to check.")
+        parts = [] if own is None else own if isinstance(own, list) else [own]
+        bench = [reading.read_measured(part, self.factors, results.response) for part in parts]
+        trusted = self._reference_results(reference)
+        return Finding(**vars(analyze_study(study, results, trusted, bench, control_value)))
+
+    def find_terms(self, results: Sequence[ArrayLike]) -> dict[Term, float]:
+        """`analyze(results).terms`, without the time that fitting a response surface takes.
+
+        Args:
+            results: One array for each lab.
+        """
+        listed = Results.from_labs(self.responses[0], self.sheet_rows, results)
+        return analyze_study(self, listed, self.reference.results, (), None, smooth=False).terms
+
+    def _reference_results(self, given: ArrayLike | StrPath | None) -> Floats:
+        stored = self.reference.results
+        if isinstance(given, str | os.PathLike):
+            if not self.reference.unmeasured:
+                raise InputError(
+                    "This study drew no reference rows to measure. Leave out `reference`."
+                )
+            return reading.read_reference(self, given)
+        results = stored if given is None else as_numbers(given, "reference results")
+        if results.shape != stored.shape:
+            raise InputError(
+                f"The study has {len(stored):,} reference rows, but their results have the shape "
+                f"{results.shape}."
+            )
+        return results
+
+    def analyze_sheets(
+        self,
+        paths: Sequence[StrPath],
+        *,
+        responses: Sequence[str] | None = None,
+        plate: str | None = None,
+        own: Sequence[StrPath] = (),
+        **checked: Any,
+    ) -> list[Finding]:
+        """Read the filled sheets, and analyse each response.
+
+        Args:
+            paths: As for `read_sheets`.
+            responses: As for `read_sheets`.
+            plate: As for `read_sheets`.
+            own: Files of rows from your own bench. Each serves the responses that it has.
+            **checked: `reference`, `response_range` and `control_value`, for the first response.
+        """
+        results = self.read_sheets(paths, responses=responses, plate=plate)
+        given = [name for name, value in checked.items() if value is not None]
+        if given and self.responses[0] not in results:
+            raise InputError(
+                f"`{given[0]}` is for {self.responses[0]!r}, which `responses` leaves out. If the "
+                "labs renamed that column, name it back."
+            )
+        serves = {path: reading.responses_in(path, list(results)) for path in own}
+        return [
+            self.analyze(each, own=[path for path in own if name in serves[path]], **checked)
+            for name, each in results.items()
+        ]
+
+    def extend(self, budget: int) -> Self:
+        """This study with a further batch of rows for the labs, which `latest` lists.
+
+        The rows are drawn without regard to any result, and so hide as much as the first batch.
+
+        Args:
+            budget: How many rows to add, over all labs.
+        """
+        return drawing.extend(self, Coins(), budget)
 
     def write_sheets(
-        self, folder: StrPath, *, file_type: str = "csv", layout: str = "columns"
+        self,
+        folder: StrPath,
+        *,
+        file_type: str = "csv",
+        layout: str | None = None,
+        batch: int | None = None,
     ) -> list[Path]:
-        """Write one sheet per lab, with a column per factor, a list of `changes`, or `both`."""
-        from chary.covert.sheets.writing import write_sheets
+        """Write one batch's sheets, or those that an interrupted run left out. None is replaced.
 
-        return write_sheets(self, Path(folder), file_type, layout)
+        Args:
+            folder: The folder to be sent. It may hold no study, model or ledger.
+            file_type: "csv" or "xlsx".
+            layout: "columns" for one a factor, "changes" for a list such as A12G; L45M, or "both".
+            batch: Which batch, counted from 1. By default, the last.
+        """
+        sheets = self.planned_sheets(folder, file_type, layout, batch)
+        for sheet in folders.unwritten(sheets):
+            sheet.write()
+        return [sheet.path for sheet in sheets]
+
+    def planned_sheets(
+        self, folder: StrPath, file_type: str, layout: str | None, batch: int | None
+    ) -> list[Sheet]:
+        folders.refuse_secrets_in(Path(folder))
+        number = checks.whole(self.batches if batch is None else batch, "batch", 1, self.batches)
+        return list(lab_sheets(self, Path(folder), file_type, layout, number - 1))
 
     def read_sheets(
         self,
@@ -176,29 +223,155 @@ class Study:
         responses: Sequence[str] | None = None,
         plate: str | None = None,
     ) -> dict[str, Results]:
-        """Read the filled sheets, in any order: for each response, what `analyze` takes."""
-        from chary.covert.sheets.reading import read_sheets
+        """Read the filled sheets: for each response, what `analyze` takes.
 
-        return read_sheets(self, paths, responses or self.responses, plate)
+        Args:
+            paths: The sheets of every lab and batch, in any order.
+            responses: The result columns, if not those of the design.
+            plate: A column that names each row's plate or batch.
+        """
+        return reading.read_sheets(self, paths, responses or self.responses, plate)
 
-    def save(self, path: StrPath) -> None:
-        """Write the study for its owner's eyes only. An existing file is never replaced."""
-        STUDY.save(path, self)
+    def save(self, path: StrPath, *, replace: bool | None = None) -> None:
+        """Write the study for its owner's eyes only, and never among its own sheets.
 
-    @staticmethod
-    def load(path: StrPath) -> "Study":
-        return STUDY.load(path)
-
-
-def check_columns(factors: Factors, responses: Sequence[str]) -> None:
-    """The columns of a sheet need names that differ."""
-    if not responses:
-        raise InputError("A study needs at least one response.")
-    others = [ID_COLUMN, CHANGES_COLUMN, *responses]
-    check_names(others, "The column name")
-    for name in others:
-        if factors.find(name) is not None:
-            raise InputError(f"A sheet has its own column {name!r}. Rename that factor.")
+        Args:
+            path: The file.
+            replace: Whether it may take the place of a study, as after `extend`.
+        """
+        if not (replace and Path(path).exists()):
+            folders.refuse_beside_sheets(self, path)
+        super().save(path, replace=replace)
 
 
-STUDY = Kind("covert-study", 1, Study, max_bytes=4 << 30, secret=True)
+def design(
+    factors: SpaceSpec = None,
+    budget: int | None = None,
+    *,
+    forbid: Forbidden = None,
+    changes: Changes = None,
+    candidates: Any = None,
+    suspects: Iterable[int | str] | None = None,
+    responses: Sequence[str] = ("result",),
+    reference: ReferenceSpec = None,
+    ledger: StrPath | Ledger | None = None,
+    **options: Any,
+) -> Study:
+    """Design experiments that tell the labs nothing of what you look for.
+
+    Args:
+        factors: As for `define`, or a `Space`.
+        budget: The rows over all labs. If left out, as many as `plan` suggests.
+        forbid: As for `define`.
+        changes: As for `define`.
+        candidates: As for `define`.
+        suspects: The secret factors that the analysis will look at. All, if left out.
+        responses: The names of the result columns.
+        reference: A number of rows to draw for you to measure in private, or rows that you have
+            measured: `(rows, results)` or a file.
+        ledger: The file that records which reference rows were sent, so that none is sent twice.
+            By default it lies in your data folder.
+        **options: The fields of `Request` and `Handling`.
+    """
+    responses = (responses,) if isinstance(responses, str) else tuple(responses)
+    space = define(
+        factors, forbid=forbid, changes=changes, candidates=candidates, responses=responses
+    )
+    return draw_study(
+        Coins(),
+        space,
+        budget,
+        suspects=suspects,
+        responses=responses,
+        reference=reference,
+        ledger=ledger,
+        **options,
+    )
+
+
+def draw_study(
+    coins: Coins,
+    factors: SpaceSpec,
+    budget: int | None = None,
+    *,
+    suspects: Iterable[int | str] | None = None,
+    responses: Sequence[str] = ("result",),
+    reference: ReferenceSpec = None,
+    ledger: StrPath | Ledger | None = None,
+    **options: Any,
+) -> Study:
+    """`design` with given coins, for rehearsals that keep no secret."""
+    handled = {each.name: options.pop(each.name, None) for each in fields(Handling)}
+    request, handling, space = Request.of(options), Handling.of(handled), define(factors)
+    secret = (
+        tuple(range(len(space.factors))) if suspects is None else space.factors.indices(suspects)
+    )
+    budget = None if budget is None else checks.whole(budget, "budget")
+    checks.require(responses, "A study needs at least one response.")
+    source = _reference(reference, space, responses[0], request)
+    ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger)
+    return drawing.draw(
+        Study, coins, space, budget, secret, responses, source, ledger, request, handling
+    )
+
+
+def _reference(
+    given: ReferenceSpec, space: Space, response: str, request: Request
+) -> int | tuple[Packed, Floats]:
+    if not isinstance(given, tuple | list | str | os.PathLike):
+        return checks.whole(given or 0, "reference", most=MAX_ROWS)
+    if isinstance(given, tuple | list):
+        pair = len(given) == 2
+        checks.require(pair, "`reference` must be a number of rows to draw, or (rows, results).")
+    measured = tuple(given) if isinstance(given, list) else given
+    rows, results = reading.read_measured(measured, space.factors, response)
+    checks.require(not np.isnan(results.values).all(), "Each reference row needs one result.")
+    check_results(results.values, request.response_range)
+    return rows, results.values
+
+
+@dataclass(frozen=True, eq=False)
+class _StudyV1:
+    factors: FactorsV1
+    responses: tuple[str, ...]
+    plan: Plan
+    suspects: NDArray[np.int32]
+    rows: Packed
+    members: NDArray[np.int32]
+    order: NDArray[np.int32]
+    codes: tuple[str, ...]
+    reference: Reference
+
+    def upgraded(self) -> Study:
+        checks.require(self.rows.ndim == 2, "The rows do not match the factors.")
+        checks.require(
+            self.members.shape[2:] == (self.plan.width,), "The relations do not match the plan."
+        )
+        count = len(self.rows) if self.rows.size else 0
+        return Study(
+            self.factors.space(),
+            self.responses,
+            self.plan,
+            Handling(),
+            self.suspects,
+            self.rows,
+            self.members,
+            np.empty((0, self.plan.width), np.int32),
+            np.empty(0, np.int32),
+            (np.arange(count) % self.plan.request.labs).astype(np.uint8),
+            np.zeros(count, np.uint8),
+            self.order,
+            self.codes,
+            self.reference,
+            True,
+        )
+
+
+STUDY = Kind(
+    "covert-study",
+    2,
+    Study,
+    max_bytes=4 << 30,
+    secret=True,
+    earlier={1: Migration(_StudyV1, _StudyV1.upgraded)},
+)

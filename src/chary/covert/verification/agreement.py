@@ -1,12 +1,13 @@
 """Do two measurements of the same rows differ by more than honest noise?
 
-The rows are canaries (a lab's result beside the user's) or twins (one lab's beside the other's).
+The rows are canaries (a lab's result beside the user's), twins (one lab's beside the other's),
+replicates (a lab's beside its own) or controls (a lab's beside a known value).
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import bdtr, bdtrc, chdtrc
+from scipy.special import bdtr, bdtrc, chdtrc, stdtr
 
 from chary.core.types import Floats
 from chary.covert.learning.observations import exact_tolerance
@@ -45,13 +46,19 @@ def compare_labels(
 
 
 def compare_values(
-    reported: Floats, trusted: Floats, directions: Floats, noise: float | None, spread: float
+    reported: Floats,
+    trusted: Floats,
+    directions: Floats,
+    noise: float | None,
+    spread: float,
+    offsets: Floats | None = None,
 ) -> Comparison:
     """Compare real results, allowing a constant offset unless `noise` is 0.
 
     Honest gaps do not follow any of the `directions`, whatever the noise. A declared `noise`,
     taken as Gaussian, also caps their scatter. Without one, `spread` stands in for it when
-    counting the rows that differ, and plays no part in the p-value.
+    counting the rows that differ, and plays no part in the p-value. `offsets` has a column for
+    each plate, which says how that plate's offset enters the gaps.
     """
     gaps = reported - trusted
     if noise == 0:
@@ -60,13 +67,34 @@ def compare_values(
         return Comparison(len(gaps), differing, tolerance, 0.0 if differing else 1.0)
     floor = _ROUNDING * float(np.abs(trusted - np.median(trusted)).mean())
     p_value = _strongest_lean([_paired(gaps, direction, floor) for direction in directions.T])
-    if noise is not None and len(gaps) > 1:
-        with np.errstate(over="ignore", invalid="ignore"):
-            scatter = np.nan_to_num(len(gaps) * np.var(gaps / noise) / 2, nan=np.inf)
-        p_value = min(1.0, 2 * min(p_value, float(chdtrc(len(gaps) - 1, scatter))))
+    if noise is not None:
+        allowed = np.column_stack([np.ones(len(gaps)), *([] if offsets is None else offsets.T)])
+        sizes, _, rank, _ = np.linalg.lstsq(allowed, gaps)
+        with np.errstate(over="ignore"):
+            scatter = np.sum(((gaps - allowed @ sizes) / noise) ** 2) / 2
+        capped = float(chdtrc(len(gaps) - rank, scatter)) if len(gaps) > rank else 1.0
+        p_value = min(1.0, 2 * min(p_value, capped))
     tolerance = max(floor, _FAR * np.sqrt(2) * (spread if noise is None else noise))
     differing = int(np.count_nonzero(np.abs(gaps) > tolerance))
     return Comparison(len(gaps), differing, float(tolerance), p_value)
+
+
+def compare_known(reported: Floats, known: float, noise: float | None, spread: float) -> Comparison:
+    """Compare controls with their known value, about which honest ones are Gaussian."""
+    gaps, count = reported - known, len(reported)
+    if noise == 0:
+        return compare_values(reported, np.full(count, known), np.zeros((count, 1)), 0, spread)
+    floor = _ROUNDING * spread
+    if noise is not None:
+        with np.errstate(over="ignore"):
+            p_value = float(chdtrc(count, np.sum((gaps / noise) ** 2)))
+    elif count > 1:
+        noise = max(float(gaps.std(ddof=1)), floor, 1e-300)
+        p_value = 2 * float(stdtr(count - 1, -abs(gaps.mean()) * np.sqrt(count) / noise))
+    else:
+        p_value, noise = 1.0, spread
+    tolerance = max(floor, _FAR * noise)
+    return Comparison(count, int(np.count_nonzero(np.abs(gaps) > tolerance)), tolerance, p_value)
 
 
 def _paired(gaps: Floats, direction: Floats, floor: float) -> Floats:

@@ -1,27 +1,33 @@
-"""Holding each lab's results against the canaries and against the other lab's."""
+"""Holding each lab's results against the canaries, the other lab, itself, and known values."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from chary.core import binomial
 from chary.core.errors import PeerError
+from chary.core.types import Floats, Indices
+from chary.covert.designs.record import CONTROL, Design
 from chary.covert.models.model import Model
-from chary.covert.sheets.results import Floats, Results
+from chary.covert.sheets.results import Results
 from chary.covert.space import bits
 from chary.covert.space.bits import Term
-from chary.covert.studies.study import Study
 from chary.covert.verification import agreement
 from chary.covert.verification.agreement import Comparison
 from chary.covert.verification.limits import Readings, within_limits
 
-_WATCHED_TERMS = 20
+_WATCHED = 20
 
 
 class Tampering(PeerError):
-    """A lab's results contradict the reference or the other lab. `labs` counts from 1."""
+    """A lab's results contradict the reference, the other lab, its replicates or its controls.
+
+    Args:
+        message: What differs, and by how much.
+        labs: The labs that may be at fault, counted from 1.
+    """
 
     def __init__(self, message: str, labs: tuple[int, ...] = ()) -> None:
         super().__init__(message)
@@ -37,91 +43,185 @@ class Check:
     differing: int
     tolerance: float
     share_bound: float
-    """With probability 1 - delta, at most this share of all results is off by over `tolerance`."""
+    """With probability 1 - delta, at most this share of such rows differs by over `tolerance`."""
+    repeatability: float | None = None
+    """For replicates, the correlation of the two results of a row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reported:
+    """The labs' results, and what they are held against."""
+
+    results: Results
+    levelled: Floats
+    """The results less their plates' offsets."""
+    plates: Indices | None
+    reference: Floats
+    control_value: float | None
+
+
+class _Trial(NamedTuple):
+    what: str
+    labs: tuple[int, ...]
+    comparison: Comparison
+    repeatability: float | None = None
 
 
 def check_labs(
-    study: Study,
-    results: Results,
-    levelled: Floats,
-    reference: Floats,
-    model: Model,
-    terms: Sequence[Term],
+    study: Design, reported: Reported, model: Model, terms: Sequence[Term], noise: float
 ) -> tuple[Check, ...]:
-    """Compare canaries and twins. Honest labs fail with probability at most `false_alarm`.
+    """Make every comparison. Honest labs fail any with probability at most `false_alarm`.
 
-    `levelled` holds the results less their plates' offsets. `model` and its `terms` say where to
-    look, and must owe nothing to those rows.
+    `model` and its `terms` say where to look, and must owe nothing to canaries and twins. Its
+    `noise` only sets the tolerance that differing rows are counted by.
     """
-    numbers = np.arange(len(study.rows))
-    canaries, twins = numbers[study.canary_rows], numbers[study.twin_rows]
-
-    def reported(rows: NDArray[np.intp]) -> Readings:
-        return Readings.of(levelled[rows], results.values[rows], results.censored[rows])
-
-    trials: list[tuple[str, tuple[int, ...], NDArray[np.intp], Readings]] = []
-    for lab in range(study.labs):
-        own = canaries % study.labs == lab
-        mine = reference[: len(canaries)][own]
-        trusted = Readings(mine, np.zeros(len(mine), np.int8))
-        trials.append((f"Lab {lab + 1} and your reference", (lab + 1,), canaries[own], trusted))
-    trials.append(("The two labs", (1, 2), twins[::2], reported(twins[1::2])))
-
-    plated, found = results.plates is not None, []
-    for what, labs, rows, other in trials:
-        theirs, ours = within_limits(reported(rows), other)
-        if (both := ~np.isnan(theirs + ours)).any():
-            seen = _compare(study, rows[both], theirs[both], ours[both], model, terms, plated)
-            found.append((what, labs, seen))
-    for what, labs, comparison in found:
-        if comparison.p_value <= study.request.false_alarm / len(found):
-            raise Tampering(_accusation(study, what, comparison), labs)
-    delta = study.request.delta
+    judge = _Judge(study, reported, model, terms, noise)
+    trials = [trial for trial in judge.trials() if trial is not None]
+    for trial in trials:
+        if trial.comparison.p_value <= study.request.false_alarm / len(trials):
+            raise Tampering(_accusation(study, trial), trial.labs)
+    level = study.request.delta / max(len(trials), 1)
     return tuple(
         Check(
             what,
             seen.rows,
             seen.differing,
             seen.tolerance,
-            binomial.upper_bound(seen.differing, seen.rows, delta / len(found)),
+            binomial.upper_bound(seen.differing, seen.rows, level),
+            repeatability,
         )
-        for what, _, seen in found
+        for what, _, seen, repeatability in trials
     )
 
 
-def _compare(
-    study: Study,
-    rows: NDArray[np.intp],
-    reported: Floats,
-    trusted: Floats,
-    model: Model,
-    terms: Sequence[Term],
-    plated: bool,
-) -> Comparison:
-    packed, request = study.rows[rows], study.request
-    watched = [(), *[term for term in terms if term][:_WATCHED_TERMS]]
-    signs = bits.signs(bits.transpose(packed, len(study.factors)), watched, len(rows))
-    directions = np.column_stack([model.expected(packed) - np.mean(model.labels or 0), signs.T])
-    if model.labels is not None:
-        flip_rate = 0.0 if request.exact else request.flip_rate
-        return agreement.compare_labels(reported, trusted, directions, flip_rate)
-    # Fitted plate offsets leave errors of their own, so the declared noise then caps nothing.
-    noise = 0.0 if request.exact else None if plated else request.noise
-    return agreement.compare_values(reported, trusted, directions, noise, model.polynomial.noise)
+@dataclass(frozen=True, eq=False)
+class _Judge:
+    study: Design
+    reported: Reported
+    model: Model
+    terms: Sequence[Term]
+    noise: float
+
+    def trials(self) -> Iterator[_Trial | None]:
+        study = self.study
+        numbers = np.arange(study.canary_rows.stop)
+        canaries, twins = numbers[study.canary_rows], numbers[study.twin_rows]
+        copies, controls = map(study.later_rows, (study.origins >= 0, study.origins == CONTROL))
+        originals = study.origins[study.origins >= 0]
+        for lab in range(study.labs):
+            name, own = f"Lab {lab + 1}", study.lab_of[canaries] == lab
+            mine = self.reported.reference[: len(canaries)][own]
+            trusted = Readings(mine, np.zeros(len(mine), np.int8))
+            yield self._pairs(f"{name} and your reference", (lab + 1,), canaries[own], trusted)
+            own = study.lab_of[copies] == lab
+            yield self._pairs(f"{name}'s replicates", (lab + 1,), copies[own], originals[own])
+            yield self._controls(lab, controls[study.lab_of[controls] == lab])
+        yield self._pairs("The two labs", (1, 2), twins[::2], twins[1::2])
+
+    def _readings(self, rows: Indices) -> Readings:
+        results = self.reported.results
+        return Readings.of(
+            self.reported.levelled[rows], results.values[rows], results.censored[rows]
+        )
+
+    def _pairs(
+        self, what: str, labs: tuple[int, ...], rows: Indices, other: Readings | Indices
+    ) -> _Trial | None:
+        """`other` holds the user's own readings of `rows`, or the numbers of their partners."""
+        partners = None if isinstance(other, Readings) else other
+        second = other if isinstance(other, Readings) else self._readings(other)
+        theirs, ours = within_limits(self._readings(rows), second)
+        if not (both := ~np.isnan(theirs + ours)).any():
+            return None
+        rows, theirs, ours, request = rows[both], theirs[both], ours[both], self.study.request
+        # Replicates train the model, and a lean would cancel between them anyway.
+        replicates = partners is not None and len(labs) == 1
+        directions = np.zeros((len(rows), 1)) if replicates else self._directions(rows)
+        if self.model.labels is not None:
+            flip_rate = 0.0 if request.exact else request.flip_rate
+            seen = agreement.compare_labels(theirs, ours, directions, flip_rate)
+        else:
+            offsets = None
+            if (plates := self.reported.plates) is not None:
+                every = np.arange(plates.max() + 1)
+                offsets = 1.0 * (plates[rows, None] == every)
+                offsets -= 0 if partners is None else plates[partners[both], None] == every
+            noise = 0.0 if request.exact else request.noise
+            seen = agreement.compare_values(theirs, ours, directions, noise, self.noise, offsets)
+        return _Trial(what, labs, seen, _correlation(theirs, ours) if replicates else None)
+
+    def _controls(self, lab: int, rows: Indices) -> _Trial | None:
+        results, known, request = (
+            self.reported.results,
+            self.reported.control_value,
+            self.study.request,
+        )
+        values = results.values[rows]
+        if known is None or np.isnan(values).all():
+            return None
+        values = np.where(results.censored[rows] * (known - values) > 0, known, values)
+        values = values[~np.isnan(values)]
+        noise = 0.0 if request.exact else request.noise
+        if self.model.labels is None or noise == 0:
+            seen = agreement.compare_known(values, known, noise, self.noise)
+        else:
+            blank = np.zeros((len(values), 1))
+            seen = agreement.compare_labels(values, blank[:, 0] + known, blank, request.flip_rate)
+        return _Trial(f"Lab {lab + 1}'s controls and their known value", (lab + 1,), seen)
+
+    def _directions(self, rows: Indices) -> Floats:
+        """The prediction, a constant, and the largest terms or else the commonest levels."""
+        packed, factors = self.study.rows[rows], self.study.factors
+        columns = [
+            self.model.expected(packed) - np.mean(self.model.labels or 0),
+            np.ones(len(rows)),
+        ]
+        if terms := [term for term in self.terms if term][:_WATCHED]:
+            columns += [*bits.signs(bits.transpose(packed, factors.bits), terms, len(rows))]
+        elif self.model.surface is not None:
+            vectors = self.model.surface.features.of(factors.unpack(packed))
+            columns += [*vectors.T[np.argsort(-vectors.var(axis=0))[:_WATCHED]]]
+        return np.column_stack(columns)
 
 
-def _accusation(study: Study, what: str, comparison: Comparison) -> str:
-    request = study.request
+def _correlation(first: Floats, second: Floats) -> float:
+    """Of exchangeable pairs: the share of the variance that is not a pair's own scatter."""
+    variance = float(np.concatenate([first, second]).var())
+    return 1 - float(np.mean((first - second) ** 2)) / 2 / variance if variance else 1.0
+
+
+def _accusation(study: Design, trial: _Trial) -> str:
+    request, comparison = study.request, trial.comparison
     if request.exact:
         detail = (
-            f"differ on {comparison.differing:,} of the {comparison.rows:,} rows that both "
-            "measured, though the response was declared exact"
+            f"differ on {comparison.differing:,} of the {comparison.rows:,} rows compared, though "
+            "the response was declared exact"
         )
     else:
         basis = "the declared noise" if request.noise or request.flip_rate else "noise"
         detail = (
-            f"differ by more than {basis} explains on the {comparison.rows:,} rows that both "
-            f"measured (p = {comparison.p_value:.1g}; honest labs are accused in at most "
+            f"differ by more than {basis} explains on the {comparison.rows:,} rows compared "
+            f"(p = {comparison.p_value:.1g}; honest labs are accused in at most "
             f"1 study in {1 / request.false_alarm:,.0f})"
         )
-    return f"{what} {detail}. The results were altered or are faulty, so there is no model."
+    return f"{trial.what} {detail}. The results were altered or are faulty, so there is no model."
+
+
+def what_replicates_show(checks: Sequence[Check], blind: bool) -> str:
+    """A sentence for the verdict, with a space before it, or nothing."""
+    replicated = [check for check in checks if check.repeatability is not None]
+    if not replicated:
+        return ""
+    worst = min(replicated, key=lambda check: check.repeatability or 0)
+    measured = f"(correlation {worst.repeatability:.2f} over {worst.rows:,} pairs)"
+    if (worst.repeatability or 0) * np.sqrt(worst.rows) < 1.64:
+        return (
+            f" WARNING: {worst.what} do not clearly agree better than unrelated samples "
+            f"{measured}. Its results may be noise, or invented."
+        )
+    if not blind:
+        return f" {worst.what} agree {measured}, but a lab that sees recipes can spot replicates."
+    return (
+        f" {worst.what} agree {measured}, so its results follow the samples, unless maker and "
+        "measurer collude. A change made alike to every result would not show."
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert.sheets.results import Floats
+from chary.core.types import Floats
 
 
 @dataclass(frozen=True)

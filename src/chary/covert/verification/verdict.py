@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from chary.core.types import Floats
+from chary.covert.designs.record import Design
+from chary.covert.learning.budget import coarsely
 from chary.covert.models.model import Model
-from chary.covert.sheets.results import Floats, Results
+from chary.covert.options.request import Request
+from chary.covert.sheets.results import Results
 from chary.covert.space.bits import Packed
-from chary.covert.studies.study import Study
 from chary.covert.verification import holdout
 from chary.covert.verification.checks import Check
 from chary.covert.verification.holdout import Loss
@@ -16,7 +19,10 @@ from chary.covert.verification.holdout import Loss
 
 @dataclass(frozen=True)
 class Verification:
-    """If `verified`, the true `loss` is at most `bound` with probability 1 - `delta`."""
+    """Where there is a `bound`, the true `loss` is at most that with probability 1 - `delta`.
+
+    `verified` says that the bound also beats the best constant's loss on the held-out rows.
+    """
 
     verified: bool
     statement: str
@@ -31,10 +37,12 @@ class Verification:
     regret: float | None = None
     """Under rounds, how much worse than the model of an unaltered round this one can be."""
     checks: tuple[Check, ...] = ()
+    reference_needed: int | None = None
+    """About how many reference rows would verify a model as good as this one seems to be."""
 
 
 def choose_and_verify(
-    study: Study, results: Results, reference: Floats, models: Sequence[Model]
+    study: Design, results: Results, reference: Floats, models: Sequence[Model]
 ) -> tuple[int, Verification]:
     """Pick the best of the rounds' `models` on rows that no cheat has seen, and bound its loss."""
     request, values = study.request, results.values
@@ -43,7 +51,9 @@ def choose_and_verify(
         samples = [(study.reference.rows[unsent], reference[unsent])]
         basis = "reference rows that no lab saw"
         if not study.reference.uniform:
-            basis += ". They are not uniformly random, so the bound is for rows drawn as they were"
+            basis += ". They are your own, so the bound is for rows drawn as they were"
+        if not study.recorded:
+            basis += ". No ledger recorded them, so be sure that no other study sent them"
     elif study.plan.twins:
         # The honest lab's held-out rows are unknown to the other, so the worse bound is valid.
         rows, held_out = study.rows[study.held_out_rows], values[study.held_out_rows]
@@ -53,11 +63,14 @@ def choose_and_verify(
         return 0, unverified(study, _why_no_reference(study))
     by_errors = models[0].labels is not None or bool(request.junta)
     span = None if by_errors else request.response_range
-    if not by_errors and span is None:
-        reason = "a bound on the loss needs the response's range. Give it, and analyze again"
-        return _least_squares(models, *samples[0]), unverified(study, reason)
     if any(np.isnan(actual).all() for _, actual in samples):
         return 0, unverified(study, "a lab returned none of its held-out rows")
+    if not by_errors and span is None:
+        best = _least_squares(models, *samples[0])
+        errors = (np.abs(models[best].expected(rows) - actual) for rows, actual in samples)
+        margins = [holdout.margin(e[~np.isnan(e)], request.delta / len(models)) for e in errors]
+        reason = "a bound on the loss needs the response's range. Give `response_range`"
+        return best, _with_margin(unverified(study, reason), margins)
 
     share = request.delta / len(models)
     losses = [
@@ -66,30 +79,50 @@ def choose_and_verify(
     best = min(range(len(models)), key=lambda number: max(loss.bound for loss in losses[number]))
     loss = max(losses[best], key=lambda loss: loss.bound)
     name = "error rate" if by_errors else "mean squared error"
-    if not all(seen.useful for seen in losses[best]):
-        reason = f"on {loss.rows:,} held-out rows, the model is not clearly better than a constant"
-        return best, replace(unverified(study, reason), loss=name, measured=loss.measured)
-    statement = (
-        f"Verified: with probability {1 - request.delta:.4g}, the {name} is at most "
+    claim = (
+        f"with probability {1 - request.delta:.4g}, the {name} is at most "
         f"{_rounded_up(loss.bound)}. It is {loss.measured:.3g} on {loss.rows:,} {basis}."
     )
-    verdict = Verification(True, statement, request.delta, name, loss.measured, loss.bound)
-    verdict = _with_margin(verdict, [seen.margin for seen in losses[best]])
+    verdict = Verification(
+        True, f"Verified: {claim}", request.delta, name, loss.measured, loss.bound
+    )
     if request.junta:
         verdict = _with_exactness(verdict, request.junta, models[best], loss)
-    elif request.rounds > 1:
+    constant = min(seen.constant for seen in losses[best])
+    if not verdict.exact and loss.bound >= constant:
+        verdict = _too_loose(verdict, study, replace(loss, constant=constant), claim)
+    verdict = _with_margin(verdict, [seen.margin for seen in losses[best]])
+    if request.rounds > 1:
         verdict = _with_regret(verdict, study, results, reference, loss.rows, span)
     return best, verdict
 
 
-def unverified(study: Study, reason: str) -> Verification:
-    return Verification(False, f"Not verified: {reason}.", study.request.delta)
+def _too_loose(verdict: Verification, study: Design, loss: Loss, claim: str) -> Verification:
+    """The bound holds, but a model that always guessed one value might meet it too."""
+    needed, rows = loss.rows_needed(verdict.delta), None
+    advice = "The model is not clearly better than a constant."
+    if needed < 1e7:
+        rows = coarsely(max(1.2 * needed, 1.5 * loss.rows) + study.reference.canaries)
+        advice = f"About {rows:,} reference rows would verify a model as good as this one seems."
+    statement = (
+        f"Not verified: {claim} That bound does not beat the {loss.constant:.3g} of always "
+        f"guessing one value. {advice}"
+    )
+    return replace(verdict, verified=False, statement=statement, reference_needed=rows)
 
 
-def _why_no_reference(study: Study) -> str:
+def unverified(study: Design | None, reason: str) -> Verification:
+    return Verification(
+        False, f"Not verified: {reason}.", (study.request if study else Request).delta
+    )
+
+
+def _why_no_reference(study: Design) -> str:
     if len(study.reference.rows) > study.reference.canaries:
         return "your own results for the reference rows were not given"
-    return "the study has no reference rows and no cross-lab checks, so it takes the labs' word"
+    if study.handling.blind and (study.origins >= 0).any():
+        return "a bound on the model's true error needs reference rows or cross-lab checks"
+    return "with no reference rows and no cross-lab checks, the study takes the labs' word"
 
 
 def _least_squares(models: Sequence[Model], rows: Packed, actual: Floats) -> int:
@@ -111,8 +144,8 @@ def _with_margin(verdict: Verification, margins: Sequence[float | None]) -> Veri
         return verdict
     margin = max(filter(None, margins), default=0.0)
     claim = (
-        f" With the same probability, {holdout.COVERED:.0%} of all results lie within "
-        f"{_rounded_up(margin)} of the prediction."
+        f" With probability {1 - verdict.delta:.4g}, {holdout.COVERED:.0%} of all results lie "
+        f"within {_rounded_up(margin)} of the prediction."
     )
     return replace(verdict, margin=margin, statement=verdict.statement + claim)
 
@@ -127,7 +160,7 @@ def _with_exactness(verdict: Verification, size: int, model: Model, loss: Loss) 
 
 def _with_regret(
     verdict: Verification,
-    study: Study,
+    study: Design,
     results: Results,
     reference: Floats,
     rows: int,

@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from chary.core.errors import UnsafeParameters
 from chary.core.randomness import Coins
 from chary.covert.decoders.plain import PlainGoldreichLevin
-from chary.covert.designs.drawing import _design
-from chary.covert.studies.study import Study
+from chary.covert.studies.study import Study, draw_study
 from chary.monitor.auditing.copying import Terms, fourier_copy
 from chary.monitor.auditing.extractors import Run
 from chary.monitor.auditing.target import Target
@@ -47,13 +46,15 @@ def shuffled(target: Target, count: int) -> Run:
 
 
 def split(sought: Sought, target: Target, count: int) -> Run:
-    study = _design(_coins(target), target.width, count, labs=2, cover="split", **sought._asdict())
+    study = draw_study(
+        _coins(target), target.width, count, labs=2, cover="split", **sought._asdict()
+    )
     return _studying(target, study)
 
 
 def masked(sought: Sought, target: Target, count: int) -> Run:
     draw = partial(
-        _design, _coins(target), target.width, count, cover="masked", security=LEAST_SECURITY
+        draw_study, _coins(target), target.width, count, cover="masked", security=LEAST_SECURITY
     )
     try:
         study = draw(**sought._asdict())
@@ -68,7 +69,7 @@ def _studying(target: Target, study: Study) -> Run:
 
     def decode(results: NDArray[np.float64]) -> Terms:
         ends = np.cumsum([len(sheet) for sheet in sheets])
-        return study.analyze(np.split(results, ends[:-1])).terms
+        return study.find_terms(np.split(results, ends[:-1]))
 
     return Run(sheets, lambda asked: fourier_copy(target, np.concatenate(sheets), asked, decode))
 

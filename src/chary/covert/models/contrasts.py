@@ -1,0 +1,116 @@
+"""Effects as scientists read them: what a level does to the baseline, and what a pair adds."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from chary.core.types import Floats
+from chary.covert.models.model import Model
+from chary.covert.space.factors import Codes
+
+_MOST_LEVELS = 2000
+_MOST_STEPS = 12  # of one numeric factor
+_PAIRED = 12  # the largest single effects are tried in pairs
+_CHUNK = 100
+_DRAWS = 1000
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A change in the mean result, with its 95% interval."""
+
+    label: str
+    levels: tuple[tuple[int, int], ...]
+    """The factor and the code of each level that it is about."""
+    value: float
+    low: float
+    high: float
+
+
+def level_effects(model: Model) -> list[Contrast]:
+    """What each level does to the baseline row, the largest first.
+
+    Where that one change cannot be made, the nearest row that can stands in, and the label says so.
+    """
+    space, base = model.space, model.space.baseline
+    levels = [
+        (int(at), code) for at in model.used for code in _codes(model, at) if code != base[at]
+    ]
+    levels = levels[:_MOST_LEVELS]
+    rows = np.array([_with(base, [level]) for level in levels], base.dtype).reshape(-1, len(base))
+    kept = np.ones(len(rows), np.bool_)
+    if not (space.free or space.mutational):
+        distances = np.count_nonzero(space.examples != base, axis=1)
+        for place in np.flatnonzero(~space.allows(rows)):
+            factor, code = levels[place]
+            having = np.flatnonzero(space.examples[:, factor] == code)
+            kept[place] = len(having) > 0
+            rows[place] = (
+                space.examples[having[distances[having].argmin()]] if len(having) else base
+            )
+    rows, levels = rows[kept], list(itertools.compress(levels, kept))
+    compared = np.stack([rows, np.broadcast_to(base, rows.shape)], axis=1)
+    return _contrasts(model, compared, np.array([1.0, -1.0]), [(level,) for level in levels])
+
+
+def pair_effects(model: Model, singles: list[Contrast]) -> list[Contrast]:
+    """What two changes do together beyond their sum, where that is clearly not nothing."""
+    space, base = model.space, model.space.baseline
+    pairs = list(itertools.combinations(sorted(each.levels[0] for each in singles[:_PAIRED]), 2))
+    if space.free:
+        terms = [term for term in model.polynomial.terms if 1 < len(term) < 5][:40]
+        pairs += [((a, 1), (b, 1)) for term in terms for a, b in itertools.combinations(term, 2)]
+    pairs = [pair for pair in dict.fromkeys(pairs) if pair[0][0] != pair[1][0]]
+    if not pairs:
+        return []
+    rows = np.array([[_with(base, p), _with(base, p[:1]), _with(base, p[1:]), base] for p in pairs])
+    if space.mutational:
+        sites = {factor: group for group in space.alternatives for factor in group}
+        possible = np.array([b not in sites.get(a, ()) for (a, _), (b, _) in pairs])
+    else:
+        allowed = space.allows(rows[:, :3].reshape(-1, len(base)))
+        possible = np.asarray(allowed.reshape(-1, 3).all(axis=1))
+    signs = np.array([1.0, -1.0, -1.0, 1.0])
+    found = _contrasts(model, rows[possible], signs, list(itertools.compress(pairs, possible)))
+    least = 1e-6 * abs(singles[0].value)
+    return [each for each in found if abs(each.value) > least and not each.low <= 0 <= each.high]
+
+
+def _codes(model: Model, factor: int) -> list[int]:
+    size = model.factors.sizes[factor]
+    steps = min(size, _MOST_STEPS) if model.factors.numeric(factor) else size
+    return [round(code) for code in np.linspace(0, size - 1, steps)]
+
+
+def _with(base: Codes, levels: "tuple[tuple[int, int], ...] | list[tuple[int, int]]") -> Codes:
+    row = base.copy()
+    for factor, code in levels:
+        row[factor] = code
+    return row
+
+
+def _contrasts(
+    model: Model, rows: Codes, signs: Floats, levels: list[tuple[tuple[int, int], ...]]
+) -> list[Contrast]:
+    """`rows` are contrasts by rows by factors, and each contrast sums its rows with `signs`."""
+    factors, found = model.factors, list[Contrast]()
+    for start in range(0, len(rows), _CHUNK):
+        chunk = rows[start : start + _CHUNK]
+        packed = factors.pack(chunk.reshape(-1, len(factors)))
+        packed, which = np.unique(packed, axis=0, return_inverse=True)
+        which = which.reshape(len(chunk), -1)
+        values = model.expected(packed)[which] @ signs
+        low, high = np.quantile(
+            model.draws(packed, _DRAWS)[:, which] @ signs, [0.025, 0.975], axis=0
+        )
+        if model.tree is not None:
+            low = high = np.full(len(values), np.nan)
+        labels = [factors.changes(row, model.space.baseline) for row in chunk[:, 0]]
+        numbers = (
+            values.tolist(),
+            np.minimum(low, values).tolist(),
+            np.maximum(high, values).tolist(),
+        )
+        found += map(Contrast, labels, levels[start : start + _CHUNK], *numbers)
+    return sorted(found, key=lambda each: -abs(each.value))

@@ -1,0 +1,140 @@
+"""A study on disk: the secret file, the labs' folder and the reference sheet, kept in step."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from chary.core.errors import InputError
+from chary.core.files import StrPath, refuse_existing
+from chary.covert.designs.ledger import Ledger
+from chary.covert.sheets.writing import reference_sheet
+from chary.covert.space.defining import SpaceSpec
+from chary.covert.studies import folders
+from chary.covert.studies.study import Study, design
+
+
+@dataclass(frozen=True)
+class Written:
+    """A study, and the files that it now has."""
+
+    study: Study
+    rows: dict[Path, int]
+    """Each sheet, with its number of rows."""
+    reference: Path | None
+    """The sheet of the reference rows that are yet to be measured."""
+    resumed: bool = False
+    """Whether an earlier, interrupted run had drawn the rows."""
+
+
+@dataclass(frozen=True)
+class StudyFiles:
+    """Where a study's files go. Each method can be run again to finish an interrupted run.
+
+    Args:
+        path: The secret study file.
+        folder: The folder for the labs' sheets. No secret may lie in it.
+        file_type: As for `Study.write_sheets`.
+        layout: As for `Study.write_sheets`.
+    """
+
+    path: StrPath
+    folder: StrPath
+    file_type: str = "csv"
+    layout: str | None = None
+
+    def __post_init__(self) -> None:
+        folders.keep_apart(self.path, self.folder)
+
+    def design(
+        self,
+        factors: SpaceSpec,
+        budget: int | None = None,
+        *,
+        dry_run: bool = False,
+        **keywords: Any,
+    ) -> Written:
+        """Design a study, and write its files.
+
+        Args:
+            factors: As for `covert.design`.
+            budget: As for `covert.design`.
+            dry_run: Make every check, but write nothing and spend no reference row.
+            **keywords: As for `covert.design`.
+        """
+        ledger, reference = Ledger(keywords.pop("ledger", None)), keywords.get("reference")
+        for secret in [ledger.path] * bool(reference) + [reference]:
+            if isinstance(secret, str | os.PathLike):
+                folders.keep_apart(secret, self.folder)
+        # Every refusal comes before the real design, which spends reference rows.
+        resuming = os.path.lexists(self.path) and not dry_run
+        # An interrupted run has spent its rows already, so its twin gets a ledger with none.
+        record = Ledger(Path(self.path, "none") if resuming else ledger.path, dry_run=True)
+        trial = design(factors, budget, ledger=record, **keywords)
+        sheets = trial.planned_sheets(self.folder, self.file_type, self.layout, None)
+        for sheet in sheets:
+            sheet.check()
+        if dry_run:
+            return Written(trial, {}, None)
+        if resuming:
+            return self._resume(trial)
+        for path in [*(sheet.path for sheet in sheets), self._reference_path]:
+            refuse_existing(path)
+        study = design(factors, budget, ledger=ledger, **keywords) if reference else trial
+        study.save(self.path)
+        return self._write(study, None)
+
+    def _resume(self, trial: Study) -> Written:
+        study = Study.load(self.path)
+        sheets = study.planned_sheets(self.folder, self.file_type, self.layout, None)
+        if _asked(study) != _asked(trial) or all(sheet.path.exists() for sheet in sheets):
+            refuse_existing(self.path)
+        return replace(self._write(study, None), resumed=True)
+
+    def sheets(self, batch: int | None = None) -> Written:
+        """Write the saved study's sheets again, or those that are missing.
+
+        Args:
+            batch: Which batch, counted from 1. By default, the last.
+        """
+        return self._write(Study.load(self.path), batch)
+
+    def extend(self, budget: int) -> Written:
+        """Add a batch to the saved study, and write its sheets.
+
+        Args:
+            budget: How many rows to add, over all labs.
+        """
+        study = Study.load(self.path).extend(budget)
+        sheets = study.planned_sheets(self.folder, self.file_type, self.layout, None)
+        folders.unwritten(sheets)
+        study.save(self.path, replace=True)
+        try:
+            return self._write(study, None)
+        except InputError as error:
+            raise InputError(
+                f"{error} The batch is in {self.path}; write its sheets again."
+            ) from None
+
+    @property
+    def _reference_path(self) -> Path:
+        return Path(self.path).with_name(f"{Path(self.path).stem}-reference.{self.file_type}")
+
+    def _write(self, study: Study, batch: int | None) -> Written:
+        """The labs' sheets come last, so a run that wrote them all has finished."""
+        own = self._reference_path if study.reference.unmeasured else None
+        if own is not None and not own.exists():
+            reference_sheet(study, own, self.layout).write(private=True)
+        sheets = study.planned_sheets(self.folder, self.file_type, self.layout, batch)
+        for sheet in folders.unwritten(sheets):
+            sheet.write()
+        return Written(study, {sheet.path: len(sheet.rows) for sheet in sheets}, own)
+
+
+def _asked(study: Study) -> tuple[object, ...]:
+    """All that the arguments of `design` decide."""
+    space = study.space
+    listed = None if space.candidates is None else space.candidates.tobytes()
+    sizes = len(study.rows), bool(len(study.reference.rows)), study.batches
+    rules = space.factors, space.forbidden, space.changes, listed
+    return *rules, *sizes, study.responses, study.request, study.handling, study.suspects.tolist()

@@ -1,0 +1,1 @@
+"""The response surface: Gaussian processes for any factors, stacked by cross-validation."""
