@@ -196,18 +196,15 @@ def test_scikit_learn_head_for_two_classes():
     assert [int(ours.schema.classes[c]) for c in ours.network.predict(x)] == list(run(model, x)[0])
 
 
-def test_relu_and_maxpool_are_refused_with_every_node_and_the_command(tmp_path):
-    g = Graph("N", 1, 6, 6)
-    x = g.MaxPool(g.Relu(g.Conv("x", g.normal(1, 1, 3, 3))), kernel_shape=[2, 2])
-    x = g.Sigmoid(g.Relu(g.dense(g.Flatten(x), 9, 4)))
+def test_a_refusal_lists_each_kind_of_obstacle_once_and_the_command(tmp_path):
+    g = Graph("N", 6)
+    x = g.Sigmoid(g.Tanh(g.dense(g.Tanh(g.Relu(g.dense("x", 6, 9))), 9, 4)))
     path = g.save(tmp_path / "my model.onnx", g.Softmax(g.dense(x, 4, 3)))
     with pytest.raises(NeedsDistilling) as refusal:
         load_model(path)
-    assert [text.split("'")[1] for text in refusal.value.obstacles] == [
-        "relu1",
-        "maxpool2",
-        "relu5",
-        "sigmoid6",
+    assert refusal.value.obstacles == [
+        "Tanh (node 2, 'tanh2') and 1 more",
+        "Sigmoid (node 5, 'sigmoid5')",
     ]
     assert f"chary certify train DATA --teacher '{path}'" in str(refusal.value)
 
@@ -216,28 +213,98 @@ def squared(g):
     return g.Pow(g.dense("x", 6, 6), 2.0)
 
 
+def cubic(g, h):
+    return g.Add(g.Mul(g.Add(g.Mul(g.Mul(h, h), -0.004), 0.197), h), 0.5)
+
+
+DEEPER = {
+    "cubic": lambda g: cubic(g, g.dense("x", 6, 6)),
+    "fifth power": lambda g: g.Pow(g.dense("x", 6, 6), 5.0),
+    "product of two tensors": lambda g: g.Mul(g.dense("x", 6, 6), "x"),
+    "skip over a square": lambda g: g.Add(g.dense(squared(g), 6, 6), "x"),
+    "skip over ReLUs": lambda g: g.Add(g.Relu(g.dense(g.Relu(g.dense("x", 6, 4)), 4, 6)), "x"),
+    "a narrow skip": lambda g: g.Add(g.dense(g.Relu("x"), 6, 1), g.dense("x", 6, 1)),
+    "computed weights": lambda g: g.Add("x", g.Tanh(g.MatMul(g.normal(2), g.normal(2, 6)))),
+    "expanded bias": lambda g: g.Add("x", g.Expand(g.normal(6), [1, 6])),
+    "split": lambda g: g.Max(*g.Split("x", axis=1, outputs=2)),
+}
+
+
+@pytest.mark.parametrize("name", DEEPER)
+def test_polynomials_skips_and_computed_constants(name):
+    g = Graph("N", 6)
+    imported(g, DEEPER[name](g))
+
+
+def test_a_convolutional_relu_network():
+    g = Graph("N", 1, 8, 8)
+    x = g.MaxPool(g.Relu(g.Conv("x", g.normal(2, 1, 3, 3))), kernel_shape=[2, 2], strides=[2, 2])
+    assert imported(g, g.dense(g.Flatten(x), 18, 3)).gated
+
+
+@pytest.mark.parametrize("outputs", [3, 6])
+def test_a_matrix_times_a_column_vector_is_not_taken_for_a_batch(outputs):
+    g = Graph(6, 1)
+    assert imported(g, g.MatMul(g.normal(outputs, 6), "x")).shape == (6, outputs)
+
+
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        lambda g: g.Sub("x", g.ReduceMean("x", axes=[0])),
+        lambda g: g.Add("x", g.normal(4, 3)),
+        lambda g: g.Reshape("x", [1, 12]),
+    ],
+)
+def test_a_fixed_first_axis_is_a_batch_only_if_its_rows_are_treated_alike_and_apart(mixed):
+    g = Graph(4, 3)
+    assert imported(g, mixed(g)).shape == (12, 12)
+
+
+@pytest.mark.parametrize("operator", ["Sub", "Add", "Mul"])
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.uint64])
+def test_arithmetic_that_wraps_is_refused(operator, dtype):
+    g = Graph("N", 3)
+    changed = getattr(g, operator)("x", np.array(100, dtype))
+    model = g.model(g.dense(g.Cast(changed, to=TensorProto.FLOAT), 3, 2))
+    element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+    model.graph.input[0].type.tensor_type.elem_type = element
+    with pytest.raises(NeedsDistilling, match="wraps"):
+        load_model(model)
+
+
+def test_a_label_after_permuted_probabilities_names_the_right_class():
+    g = Graph("N", 6)
+    shares = g.ArrayFeatureExtractor(g.Softmax(g.dense("x", 6, 3)), [2, 0, 1], domain=ML)
+    model, x = g.model(g.ArgMax(shares, axis=1, keepdims=0)), g.normal(50, 6, scale=2)
+    ours = load_model(model)
+    assert [int(ours.schema.classes[c]) for c in ours.network.predict(x)] == list(run(model, x)[0])
+
+
 REFUSED = {
-    "exponent is not 2": lambda g: g.Pow("x", 3.0),
-    "degree above two": lambda g: g.Mul(g.Mul("x", "x"), "x"),
-    "two different tensors": lambda g: g.Mul(g.dense("x", 6, 6), "x"),
-    "skip connection": lambda g: g.Add(g.dense(squared(g), 6, 6), "x"),
+    "exponent is not a whole": lambda g: g.Pow("x", 2.5),
+    "both ReLUs and products": lambda g: g.Relu(squared(g)),
     "depends on the input": lambda g: g.Div(1.0, "x"),
     "fixed matrix": lambda g: g.MatMul(g.Transpose("x"), "x"),
     "rounds its input": lambda g: g.Cast("x", to=TensorProto.INT64),
-    "neither linear": lambda g: g.Sqrt("x"),
-    "computes weights": lambda g: g.Add("x", g.MatMul(g.normal(2), g.normal(2, 6))),
-    "Softmax does not run over the classes": lambda g: g.Softmax("x", axis=0),
-    "ArgMax does not run over the classes": lambda g: g.ArgMax("x"),
-    "Softmax .node 0": lambda g: g.Mul(g.Softmax("x"), g.normal(6)),
-    "Sigmoid .node 1": lambda g: g.Sub(1.0, g.Sigmoid(g.dense("x", 6, 1))),
+    "Sqrt .node 0": lambda g: g.Sqrt("x"),
+    "it is random": lambda g: g.Add("x", g.RandomNormal(shape=[6])),
+    "Softmax. may change which class": lambda g: g.Softmax("x", axis=0),
+    "ArgMax. may change which class": lambda g: g.ArgMax("x"),
+    "Mul. may change which class": lambda g: g.Mul(g.Softmax("x"), 1 + g.normal(6, scale=0.01)),
+    "Sub. may change which class": lambda g: g.Sub(1.0, g.Sigmoid(g.dense("x", 6, 1))),
+    "Gather. may change which class": lambda g: g.Gather(g.Softmax("x"), [0, 1, 2], axis=1),
+    "Extractor. may change which class": lambda g: g.ArrayFeatureExtractor(
+        g.Softmax("x"), [0, 1, 2, 4, 3, 5], domain=ML
+    ),
     "do not multiply": lambda g: g.MatMul("x", g.normal(5, 2)),
     "lacks 'missing'": lambda g: g.Add("x", "missing"),
-    "NaN or an infinite": lambda g: g.Div("x", 0.0),
+    "must be finite": lambda g: g.Div("x", 0.0),
     "do not depend on the input": lambda g: g.Identity(g.normal(3)),
     "training mode": lambda g: g.Dropout("x", 0.5, True),
     "needs 6,000,000,006 numbers": lambda g: g.Pad("x", [10**9, 0, 0, 0]),
     "needs 1,000,000,000,000 numbers": lambda g: g.Add("x", g.ConstantOfShape([10**6, 10**6])),
-    "needs 9,000,000 numbers": lambda g: g.Add("x", g.Add(g.normal(3000, 1), g.normal(3000))),
+    "needs 81,000,000 numbers": lambda g: g.Add("x", g.Add(g.normal(9000, 1), g.normal(9000))),
 }
 
 
@@ -255,9 +322,6 @@ def test_refusals_of_the_interface():
     g = Graph("N", 6)
     with pytest.raises(InputError, match="does not come from the logits"):
         load_model(g.model(g.dense("x", 6, 2), g.dense("x", 6, 3)))
-    g = Graph(4, 6)
-    with pytest.raises(InputError, match="first axis must be the batch"):
-        load_model(g.model(g.Reshape("x", [1, 24])))
     g = Graph("N", 6, opset=6)
     with pytest.raises(InputError, match="opset 6"):
         load_model(g.model(g.Identity("x")))

@@ -1,6 +1,7 @@
 """Raw rows, arrays and images on their way to a network's inputs."""
 
 import numpy as np
+import pandas
 import pytest
 from PIL import Image
 
@@ -35,14 +36,10 @@ def test_missing_cells():
 
 
 def test_data_frames_and_their_rows():
-    class Frame:
-        columns = ()
-
-        def to_dict(self, orient):
-            assert orient == "list"
-            return {"age": [1, 2], "hours-per-week": [3, 4], "home": ["own", "own"]}
-
-    assert TABLE.encode(Frame())[:, [0, 2, 4]].tolist() == [[1, 3, 1], [2, 4, 1]]
+    frame = pandas.DataFrame({"age": [1, 2], "hours-per-week": [3, 4], "home": ["own", "own"]})
+    assert TABLE.encode(frame)[:, [0, 2, 4]].tolist() == [[1, 3, 1], [2, 4, 1]]
+    assert TABLE.encode_one(frame.iloc[1]).tolist() == TABLE.encode(frame)[1].tolist()
+    assert (TABLE.encode(frame.to_numpy()) == TABLE.encode(frame)).all()
 
 
 @pytest.mark.parametrize(
@@ -52,11 +49,11 @@ def test_data_frames_and_their_rows():
         ({"age": "old", "hours-per-week": 2, "home": "own"}, "'age': 'old' is not a number"),
         ({"age": 1, "home": "own"}, "no column 'hours-per-week'"),
         ({"age": [1, 2], "hours-per-week": [2, 3], "home": ["own"] * 2}, "but 2 were given"),
-        ({"age": [1, 2], "hours-per-week": [2]}, "one length"),
-        ([1, 2, 3], "by column name"),
+        ({"age": [1, 2], "hours-per-week": [2]}, "differ in length"),
+        ([1, 2, 3, 4], "by column name"),
         ([[1, 2], [3]], "differ in length"),
-        ([np.nan] * 6, "NaN"),
-        ([], "shape"),
+        ([np.nan] * 6, "must be finite"),
+        ([], "empty"),
         (5, "shape"),
         ("seven.png", "does not take images"),
     ],
@@ -71,14 +68,15 @@ def test_learning_columns():
         {
             "amount": [1234, 1236, None] * 100,
             "code": [2, "2.0", 7] * 100,
-            "town": [f"town {i % 120}" for i in range(300)],
+            "diagnosis": ["flu"] * 294 + ["gout"] * 5 + ["kuru"],
             "name": [f"person {i}" for i in range(300)],
             "slip": [*range(299), "12 years"],
         }
     )
     assert learn_column(table, "Amount") == Column("amount", fill=1200.0, flags_missing=True)
     assert learn_column(table, "code", categorical=True).categories == ("2", "7")
-    town = learn_column(table, "town")
+    assert learn_column(table, "diagnosis") == Column("diagnosis", ("flu", "gout"), True)
+    town = learn_column(as_rows({"town": [f"town {i % 120}" for i in range(600)]}), "town")
     assert town.width == 100
     assert not town.encode(as_rows({"town": "elsewhere"})).any()
     with pytest.raises(InputError, match="as names or ids would"):
@@ -211,7 +209,7 @@ def test_an_input_called_y_is_not_taken_for_the_label(tmp_path):
 
 
 def test_a_category_that_looks_missing_stays_apart_from_empty_cells():
-    column = learn_column(as_rows({"region": ["NA", "EU", "", "?"]}), "region")
+    column = learn_column(as_rows({"region": ["NA", "EU", "", "?"] * 5}), "region")
     assert column.categories == ("", "EU", "NA")
     asked = as_rows({"region": ["na", "", "-", "None"]})
     assert column.encode(asked).tolist() == [[0, 0, 1], [1, 0, 0], [1, 0, 0], [1, 0, 0]]

@@ -156,9 +156,9 @@ def test_rates_by_group_are_those_of_the_service():
         ({"label": "age"}, "52 classes"),
         ({"label": [0, 1]}, "600 rows but 2 labels"),
         ({"hidden": [4, 4, 4]}, "at most two"),
-        ({"epochs": 0}, "at least one epoch"),
+        ({"epochs": 0}, "at least 1"),
         ({"held_out": 1}, "below 1"),
-        ({"threshold": 1.5}, "between 0 and 1"),
+        ({"threshold": 1.5}, "above 0 and below 1"),
         ({"positive": "maybe"}, "no class 'maybe'"),
         ({"class_weights": {"granted": 0}}, "must be positive"),
         ({"class_weights": "even"}, "balanced"),
@@ -181,7 +181,7 @@ def test_refusals(options, words):
 
 def test_a_teacher_of_another_shape_is_pointed_to_scores(tmp_path):
     teacher = relu_classifier(tmp_path / "t.onnx", np.eye(3), np.eye(3))
-    with pytest.raises(InputError, match="--teacher-scores"):
+    with pytest.raises(InputError, match="`teacher_scores`"):
         trained(teacher=teacher)
 
 

@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from chary.core.errors import InputError
+from chary.core.categories import Vocabulary
+from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
+from chary.core.optional import needing
+from chary.core.tables import Table, as_table, is_table
 
 if TYPE_CHECKING:
     import onnx
@@ -56,74 +59,117 @@ def has_external_data(part: Any) -> bool:
     )
 
 
+def graph_inputs(graph: "onnx.GraphProto") -> list["onnx.ValueInfoProto"]:
+    """The inputs that a caller must give. Old exporters list the weights among them too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
 class OnnxModel:
-    """Any model of one input that onnxruntime can run, as a function of rows."""
+    """Any model that onnxruntime can run, as a function of rows or of a table's columns."""
 
     def __init__(self, path: StrPath) -> None:
-        try:
+        with needing(f"Running {path}", advice="Install it: pip install onnxruntime"):
             import onnxruntime
-        except ImportError:
-            raise InputError(
-                f"Running {path} needs onnxruntime. Install it: pip install onnxruntime"
-            ) from None
         import onnx
 
         self._path = path
-        model = load_model(path)
+        self.proto = load_model(path)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # its errors are raised below, so it need not print them
         try:
             self._session = onnxruntime.InferenceSession(
-                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+                self.proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
         except Exception as error:  # onnxruntime's errors share no narrower base
             raise InputError(f"onnxruntime cannot load {path}: {error}") from None
         inputs = self._session.get_inputs()
-        if len(inputs) != 1:
-            raise InputError(f"{path} takes {len(inputs)} inputs; it must take one tensor.")
-        if not inputs[0].type.startswith("tensor("):
-            raise InputError(f"{path} takes a {inputs[0].type}; it must take one tensor.")
+        for kind in [each.type for each in inputs] or ["constant"]:
+            if not kind.startswith("tensor("):
+                raise InputError(
+                    f"{path} takes a {kind}; it must take one tensor, or one a column."
+                )
         if any(out.type.startswith("seq(tensor") for out in self._session.get_outputs()):
             raise InputError(
                 f"{path} gives a sequence of tensors, as a model of several targets does. "
                 "Export it for one target."
             )
-        self._input = inputs[0].name
-        declared = next(i for i in model.graph.input if i.name == self._input).type.tensor_type
-        self._dtype = onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type)
+        self.dtypes = {
+            each.name: onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)
+            for each in graph_inputs(self.proto.graph)
+        }
         sides = [side if isinstance(side, int) else -1 for side in inputs[0].shape]
-        self._batched = len(sides) > 1
-        self._fixed_batch = max(sides[0], 0) if self._batched else 1
+        self._batched = len(sides) > 1 or len(inputs) > 1
+        self._fixed_batch = max([*sides, 0][0], 0) if self._batched else 1
         #: The shape of one input. A side that the model leaves open is -1.
         self.input_shape: tuple[int, ...] = tuple(sides[self._batched :])
+        #: The names of its inputs, if it has one for each column of a table.
+        self.columns: tuple[str, ...] = ()
+        if len(inputs) > 1 or self.input_shape == (1,):
+            self.columns = tuple(self.dtypes)
 
-    def __call__(self, rows: ArrayLike) -> NDArray[Any]:
+    def __call__(self, rows: Any) -> NDArray[Any]:
         """One row of scores per input if the model gives any, or else one label or value each."""
-        inputs = np.asarray(rows, self._dtype)
-        if -1 not in self.input_shape:
-            if math.prod(inputs.shape[1:]) != math.prod(self.input_shape):
-                raise InputError(
-                    f"{self._path} takes inputs of shape {self.input_shape}, "
-                    f"but the rows have shape {inputs.shape[1:]}."
-                )
-            inputs = inputs.reshape(len(inputs), *self.input_shape)
-        step = self._fixed_batch or _BATCH
-        return np.concatenate(
-            [self._run(inputs[i : i + step]) for i in range(0, len(inputs), step)]
-        )
+        tables = self.outputs(rows)
+        widest = max(tables, key=lambda table: (table.size, table.dtype.kind == "f"))
+        return widest if widest.shape[1] > 1 else widest[:, 0]
 
-    def _run(self, batch: NDArray[Any]) -> NDArray[Any]:
-        count = len(batch)
+    def outputs(self, rows: Any) -> list[NDArray[Any]]:
+        """Each output, with a row for each row of an array, a data frame or a dict of columns."""
+        if self.columns and (isinstance(rows, Table) or is_table(rows)):
+            table = as_table(rows)
+            feeds = {name: self._column(table, name) for name in self.columns}
+        elif len(self.columns) > 1:
+            raise InputError(f"{self._path} takes the columns {listing(self.columns)} by name.")
+        else:
+            feeds = {name: self._shaped(np.asarray(rows, t)) for name, t in self.dtypes.items()}
+        step, count = self._fixed_batch or _BATCH, len(next(iter(feeds.values())))
+        batches = [
+            self._run({name: values[start : start + step] for name, values in feeds.items()})
+            for start in range(0, count, step)
+        ]
+        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+    def _column(self, table: Table, name: str) -> NDArray[Any]:
+        dtype = self.dtypes[name]
+        if dtype.kind == "O":  # The model compares text exactly, so give it its own spelling.
+            words = [
+                word.decode(errors="replace")
+                for node in self.proto.graph.node
+                for attribute in node.attribute
+                if attribute.name in ("cats_strings", "keys_strings")
+                for word in attribute.strings
+            ]
+            cells, known = table.text(name), Vocabulary(words)
+            pairs = zip(cells, known.codes(cells).tolist(), strict=True)
+            return self._shaped(np.array([c if i < 0 else words[i] for c, i in pairs], object))
+        values = table.numbers(name)
+        if dtype.kind != "f" and (broken := values % 1 != 0).any():
+            place = table.where(int(broken.argmax()))
+            raise InputError(f"{place}, column {name!r}: {self._path} takes a whole number.")
+        return self._shaped(values.astype(dtype))
+
+    def _shaped(self, inputs: NDArray[Any]) -> NDArray[Any]:
+        if -1 in self.input_shape:
+            return inputs
+        if math.prod(inputs.shape[1:]) != math.prod(self.input_shape):
+            raise InputError(
+                f"{self._path} takes inputs of shape {self.input_shape}, "
+                f"but the rows have shape {inputs.shape[1:]}."
+            )
+        return inputs.reshape(len(inputs), *self.input_shape)
+
+    def _run(self, batch: dict[str, NDArray[Any]]) -> list[NDArray[Any]]:
+        count = len(next(iter(batch.values())))
         size = self._fixed_batch or count
-        padded = np.resize(batch, (size, *batch.shape[1:])) if size > count else batch
+        feeds = {
+            name: np.resize(values, (size, *values.shape[1:])) if self._batched else values[0]
+            for name, values in batch.items()
+        }
         try:
-            outputs = self._session.run(None, {self._input: padded if self._batched else padded[0]})
+            outputs = self._session.run(None, feeds)
         except Exception as error:
             raise InputError(f"onnxruntime cannot run {self._path}: {error}") from None
-        tables = [
-            # ZipMap yields a dict of scores for each row.
-            np.array([list(row.values()) for row in out]) if isinstance(out, list) else out
-            for out in outputs
-        ]
-        widest: NDArray[Any] = max(tables, key=np.size).reshape(size, -1)[:count]
-        return widest if widest.shape[1] > 1 else widest[:, 0]
+        # ZipMap yields a dict of scores for each row.
+        tables = [[[*row.values()] for row in o] if isinstance(o, list) else o for o in outputs]
+        return [np.reshape(table, (size, -1))[:count] for table in tables]

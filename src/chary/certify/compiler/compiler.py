@@ -32,7 +32,7 @@ from chary.certify.compiler.planner import Priced, TooDeep, interactive_plan, on
 from chary.certify.folds.proof import selector_folds, sharpest_schedule
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
-from chary.certify.model.network import Affine, Network, finite_array
+from chary.certify.model.network import Affine, Network
 from chary.certify.model.schema import Rows, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
 from chary.certify.protocol.card import MAX_CLASSES, Card, Readout, Reveal, Route
@@ -48,6 +48,7 @@ from chary.certify.smoothing.verdict import (
     votes_needed,
 )
 from chary.core.binomial import upper_bound
+from chary.core.checks import numbers
 from chary.core.errors import InputError, UnsafeParameters
 from chary.core.files import StrPath
 from chary.core.types import Floats
@@ -220,7 +221,7 @@ def _counted_samples(
 
 def _stated_box(box: tuple[ArrayLike, ArrayLike], x: Floats) -> Box:
     try:
-        low, high = (np.broadcast_to(finite_array(end, "box").ravel(), x.shape[1]) for end in box)
+        low, high = (np.broadcast_to(numbers(end, "box").ravel(), x.shape[1]) for end in box)
     except (TypeError, ValueError):
         raise InputError("box is (low, high): two numbers, or two for each input.") from None
     stated = Box(low.copy(), high.copy())

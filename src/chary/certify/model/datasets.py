@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import ArrayLike, NDArray
 
-from chary.certify.model.columns import category_key
 from chary.certify.model.images import IMAGE_ENDINGS
 from chary.certify.model.schema import Input, Schema, as_rows
+from chary.core.categories import Vocabulary
 from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
-from chary.core.tables import Table, is_missing, normal_name, read_arrays, read_table
+from chary.core.tables import Table, as_column, is_missing, normal_name, read_arrays, read_table
 from chary.core.types import Floats
 
 USUAL_LABELS = ("label", "y", "class", "target")
@@ -48,11 +49,11 @@ class Dataset:
             if len(usual) > 1:
                 raise InputError(
                     f"{table.source}: any of the columns {listing(usual)} could hold the classes. "
-                    "Name one with --label."
+                    "Name one as `label`."
                 )
             label = usual[0] if usual else None
         elif label is None:
-            given = np.array(["" if c is None else str(c) for c in np.ravel(labels)], object)
+            given = as_column(np.ravel(labels))
             if len(given) != len(table):
                 raise InputError(f"There are {len(table):,} rows but {len(given):,} labels.")
             label = "(label)"
@@ -66,7 +67,7 @@ class Dataset:
         """Read a file of inputs for a model. It may lack a header if the training file did."""
         if Path(path).suffix.lower() in IMAGE_ENDINGS:
             return Dataset.of(schema.encode_one(path)[None])
-        if not schema.columns or _holds_arrays(path):
+        if schema.unnamed or _holds_arrays(path):
             found = Dataset.of(path, label, names)
             if isinstance(found.rows, Table) or len(schema.encode(found.rows)) == len(found):
                 return found
@@ -109,22 +110,28 @@ class Dataset:
         return Dataset(table, table, self.label)
 
     def encoded(self, schema: Schema) -> Floats:
-        return schema.encode(self.rows if schema.columns else self.inputs)
+        return schema.encode(self.inputs if schema.unnamed else self.rows)
+
+    def truth(self, schema: Schema) -> NDArray[np.intp]:
+        """Each row's class. For a regressor that was split, the labels are its true values."""
+        if self.label is None or schema.cut is UNSET:
+            return self.classes(schema.classes)
+        values = self.columns.numbers(self.label)
+        return np.where(np.isnan(values), UNLABELLED, schema.sides(values))
 
     def classes(self, names: Sequence[str]) -> NDArray[np.intp]:
         """Each row's class as a position in `names`, or UNLABELLED."""
         if self.label is None:
             return np.full(len(self.columns), UNLABELLED)
-        known = {category_key(name): i for i, name in enumerate(names)}
-        cells, places = self.columns.text(self.label), {}
-        for cell in dict.fromkeys(cells):
-            places[cell] = known.get(category_key(cell), UNLABELLED if is_missing(cell) else None)
-            if places[cell] is None:
+        cells = self.columns.text(self.label)
+        places = Vocabulary(names).codes(cells)
+        for row in np.flatnonzero(places < 0):
+            if not is_missing(cells[row]):
                 raise InputError(
-                    f"{self.columns.where(cells.index(cell))}: the class {cell[:40]!r} is none of "
+                    f"{self.columns.where(row)}: the class {cells[row][:40]!r} is none of "
                     f"the model's, which are {listing(names)}."
                 )
-        return np.array([places[cell] for cell in cells], np.intp)
+        return places.astype(np.intp)
 
 
 def _holds_arrays(path: StrPath) -> bool:

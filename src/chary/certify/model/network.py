@@ -1,41 +1,33 @@
-"""The networks that can run encrypted: affine layers with quadratic activations between them."""
+"""The models that can run encrypted: affine layers with squares, ReLUs or trees between them."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from chary.certify.model.trees import Trees
+from chary.core.checks import choice, numbers
 from chary.core.errors import InputError
 from chary.core.types import Floats
 
 
-def finite_array(values: ArrayLike, what: str) -> Floats:
-    """`values` as float64, or an error that names `what`."""
-    try:
-        array = np.asarray(values)
-        if array.dtype.kind not in "biufO":
-            raise TypeError
-        array = array.astype(np.float64, copy=False)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} must be an array of real numbers") from None
-    if not np.isfinite(array).all():
-        raise InputError(f"{what} holds NaN or an infinite value")
-    return array
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Affine:
-    """x ↦ weights @ x + bias, with one row of weights per output."""
+    """A dense layer: x ↦ weights @ x + bias.
+
+    Args:
+        weights: A row for each output, and a column for each input.
+        bias: A number for each output.
+    """
 
     weights: Floats
     bias: Floats
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "weights", finite_array(self.weights, "a weight matrix"))
-        object.__setattr__(self, "bias", finite_array(self.bias, "a bias"))
-        if self.weights.ndim != 2 or not self.weights.size:
-            raise InputError(f"weights must be a matrix, not of shape {self.weights.shape}")
+        object.__setattr__(self, "weights", numbers(self.weights, "weights", 2))
+        object.__setattr__(self, "bias", numbers(self.bias, "bias"))
         if self.bias.shape != (self.outputs,):
             raise InputError(f"a bias of shape {self.bias.shape} for {self.outputs} outputs")
 
@@ -53,48 +45,87 @@ class Affine:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Quadratic:
-    """h ↦ square·h² + linear·h, with one pair of coefficients per unit. Either may be zero.
+    """The activation h ↦ square·h² + linear·h. A constant term belongs in the next layer's bias.
 
-    A constant term belongs in the next layer's bias.
+    Args:
+        square: A coefficient for each unit, which may be zero.
+        linear: Likewise.
     """
 
     square: Floats
     linear: Floats
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "square", finite_array(self.square, "an activation"))
-        object.__setattr__(self, "linear", finite_array(self.linear, "an activation"))
-        if self.square.ndim != 1 or self.square.shape != self.linear.shape:
+        object.__setattr__(self, "square", numbers(self.square, "square", 1))
+        object.__setattr__(self, "linear", numbers(self.linear, "linear", 1))
+        if self.square.shape != self.linear.shape:
             raise InputError("an activation needs one square and one linear coefficient per unit")
+
+    def fits(self, inputs: int, outputs: int) -> bool:
+        return inputs == len(self.square) == outputs
 
     def __call__(self, h: Floats) -> Floats:
         return (self.square * h + self.linear) * h
 
 
+class Rectifier(StrEnum):
+    """h ↦ max(h, 0)."""
+
+    RELU = "relu"
+
+    def fits(self, inputs: int, outputs: int) -> bool:
+        return inputs == outputs
+
+    def __call__(self, h: Floats) -> Floats:
+        return np.maximum(h, 0)
+
+
+RELU = Rectifier.RELU
+Activation = Quadratic | Rectifier | Trees
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """A classifier: `layers`, with `activations[i]` after `layers[i]` and none after the last.
+    """A model as the circuit runs it. A tree ensemble is one too: comparisons, then leaves.
 
     The outputs are logits. A single logit means two classes, and class 1 where it is positive.
+
+    Args:
+        layers: The `Affine` layers, from the input to the logits.
+        activations: What follows each layer but the last: all `Quadratic`, or all `"relu"`.
     """
 
     layers: tuple[Affine, ...]
-    activations: tuple[Quadratic, ...] = ()
+    activations: tuple[Activation, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", tuple(self.layers))
-        object.__setattr__(self, "activations", tuple(self.activations))
+        activations = tuple(
+            Rectifier(choice(each, "activations", Rectifier)) if isinstance(each, str) else each
+            for each in self.activations
+        )
+        object.__setattr__(self, "activations", activations)
+        if len(set(map(type, activations))) > 1 or (self.trees and len(activations) > 1):
+            raise InputError("a network has squares, or ReLUs, or one layer of trees")
         if len(self.layers) != len(self.activations) + 1:
             raise InputError("a network needs one activation between each pair of layers")
         for (before, after), activation in zip(
             pairwise(self.layers), self.activations, strict=True
         ):
-            if not before.outputs == len(activation.square) == after.inputs:
+            if not activation.fits(before.outputs, after.inputs):
                 raise InputError(
-                    f"a layer of {before.outputs} outputs, an activation of "
-                    f"{len(activation.square)} units and a layer of {after.inputs} inputs "
-                    "do not fit together"
+                    f"a layer of {before.outputs} outputs, its activation and a layer of "
+                    f"{after.inputs} inputs do not fit together"
                 )
+
+    @property
+    def trees(self) -> Trees | None:
+        return next((each for each in self.activations if isinstance(each, Trees)), None)
+
+    @property
+    def gated(self) -> bool:
+        """Whether the activations compare, as ReLUs and trees do, and so run as gates."""
+        return not all(isinstance(each, Quadratic) for each in self.activations)
 
     @property
     def inputs(self) -> int:
@@ -114,7 +145,13 @@ class Network:
         return (self.inputs, *(layer.outputs for layer in self.layers))
 
     def __repr__(self) -> str:
-        return f"Network({'-'.join(map(str, self.shape))})"
+        return f"Network({self.summary})"
+
+    @property
+    def summary(self) -> str:
+        if trees := self.trees:
+            return f"{len(trees.roots):,} trees, {trees.leaves:,} leaves, {self.inputs:,} inputs"
+        return "-".join(map(str, self.shape)) + ", ReLU" * self.gated
 
     def __call__(self, x: ArrayLike) -> Floats:
         """The logits of flat inputs, of shape (..., inputs)."""

@@ -7,26 +7,36 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET, UnsetType
 from numpy.typing import ArrayLike, NDArray
 
-from chary.certify.model.columns import Column, learn_column
+from chary.certify.model.columns import Column
 from chary.certify.model.images import read_image
-from chary.certify.model.network import finite_array
-from chary.core.errors import InputError
+from chary.core.categories import Vocabulary
+from chary.core.checks import numbers, require
+from chary.core.errors import InputError, listing
 from chary.core.files import StrPath
-from chary.core.tables import Table
-from chary.core.types import Floats
+from chary.core.tables import Table, as_table, is_table
+from chary.core.types import Flags, Floats, Indices
 
 Rows = ArrayLike | Table | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 Input = Rows | StrPath
 
 # Fewer inputs than an 8×8 picture are not taken for one.
 _SMALLEST_IMAGE = 64
+_AT_MOST = "at most"
 
 
 @dataclass(frozen=True)
 class Schema:
-    """The shape of one input and, where they are known, its columns and the classes' names."""
+    """The shape of one input and, where they are known, its columns and the classes' names.
+
+    Args:
+        shape: The shape of one encoded input, such as (1, 28, 28).
+        classes: The classes' names, in the order of the logits.
+        columns: How each column of a table becomes inputs. `train` and `load_model` fill in
+            this and the fields that follow.
+    """
 
     shape: tuple[int, ...]
     classes: tuple[str, ...] = ()
@@ -41,6 +51,15 @@ class Schema:
     white: float | None = None
     #: Arrays of uint8 hold pixels, and are divided by 255.
     eight_bit: bool = False
+    # A card's id is the hash of its bytes, so later fields are left out of them while unset.
+    #: The outputs are predicted values, not logits.
+    regression: bool | UnsetType = UNSET
+    #: The value at which a regressor was split into two classes.
+    cut: float | UnsetType = UNSET
+    #: The model takes its columns as one array, and their names here are made up.
+    by_position: bool | UnsetType = UNSET
+    #: Inputs that must be rounded, each with its number of decimals.
+    decimals: tuple[tuple[int, int], ...] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if not self.shape or min(self.shape) < 1:
@@ -49,6 +68,8 @@ class Schema:
             raise InputError(f"the columns do not fill an input of shape {self.shape}")
         if self.white is not None and not 0 < self.white < math.inf:
             raise InputError(f"a white pixel cannot be {self.white}")
+        if not all(0 <= i < self.inputs and 0 <= d <= 15 for i, d in self.decimals or ()):
+            raise InputError("an input cannot be rounded as stated")
 
     @staticmethod
     def plain(shape: int | Sequence[int]) -> "Schema":
@@ -78,17 +99,59 @@ class Schema:
         names = (f"column {c.name!r}" for c, span in self.spans.items() if index < span.stop)
         return next(names, f"input {index}")
 
+    def class_position(self, name: object) -> int:
+        position = Vocabulary(self.classes).code(name)
+        require(position >= 0, f"There is no class {str(name)!r} among {listing(self.classes)}.")
+        return position
+
+    def with_positive(self, positive: str) -> "Schema":
+        """The schema whose second class, the one that a positive logit selects, is `positive`."""
+        require(len(self.classes) == 2, "Only a model of two classes has a `positive` class.")
+        starting = [name for name in self.classes if name.startswith(f"{positive} ")]
+        if self.cut is not UNSET and len(starting) == 1:  # "above" for "above 150"
+            positive = starting[0]
+        return self if self.class_position(positive) else replace(self, classes=self.classes[::-1])
+
+    def split_at(self, cut: float) -> "Schema":
+        """For a regressor, the schema of the decision whether its value is above `cut`."""
+        classes = f"{_AT_MOST} {cut:.12g}", f"above {cut:.12g}"
+        return replace(self, classes=classes, regression=UNSET, cut=cut)
+
+    def sides(self, values: Floats) -> Indices:
+        """The class of each value of a regressor that was split."""
+        assert self.cut is not UNSET
+        return ((values > self.cut) == self.classes[0].startswith(_AT_MOST)).astype(np.intp)
+
+    def named(self, inputs: Sequence[str]) -> "Schema":
+        """For a model that takes an array, the schema that fills it from these columns."""
+        require(self.unnamed, "This model names its own `inputs`.")
+        count = len(self.columns) or self.inputs
+        if not len(inputs) == len(set(inputs)) == count:
+            raise InputError(
+                f"`inputs` must name {count:,} different columns, in the model's order."
+            )
+        columns = self.columns or (Column("", required=True),) * count
+        return replace(
+            self,
+            shape=(self.inputs,),
+            columns=tuple(replace(c, name=name) for c, name in zip(columns, inputs, strict=True)),
+            by_position=UNSET,
+        )
+
+    @property
+    def unnamed(self) -> bool:
+        """Whether the model knows its inputs by their order alone."""
+        return bool(self.by_position) or not self.columns
+
     def adapted_to(self, calibration: Rows) -> "Schema":
         """This schema, with the column names or the pixel scale that it lacks and the data show."""
         data = as_rows(calibration)
-        if self.columns or self.white is not None:
+        if not self.unnamed or self.white is not None:
             return self
-        if isinstance(data, Table):
-            numbers = self._by_position(data)
-            names = [name for name in data.names if name != self.label]
-            columns = tuple(learn_column(data, name) for name in names)
-            return replace(self, shape=(self.inputs,), columns=columns).with_pixels(numbers)
-        return self.with_pixels(data)
+        if not isinstance(data, Table):
+            return self if self.columns else self.with_pixels(data)
+        named = self.named(self._in_order(data))
+        return named if self.columns else named.with_pixels(named.encode(data))
 
     def with_pixels(self, data: NDArray[Any]) -> "Schema":
         """This schema, able to take image files if `data` could be images."""
@@ -104,11 +167,31 @@ class Schema:
     def encode(self, data: Rows) -> Floats:
         """Many raw inputs, or one, as (rows, inputs)."""
         rows = as_rows(data)
+        if not isinstance(rows, Table) and self._holds_cells(rows):
+            cells = np.atleast_2d(rows).T
+            rows = as_rows({c.name: each for c, each in zip(self.columns, cells, strict=True)})
         if not isinstance(rows, Table):
-            return self._encode_array(rows)
-        if not self.columns:
-            return self._by_position(rows)
-        return np.hstack([column.encode(rows) for column in self.columns])
+            encoded = self._encode_array(rows)
+        else:
+            columns = (self.named(self._in_order(rows)) if self.unnamed else self).columns
+            encoded = np.hstack([column.encode(rows) for column in columns])
+        self._check_decimals(encoded)
+        return encoded
+
+    def _holds_cells(self, array: NDArray[Any]) -> bool:
+        """Whether an array has a raw cell for each column, rather than the encoded inputs."""
+        if array.ndim not in (1, 2) or not 0 < array.shape[-1] == len(self.columns):
+            return False
+        return bool(self.by_position) or len(self.columns) < self.inputs or (array != array).any()
+
+    def _check_decimals(self, encoded: Floats) -> None:
+        for index, decimals in self.decimals or ():
+            for row in np.flatnonzero(~is_rounded(encoded[:, index], decimals))[:1]:
+                raise InputError(
+                    f"Row {row + 1}: {self.describe_input(index)} is {encoded[row, index]}, and "
+                    f"this service takes only multiples of {10.0**-decimals:g} there, as its "
+                    "calibration data had. Round it."
+                )
 
     def encode_one(self, x: Input) -> Floats:
         """One raw input: an array, cells by column name, or the path of an image."""
@@ -124,7 +207,7 @@ class Schema:
         return np.asarray(rows[0])
 
     def _encode_array(self, array: NDArray[Any]) -> Floats:
-        values = finite_array(array, "The input")
+        values = numbers(array, "The input")
         if self.eight_bit and array.dtype == np.uint8:
             values = values / 255
         wanted = _without_ones(self.shape)
@@ -143,14 +226,21 @@ class Schema:
             f"{self.shape}." + (" Give cells by column name." if self.one_hot.any() else "")
         )
 
-    def _by_position(self, table: Table) -> Floats:
+    def _in_order(self, table: Table) -> list[str]:
         names = [name for name in table.names if name != self.label]
-        if len(names) != self.inputs:
+        if len(names) != (count := len(self.columns) or self.inputs):
             raise InputError(
                 f"{table.source} has {len(names):,} columns of inputs, and the model takes "
-                f"{self.inputs:,}. Name a column of classes with --label, and remove any others."
+                f"{count:,}. When compiling, list the model's columns in its order as `inputs`, "
+                "or name a column of classes as `label`."
             )
-        return finite_array(table.matrix(names), table.source)
+        return names
+
+
+def is_rounded(values: Floats, decimals: int) -> Flags:
+    """Which values have at most this many decimals, in double or in single precision."""
+    rounded = values.round(decimals)
+    return np.asarray((values == rounded) | (values == rounded.astype(np.float32)))
 
 
 def as_rows(data: Rows) -> Table | NDArray[Any]:
@@ -160,25 +250,12 @@ def as_rows(data: Rows) -> Table | NDArray[Any]:
         return given
     if hasattr(given, "getpalette") and given.getpalette():  # As an array, it would be indices.
         raise InputError("The image has a palette. Give its path, or convert it to grey or RGB.")
-    if hasattr(given, "to_dict"):  # a data frame, or one of its rows
-        given = given.to_dict("list") if hasattr(given, "columns") else given.to_dict()
-    if isinstance(given, list | tuple) and given and all(isinstance(r, Mapping) for r in given):
-        given = {
-            name: [row.get(name) for row in given] for name in {k: 0 for r in given for k in r}
-        }
-    if not isinstance(given, Mapping):
-        try:
-            return np.asarray(given)
-        except ValueError:
-            raise InputError("The rows of the data differ in length.") from None
-    columns = [
-        np.array(["" if c is None else str(c) for c in np.array(cells, object).ravel()], object)
-        for cells in given.values()
-    ]
-    if len({len(column) for column in columns}) != 1 or not len(columns[0]):
-        raise InputError("The columns of the data need one length, and not zero.")
-    lines = np.arange(1, len(columns[0]) + 1)
-    return Table("The data", tuple(map(str, given)), tuple(columns), lines)
+    if is_table(given):
+        return as_table(given, "The data")
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise InputError("The rows of the data differ in length.") from None
 
 
 def _without_ones(shape: tuple[int, ...]) -> tuple[int, ...]:

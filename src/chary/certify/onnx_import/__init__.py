@@ -1,11 +1,10 @@
-"""Reading a network of linear operators and squares from an ONNX model."""
+"""Reading a network, a pipeline or a tree ensemble from an ONNX model."""
 
 import onnx
 
 from chary.certify.model.annotated import Model, read_notes
-from chary.certify.model.schema import Schema
-from chary.certify.onnx_import.graph import NeedsDistilling, takes_bytes, trace
-from chary.certify.onnx_import.head import class_names
+from chary.certify.model.distilling import NeedsDistilling
+from chary.certify.onnx_import.graph import trace
 from chary.core import onnx_files
 from chary.core.errors import InputError
 from chary.core.files import StrPath
@@ -14,9 +13,13 @@ __all__ = ["NeedsDistilling", "load_model"]
 
 
 def load_model(model: StrPath | onnx.ModelProto) -> Model:
-    """Import a model, folding neighbouring linear operators into one layer.
+    """Import an ONNX model. Its encoders become the schema, and linear operators fold together.
 
-    Raises `NeedsDistilling` if it holds anything else, such as ReLU.
+    Args:
+        model: The file, or a model in memory that holds all its weights.
+
+    Raises:
+        NeedsDistilling: It holds an operator that cannot run encrypted, such as Tanh.
     """
     if isinstance(model, onnx.ModelProto):
         proto, source = model, "The model"
@@ -25,9 +28,7 @@ def load_model(model: StrPath | onnx.ModelProto) -> Model:
     # Whatever is still external here, ONNX would look for in the current folder.
     if onnx_files.has_external_data(proto):
         raise InputError(f"{source} keeps weights in another file. Give the model's path instead.")
-    network, shape = trace(proto, source)
+    found = trace(proto, source)
     if notes := read_notes(proto, source):
-        return Model(network, notes.schema, notes.noise.restore() if notes.noise else None)
-    names = class_names(proto.graph)
-    classes = names if len(names) == network.classes else ()
-    return Model(network, Schema(shape, classes, white=255.0 if takes_bytes(proto.graph) else None))
+        return Model(found.network, notes.schema, notes.noise and notes.noise.restore(), None)
+    return found

@@ -1,126 +1,46 @@
-"""What each supported ONNX operator does to a formula."""
+"""What each arithmetic ONNX operator does to a formula."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-import onnx
 from numpy.typing import NDArray
-from onnx.reference import ReferenceEvaluator
-from scipy import sparse
 
 from chary.certify.onnx_import import windows
-from chary.certify.onnx_import.tensors import (
-    Formula,
-    Linear,
-    Unsupported,
-    Value,
-    check_size,
-    mixing,
-    positions_of,
-    shared_stages,
-)
+from chary.certify.onnx_import.calls import Call
+from chary.certify.onnx_import.tensors import Formula, Linear, Unsupported, Value, positions_of
+from chary.core.types import Indices
+
+MAX_EXPONENT = 8
+
+Operator = Callable[[Call], Value | list[Value]]
+Join = Callable[[Value, Value], Value]
 
 
-def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
-    return {item.name: onnx.helper.get_attribute_value(item) for item in node.attribute}
-
-
-@dataclass
-class Call:
-    """One node, with the values of its inputs by name."""
-
-    node: onnx.NodeProto
-    values: dict[str, Value]
-    opsets: dict[str, int]
-
-    @cached_property
-    def attributes(self) -> dict[str, Any]:
-        return attributes_of(self.node)
-
-    @property
-    def operands(self) -> list[Value]:
-        return [self.values[name] for name in self.node.input if name]
-
-    def has(self, index: int) -> bool:
-        return index < len(self.node.input) and bool(self.node.input[index])
-
-    def formula(self, index: int = 0) -> Formula:
-        value = self.values[self.node.input[index]]
-        if not isinstance(value, Formula):
-            raise Unsupported("its weights depend on the input")
-        return value
-
-    def constant(self, index: int) -> NDArray[Any]:
-        value = self.values[self.node.input[index]]
-        if isinstance(value, Formula):
-            raise Unsupported(f"its operand {index + 1} depends on the input")
-        return value
-
-    def run(self, **replaced: NDArray[Any]) -> NDArray[Any]:
-        """The node's output on plain numbers, by ONNX's own reference implementation."""
-        self._check_growth()
-        # Given a bare node, the evaluator would ignore the opsets.
-        output = onnx.ValueInfoProto(name=self.node.output[0])
-        graph = onnx.GraphProto(node=[self.node], output=[output])
-        evaluator = ReferenceEvaluator(graph, opsets=self.opsets)
-        return np.asarray(next(iter(evaluator.run(None, self.values | replaced))))
-
-    def _check_growth(self) -> None:
-        shapes = [operand.shape for operand in self.operands]
-        match self.node.op_type:
-            case "ConstantOfShape":
-                check_size(math.prod(self.constant(0).tolist()))
-            case "Pad":
-                pads = self.constant(1) if self.has(1) else np.array(self.attributes["pads"])
-                added = pads.reshape(2, -1).sum(axis=0).tolist()
-                axes = self.constant(3).tolist() if self.has(3) else range(len(added))
-                sides = list(shapes[0])
-                for axis, extra in zip(axes, added, strict=True):
-                    sides[axis] += extra
-                check_size(math.prod(sides))
-            case "Gather":
-                rest = np.delete(shapes[0], self.attributes.get("axis", 0)).tolist()
-                check_size(math.prod(rest) * math.prod(shapes[1]))
-            case "Concat":
-                check_size(sum(map(math.prod, shapes)))
-            case "Add" | "Sub" | "Mul" | "Div" | "Pow" | "Sum":
-                check_size(math.prod(np.broadcast_shapes(*shapes)))
-
-
-def apply(call: Call) -> Value:
-    operator = call.node.op_type
-    if any(isinstance(operand, Formula) for operand in call.operands):
-        if operator not in ON_FORMULAS:
-            raise Unsupported("it is neither linear nor a square")
-        return ON_FORMULAS[operator](call)
-    if operator not in ON_CONSTANTS:
-        raise Unsupported("it computes weights; fold the model's constants first")
-    return call.run()
-
-
-def _rearrange(call: Call) -> Value:
+def _rearrange(call: Call) -> list[Value]:
     """Operators that only move entries: run on positions, they show where each one goes."""
     if call.node.op_type != "Concat":
         for index in filter(call.has, range(1, len(call.node.input))):
             call.constant(index)
     parts = {name: v.folded for name, v in call.values.items() if isinstance(v, Formula)}
-    stages = shared_stages(list(parts.values()))
+    # Constants that join the entries must have their type, and doubles hold any position.
+    joining = {"Concat": call.node.input, "Pad": call.node.input[2:3]}.get(call.node.op_type, ())
+    others = {
+        name: value.astype(np.float64)
+        for name, value in call.values.items()
+        if name in joining and not isinstance(value, Formula)
+    }
     numbered, taken = {}, 0
     for name, part in parts.items():
         numbered[name] = positions_of(part.offset.shape) + (taken + 1.0)
         taken += part.offset.size
-    filling = call.run(**{name: np.zeros_like(part) for name, part in numbered.items()})
-    positions = np.rint(call.run(**numbered) - filling).astype(np.intp) - 1
-    joined = Linear(
-        stages,
-        sparse.vstack([part.matrix for part in parts.values()], format="csr"),
-        np.concatenate([part.offset.ravel() for part in parts.values()]),
-    )
-    return Formula.of(joined.picked(positions)).plus(filling)
+    fillings = call.run(others | {name: np.zeros_like(part) for name, part in numbered.items()})
+    joined = Formula.of(Linear.joined(list(parts.values())))
+    return [
+        joined.picked(np.rint(moved - filling).astype(np.intp) - 1).plus(filling)
+        for moved, filling in zip(call.run(others | numbered), fillings, strict=True)
+    ]
 
 
 def _add(left: Value, right: Value) -> Value:
@@ -141,39 +61,41 @@ def _subtract(call: Call) -> Value:
 
 
 def _divide(call: Call) -> Value:
-    divisor = call.constant(1)
-    if divisor.dtype.kind in "iu":
-        raise Unsupported("it divides whole numbers, which rounds")
-    return _multiply(call.operands[0], 1 / divisor.astype(np.float64))
+    return _multiply(call.operands[0], 1 / call.constant(1).astype(np.float64))
 
 
 def _power(call: Call) -> Value:
     exponent = call.constant(1)
-    if not (exponent == 2).all():
-        raise Unsupported("its exponent is not 2")
-    x = call.formula().widened(exponent.shape)
-    return x.times(x)
+    if exponent.min() != exponent.max() or exponent.max() not in range(1, MAX_EXPONENT + 1):
+        raise Unsupported(f"its exponent is not a whole number from 1 to {MAX_EXPONENT}")
+    x = result = call.formula().widened(exponent.shape)
+    for bit in f"{int(exponent.max()):b}"[1:]:
+        result = result.times(result)
+        result = result.times(x) if bit == "1" else result
+    return result
 
 
-def _times_matrix(x: Formula, matrix: NDArray[Any]) -> Formula:
-    if matrix.ndim > 2 or x.shape[-1] != len(matrix):
+def times_matrix(x: Formula, matrix: NDArray[Any]) -> Formula:
+    if matrix.ndim > 2:
+        raise Unsupported("it multiplies by a stack of matrices")
+    if x.shape[-1] != len(matrix):
         raise ValueError(f"shapes {x.shape} and {matrix.shape} do not multiply")
-    weights = matrix.reshape(len(matrix), -1).T.astype(np.float64)
-    operator = mixing(positions_of(x.shape)[..., None, :], weights, math.prod(x.shape))
-    return Formula.of(x.folded.transformed(operator, x.shape[:-1] + matrix.shape[1:]))
+    positions = positions_of(x.shape)
+    weights = matrix.T.astype(np.float64)
+    return x.mixed(positions[..., None, :] if matrix.ndim == 2 else positions, weights)
 
 
 def _transposed(x: Value) -> Value:
     if len(x.shape) < 2:
         return x
     if isinstance(x, Formula):
-        return Formula.of(x.folded.picked(positions_of(x.shape).swapaxes(-1, -2)))
+        return x.picked(positions_of(x.shape).swapaxes(-1, -2))
     return x.swapaxes(-1, -2)
 
 
 def _product(left: Value, right: Value) -> Value:
     if isinstance(left, Formula) and not isinstance(right, Formula):
-        return _times_matrix(left, right)
+        return times_matrix(left, right)
     if isinstance(right, Formula) and not isinstance(left, Formula):
         flipped = _product(_transposed(right), _transposed(left))
         return _transposed(flipped) if left.ndim == 2 and len(right.shape) > 1 else flipped
@@ -212,22 +134,59 @@ def _normalize(call: Call) -> Value:
     return x.times(factor).plus(shift - mean * factor)
 
 
-def _reduce_mean(call: Call) -> Value:
+def _larger(left: Value, right: Value) -> Value:
+    if not isinstance(left, Formula):
+        return _larger(right, left) if isinstance(right, Formula) else np.maximum(left, right)
+    return left.minus(right).rectified().plus(right)
+
+
+def _smaller(left: Value, right: Value) -> Value:
+    minus = np.array(-1.0)
+    return _multiply(_larger(_multiply(left, minus), _multiply(right, minus)), minus)
+
+
+def _leaky(x: Formula, slope: NDArray[Any]) -> Formula:
+    return x.rectified().minus(x.scaled(-1).rectified().times(slope))
+
+
+def _clip(call: Call) -> Value:
+    x = call.formula()
+    low, high = (
+        float(call.constant(index).item() if call.has(index) else call.attributes.get(name, end))
+        for index, name, end in ((1, "min", -np.inf), (2, "max", np.inf))
+    )
+    # Exporters write an open end as the largest float.
+    raised = x if low < -1e38 else _larger(x, np.array(min(low, high)))
+    return raised if high > 1e38 else _add(raised, x.minus(np.array(high)).rectified().scaled(-1))
+
+
+def _tournament(x: Formula, groups: Indices, join: Join) -> Value:
+    """Join the entries along the last axis of `groups`, in pairs, so that the depth stays low."""
+    parts: list[Value] = [x.picked(groups[..., i]) for i in range(groups.shape[-1])]
+    while len(parts) > 1:
+        parts = [reduce(join, parts[i : i + 2]) for i in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _reduce(call: Call, how: Callable[[Formula, Indices], Value]) -> Value:
     x = call.formula()
     axes = call.constant(1).tolist() if call.has(1) else call.attributes.get("axes")
-    if not axes:
-        raise Unsupported("it names no axes")
+    if not axes and call.attributes.get("noop_with_empty_axes"):
+        return x
+    axes = axes or list(range(len(x.shape)))
     moved = np.moveaxis(positions_of(x.shape), axes, range(-len(axes), 0))
-    positions = moved.reshape(*moved.shape[: -len(axes)], -1)
-    operator = mixing(positions, np.array([1 / positions.shape[-1]]), moved.size)
-    shape = positions_of(x.shape).sum(tuple(axes), keepdims=call.attributes.get("keepdims", 1))
-    return Formula.of(x.folded.transformed(operator, shape.shape))
+    kept = positions_of(x.shape).sum(tuple(axes), keepdims=call.attributes.get("keepdims", 1))
+    return how(x, moved.reshape(*kept.shape, -1))
 
 
-def _cast(call: Call) -> Value:
-    if call.attributes["to"] not in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE):
-        raise Unsupported("it rounds its input")
-    return call.formula()
+def _pool(call: Call) -> Value:
+    x, operator = call.formula(), call.node.op_type
+    attributes = {"kernel_shape": x.shape[2:]} if "Global" in operator else call.attributes
+    if "Average" in operator:
+        return windows.average(x, attributes)
+    if any(call.node.output[1:]):
+        raise Unsupported("it gives the positions of its maxima")
+    return _tournament(x, windows.candidates(x, attributes), _larger)
 
 
 def _dropout(call: Call) -> Value:
@@ -241,45 +200,56 @@ def _scaler(call: Call) -> Value:
     return call.formula().plus(-offset).times(scale)
 
 
-def _linear_classifier(call: Call) -> Value:
+def _linear_model(call: Call) -> Value:
     x = call.formula()
     weights = np.reshape(call.attributes["coefficients"], (-1, x.shape[-1]))
-    return _times_matrix(x, weights.T).plus(np.array(call.attributes.get("intercepts", 0.0)))
+    return times_matrix(x, weights.T).plus(np.array(call.attributes.get("intercepts", 0.0)))
 
 
-REARRANGING = (
-    *("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"),
-    *("Pad", "Slice", "Gather", "Concat"),
-)
+def _measure(call: Call) -> Value:
+    return call.run({call.node.input[0]: call.formula().constant})[0]
 
-ON_FORMULAS: dict[str, Callable[[Call], Value]] = {
-    **dict.fromkeys(REARRANGING, _rearrange),
+
+#: Right for entries of any type.
+MOVING: dict[str, Operator] = {
+    **dict.fromkeys(["Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze"], _rearrange),
+    **dict.fromkeys(["Pad", "Slice", "Gather", "Concat", "Split", "Expand", "Tile"], _rearrange),
+    "ArrayFeatureExtractor": _rearrange,
+    "Identity": Call.formula,
+    "Shape": _measure,
+    "Size": _measure,
+}
+
+#: Right for floats, and for whole numbers too wide to wrap.
+EXACT: dict[str, Operator] = {
     "Add": lambda call: _add(*call.operands),
     "Sum": lambda call: reduce(_add, call.operands),
     "Sub": _subtract,
-    "Neg": lambda call: call.formula().times(np.array(-1.0)),
+    "Neg": lambda call: call.formula().scaled(-1),
     "Mul": lambda call: _multiply(*call.operands),
-    "Div": _divide,
-    "Pow": _power,
     "MatMul": lambda call: _product(*call.operands),
-    "Gemm": _gemm,
-    "Conv": _convolve,
-    "AveragePool": lambda call: windows.average(call.formula(), call.attributes),
-    "GlobalAveragePool": lambda call: windows.average(
-        call.formula(), {"kernel_shape": call.formula().shape[2:]}
-    ),
-    "ReduceMean": _reduce_mean,
-    "BatchNormalization": _normalize,
-    "Cast": _cast,
-    "Identity": Call.formula,
-    "Dropout": _dropout,
-    "Shape": lambda call: call.run(**{call.node.input[0]: call.formula().constant}),
-    "Scaler": _scaler,
-    "LinearClassifier": _linear_classifier,
+    "ReduceSum": partial(_reduce, how=lambda x, groups: x.mixed(groups, np.ones(1))),
 }
 
-ON_CONSTANTS = {
-    *REARRANGING,
-    *("Constant", "ConstantOfShape", "Shape", "Cast", "Identity"),
-    *("Add", "Sum", "Sub", "Neg", "Mul", "Div", "Pow", "Sqrt", "Reciprocal"),
+#: Right for floats alone. The operators of `ai.onnx.ml` turn whole numbers into floats first.
+REAL: dict[str, Operator] = {
+    "Div": _divide,
+    "Pow": _power,
+    "Gemm": _gemm,
+    "Conv": _convolve,
+    **dict.fromkeys(["AveragePool", "GlobalAveragePool", "MaxPool", "GlobalMaxPool"], _pool),
+    "ReduceMean": partial(_reduce, how=lambda x, at: x.mixed(at, np.ones(1) / at.shape[-1])),
+    "ReduceProd": partial(_reduce, how=partial(_tournament, join=_multiply)),
+    "BatchNormalization": _normalize,
+    "Dropout": _dropout,
+    "Relu": lambda call: call.formula().rectified(),
+    "LeakyRelu": lambda call: _leaky(call.formula(), np.array(call.attributes.get("alpha", 0.01))),
+    "PRelu": lambda call: _leaky(call.formula(), call.constant(1)),
+    "Abs": lambda call: _leaky(call.formula(), np.array(-1.0)),
+    "Clip": _clip,
+    "Max": lambda call: reduce(_larger, call.operands),
+    "Min": lambda call: reduce(_smaller, call.operands),
+    "Scaler": _scaler,
+    "LinearClassifier": _linear_model,
+    "LinearRegressor": _linear_model,
 }

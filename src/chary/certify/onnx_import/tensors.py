@@ -4,6 +4,7 @@ Running the graph on these folds every stretch of linear operators into one matr
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,54 +13,69 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from chary.certify.model.network import Affine, Network, Quadratic
-from chary.core.types import Floats
+from chary.certify.model.network import RELU, Activation, Quadratic
+from chary.certify.onnx_import.atoms import Atoms
+from chary.core.types import Floats, Indices
 
 MAX_TENSOR = 1 << 22
 MAX_WEIGHTS = 1 << 25
 
 Shape = tuple[int, ...]
-Stages = tuple[tuple[Affine, Quadratic], ...]
 
 
 class Unsupported(Exception):
-    """A node cannot be written as affine layers and quadratic activations."""
+    """A valid node cannot be written as affine layers and the activations that can run."""
 
 
 def check_size(entries: int, limit: int = MAX_TENSOR) -> None:
     if entries > limit:
-        raise ValueError(f"it needs {entries:,} numbers, and the limit is {limit:,}")
+        raise Unsupported(f"it needs {entries:,} numbers, and the limit is {limit:,}")
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """`matrix` @ features + `offset`, where the features are the outputs of `stages`."""
+    """`matrix` @ atoms + `offset`, with a row for each entry of the tensor."""
 
-    stages: Stages
+    atoms: Atoms
     matrix: sparse.csr_array
     offset: Floats
+
+    @staticmethod
+    def of(atoms: Atoms, chosen: Indices) -> "Linear":
+        """The tensor whose entries are the atoms `chosen`."""
+        matrix = mixing(chosen[..., None], np.ones(1), len(atoms))
+        return Linear(atoms, matrix, np.zeros(chosen.shape))
+
+    @staticmethod
+    def joined(parts: Sequence["Linear"]) -> "Linear":
+        """All their entries in a row."""
+        atoms = parts[0].atoms
+        matrix = sparse.vstack([atoms.spanning(part.matrix) for part in parts], format="csr")
+        return Linear(atoms, matrix, np.concatenate([part.offset.ravel() for part in parts]))
 
     def transformed(self, operator: sparse.csr_array, shape: Shape) -> "Linear":
         products = int(np.diff(self.matrix.indptr)[operator.indices].sum())
         check_size(min(products, math.prod(shape) * self.matrix.shape[1]), MAX_WEIGHTS)
         offset = (operator @ self.offset.ravel()).reshape(shape)
-        return Linear(self.stages, operator @ self.matrix, offset)
+        return Linear(self.atoms, operator @ self.matrix, offset)
 
-    def picked(self, positions: NDArray[np.intp]) -> "Linear":
+    def picked(self, positions: Indices) -> "Linear":
         """The entries at flat `positions`, with zero where a position is −1."""
         operator = mixing(positions[..., None], np.ones(1), self.offset.size)
         return self.transformed(operator, positions.shape)
 
-    def dense(self) -> Affine:
-        check_size(math.prod(self.matrix.shape), MAX_WEIGHTS)
-        return Affine(self.matrix.toarray(), self.offset.ravel())
+    def activated(self, activation: Activation) -> "Linear":
+        """New hidden units, one for each entry."""
+        units = self.atoms.add_units(self.matrix, self.offset.ravel(), activation, self.offset.size)
+        return Linear.of(self.atoms, units.reshape(self.offset.shape))
 
-    def network(self) -> Network:
-        layers = (*(layer for layer, _ in self.stages), self.dense())
-        return Network(layers, tuple(activation for _, activation in self.stages))
+    def plain_atoms(self) -> list[int] | None:
+        """The atom that each entry is, if none is more than that."""
+        single = (np.diff(self.matrix.indptr) == 1).all() and (self.matrix.data == 1).all()
+        return self.matrix.indices.tolist() if single and not self.offset.any() else None
 
 
-def mixing(positions: NDArray[np.intp], weights: Floats, size: int) -> sparse.csr_array:
+def mixing(positions: Indices, weights: Floats, size: int) -> sparse.csr_array:
     """The matrix whose rows sum `weights` times the entries at `positions`, over the last axis."""
     shape = np.broadcast_shapes(positions.shape, weights.shape)
     check_size(math.prod(shape), MAX_WEIGHTS)
@@ -70,7 +86,7 @@ def mixing(positions: NDArray[np.intp], weights: Floats, size: int) -> sparse.cs
     return sparse.csr_array((weights[used], positions[used], starts), shape=(len(used), size))
 
 
-def positions_of(shape: Shape) -> NDArray[np.intp]:
+def positions_of(shape: Shape) -> Indices:
     return np.arange(math.prod(shape)).reshape(shape)
 
 
@@ -88,34 +104,35 @@ class Formula:
         zeros = np.zeros(base.offset.shape)
         return Formula(base, zeros, zeros + 1, zeros)
 
-    @staticmethod
-    def input(shape: Shape, batch: Shape) -> "Formula":
-        """The model's input, repeated along the `batch` axis if there is one."""
-        size = math.prod(shape)
-        check_size(size * math.prod(batch))
-        row = Linear((), sparse.eye_array(size, format="csr"), np.zeros(shape))
-        return Formula.of(row.picked(np.broadcast_to(positions_of(shape), batch + shape)))
-
     @property
     def shape(self) -> Shape:
         return self.constant.shape
 
     @cached_property
     def folded(self) -> Linear:
-        """The same values as a linear function. Any square becomes a finished hidden layer."""
+        """The same values as a linear function. Any square becomes a hidden unit."""
+        base = self.base
         if self.square.any():
-            activation = Quadratic(self.square.ravel(), self.linear.ravel())
-            stages = (*self.base.stages, (self.base.dense(), activation))
-            return Linear(stages, sparse.eye_array(self.square.size, format="csr"), self.constant)
-        scaled = sparse.csr_array(sparse.diags_array(self.linear.ravel()) @ self.base.matrix)
-        return Linear(self.base.stages, scaled, self.linear * self.base.offset + self.constant)
+            units = base.activated(Quadratic(self.square.ravel(), self.linear.ravel()))
+            return Linear(base.atoms, units.matrix, self.constant)
+        scaled = sparse.csr_array(sparse.diags_array(self.linear.ravel()) @ base.matrix)
+        return Linear(base.atoms, scaled, self.linear * base.offset + self.constant)
+
+    def picked(self, positions: Indices) -> "Formula":
+        return Formula.of(self.folded.picked(positions))
+
+    def mixed(self, positions: Indices, weights: Floats) -> "Formula":
+        """Sums, over their last axis, of `weights` times the entries at flat `positions`."""
+        shape = np.broadcast_shapes(positions.shape, weights.shape)[:-1]
+        operator = mixing(positions, weights, math.prod(self.shape))
+        return Formula.of(self.folded.transformed(operator, shape))
 
     def widened(self, other: Shape) -> "Formula":
         shape = np.broadcast_shapes(self.shape, other)
         if shape == self.shape:
             return self
         check_size(math.prod(shape))
-        return Formula.of(self.folded.picked(np.broadcast_to(positions_of(self.shape), shape)))
+        return self.picked(np.broadcast_to(positions_of(self.shape), shape))
 
     def plus(self, other: "Value") -> "Formula":
         this = self.widened(other.shape)
@@ -129,9 +146,15 @@ class Formula:
                 this.linear + that.linear,
                 this.constant + that.constant,
             )
-        left, right = this.folded, that.folded
-        stages = shared_stages([left, right])
-        return Formula.of(Linear(stages, left.matrix + right.matrix, left.offset + right.offset))
+        left, right, atoms = this.folded, that.folded, this.base.atoms
+        matrix = atoms.spanning(left.matrix) + atoms.spanning(right.matrix)
+        return Formula.of(Linear(atoms, matrix, left.offset + right.offset))
+
+    def minus(self, other: "Value") -> "Formula":
+        return self.plus(other.scaled(-1) if isinstance(other, Formula) else -1.0 * other)
+
+    def scaled(self, factor: float) -> "Formula":
+        return self.times(np.array(factor))
 
     def times(self, other: "Value") -> "Formula":
         if not isinstance(other, Formula):
@@ -139,25 +162,21 @@ class Formula:
             return Formula(
                 this.base, this.square * other, this.linear * other, this.constant * other
             )
-        if other is self and self.square.any():
-            inner = Formula.of(self.folded)
-            return inner.times(inner)
-        if other.base is not self.base:
-            raise Unsupported("it multiplies two different tensors")
-        if self.square.any() or other.square.any():
-            raise Unsupported("it makes a polynomial of degree above two")
-        return Formula(
-            self.base,
-            self.linear * other.linear,
-            self.linear * other.constant + self.constant * other.linear,
-            self.constant * other.constant,
-        )
+        if other.base is self.base and not (self.square.any() or other.square.any()):
+            return Formula(
+                self.base,
+                self.linear * other.linear,
+                self.linear * other.constant + self.constant * other.linear,
+                self.constant * other.constant,
+            )
+        left, right = Formula.of(self.folded), Formula.of(other.folded)
+        if other is self:
+            return left.times(left)
+        total, difference = left.plus(right), left.minus(right)
+        return total.times(total).minus(difference.times(difference)).scaled(0.25)
+
+    def rectified(self) -> "Formula":
+        return Formula.of(self.folded.activated(RELU))
 
 
 Value = Formula | NDArray[Any]
-
-
-def shared_stages(parts: list[Linear]) -> Stages:
-    if any(part.stages != parts[0].stages for part in parts):
-        raise Unsupported("it joins branches from different layers, as a skip connection does")
-    return parts[0].stages

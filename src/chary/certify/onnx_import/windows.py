@@ -1,4 +1,4 @@
-"""Convolution and average pooling, as sparse matrices."""
+"""Convolution and pooling: which entries lie under each window."""
 
 import math
 from typing import Any
@@ -12,7 +12,6 @@ from chary.certify.onnx_import.tensors import (
     Formula,
     Shape,
     check_size,
-    mixing,
     positions_of,
 )
 from chary.core.types import Floats
@@ -32,16 +31,22 @@ def convolve(x: Formula, kernels: Floats, attributes: dict[str, Any]) -> Formula
     by_group = windows.reshape(batch, groups, channels // groups, math.prod(places), -1)
     positions = by_group.swapaxes(2, 3).reshape(batch, groups, 1, math.prod(places), -1)
     weights = kernels.reshape(groups, len(kernels) // groups, 1, -1).astype(np.float64)
-    operator = mixing(positions, weights, math.prod(x.shape))
-    return Formula.of(x.folded.transformed(operator, (batch, len(kernels), *places)))
+    return x.mixed(positions, weights).picked(positions_of((batch, len(kernels), *places)))
 
 
 def average(x: Formula, attributes: dict[str, Any]) -> Formula:
     windows = _windows(x.shape, tuple(attributes["kernel_shape"]), attributes)
     counted = windows >= (PADDING if attributes.get("count_include_pad") else 0)
     weights = counted / np.maximum(counted.sum(axis=-1, keepdims=True), 1)
-    operator = mixing(windows, weights, math.prod(x.shape))
-    return Formula.of(x.folded.transformed(operator, windows.shape[:-1]))
+    return x.mixed(windows, weights)
+
+
+def candidates(x: Formula, attributes: dict[str, Any]) -> NDArray[np.intp]:
+    """The positions that each maximum is taken over. Padding repeats one of them."""
+    windows = _windows(x.shape, tuple(attributes["kernel_shape"]), attributes)
+    if (windows.max(axis=-1) < 0).any():
+        raise ValueError("a window holds nothing but padding")
+    return np.where(windows < 0, windows.max(axis=-1, keepdims=True), windows)
 
 
 def _windows(shape: Shape, kernel: Shape, attributes: dict[str, Any]) -> NDArray[np.intp]:

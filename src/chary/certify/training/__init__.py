@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import ArrayLike
 from scipy.special import logit
 
@@ -20,6 +21,7 @@ from chary.certify.training import teachers
 from chary.certify.training.assessment import Assessment, assess
 from chary.certify.training.examples import Examples
 from chary.certify.training.fitting import BATCH, fit
+from chary.core.checks import probability, real, whole
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.randomness import Coins
@@ -85,7 +87,7 @@ def train(
     (columns of probabilities) the network learns their answers, and labels only judge it.
     The `positive` one of two classes wins where its probability is above `threshold`.
     """
-    _check_options(hidden, epochs, held_out, threshold)
+    _check_options(hidden, epochs, held_out)
     scores = [teacher_scores] if isinstance(teacher_scores, str) else list(teacher_scores)
     dataset = Dataset.of(data, labels, columns)
     schema = preparing.learn_schema(dataset, leave_out, categorical, scores)
@@ -93,11 +95,15 @@ def train(
     inputs = dataset.encoded(schema)
     smoothing = None if noise is None else noise_for(schema, noise)
     check_noise(smoothing, inputs)
-    schema, taught = _classes(dataset, schema, inputs, teacher, scores, positive)
+    schema, taught = _classes(dataset, schema, inputs, teacher, scores, positive, threshold)
+    if schema.cut is not UNSET:  # the threshold was a regressor's value, and made the classes
+        threshold = None
+    elif threshold is not None:
+        probability(threshold, "threshold")
     if threshold is not None and len(schema.classes) != 2:
         raise InputError("A threshold needs two classes. With more, give class weights.")
     grouped = {name: preparing.read_groups(dataset.columns, name) for name in groups}
-    examples = Examples(inputs, dataset.classes(schema.classes), taught, grouped)
+    examples = Examples(inputs, dataset.truth(schema), taught, grouped)
 
     # Nothing here is secret, so a seed may fix the split, the first weights and the noise.
     random = np.random.default_rng(abs(seed))
@@ -116,29 +122,24 @@ def train(
 
     network = fit(
         seen.inputs,
-        targets * _weights(class_weights, schema.classes, targets),
+        targets * _weights(class_weights, schema, targets),
         draw_noise,
         hidden=hidden,
         epochs=epochs,
         random=random,
     )
     threshold = 0.5 if threshold is None else threshold
-    model = Model(_shifted(network, -float(logit(threshold))), schema, smoothing)
+    model = Model(_shifted(network, -float(logit(threshold))), schema, smoothing, None)
     skipped = len(examples) - len(order)
     return Training(model, inputs, examples[order[:aside]], epochs, skipped, threshold)
 
 
-def _check_options(
-    hidden: Sequence[int], epochs: int | None, held_out: float, threshold: float | None
-) -> None:
+def _check_options(hidden: Sequence[int], epochs: int | None, held_out: float) -> None:
     if len(hidden) > 2 or not all(1 <= width <= MAX_UNITS for width in hidden):
-        raise InputError(f"Give at most two hidden layers, of 1 to {MAX_UNITS} units each.")
-    if epochs is not None and epochs < 1:
-        raise InputError(f"Training needs at least one epoch, not {epochs}.")
-    if not 0 <= held_out < 1:
-        raise InputError(f"The held-out share is at least 0 and below 1, not {held_out}.")
-    if threshold is not None and not 0 < threshold < 1:
-        raise InputError(f"The threshold is a probability between 0 and 1, not {threshold}.")
+        raise InputError(f"`hidden` takes at most two layers, of 1 to {MAX_UNITS} units each.")
+    if epochs is not None:
+        whole(epochs, "epochs", 1)
+    real(held_out, "held_out", least=0, below=1)
 
 
 def _classes(
@@ -148,40 +149,41 @@ def _classes(
     teacher: StrPath | None,
     scores: Sequence[str],
     positive: str | None,
+    threshold: float | None,
 ) -> tuple[Schema, Floats | None]:
     """The schema with its classes named, and the teacher's probabilities in their order."""
     classes, taught, source = preparing.learn_classes(data), None, data.columns.source
     if teacher is not None and scores:
         raise InputError("Give a teacher's model or its scores, not both.")
     if teacher is not None:
-        taught, named = teachers.ask_teacher(teacher, schema, inputs)
-        classes, source = named or classes, str(teacher)
+        taught, schema = teachers.ask_teacher(teacher, schema, data, inputs, threshold)
+        classes, source = schema.classes or classes, str(teacher)
     elif scores:
         taught = teachers.read_scores(data.columns, scores)
         if len(scores) > 1:
             classes = preparing.classes_of_scores(scores, classes)
     elif data.label is None:
-        raise InputError(f"{source} has no column of classes that is named so. Give --label.")
+        raise InputError(f"{source} has no column of classes that is named so. Give `label`.")
     if taught is not None and len(classes) != taught.shape[1]:
         classes = tuple(map(str, range(taught.shape[1])))
     preparing.check_classes(classes, source)
     schema = replace(schema, classes=classes)
     if positive is not None:
-        schema = preparing.with_positive(schema, positive)
+        schema = schema.with_positive(positive)
     # A single column of scores already speaks of the positive class, whichever that is.
     if taught is not None and schema.classes != classes and len(scores) != 1:
         taught = taught[:, ::-1]
     return schema, taught
 
 
-def _weights(stated: ClassWeights | None, classes: Sequence[str], targets: Floats) -> Floats:
+def _weights(stated: ClassWeights | None, schema: Schema, targets: Floats) -> Floats:
     totals = targets.sum(axis=0)
-    weights = np.ones(len(classes))
+    weights = np.ones(len(schema.classes))
     if isinstance(stated, Mapping):
         for name, weight in stated.items():
             if not 0 < weight < math.inf:
                 raise InputError(f"The weight of class {name!r} must be positive, not {weight}.")
-            weights[preparing.class_position(classes, name)] = weight
+            weights[schema.class_position(name)] = weight
     elif stated == "balanced":
         weights /= np.maximum(totals, 1)
     elif stated is not None:

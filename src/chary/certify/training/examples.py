@@ -1,16 +1,17 @@
 """From a data set to what fitting needs: a schema, encoded inputs, and a target for each row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from chary.certify.circuit.layout import MAX_WIDTH
-from chary.certify.model.columns import MISSING, category_key, learn_column, spellings
+from chary.certify.model.columns import count_categories, learn_column
 from chary.certify.model.datasets import UNLABELLED, Dataset
 from chary.certify.model.schema import Schema
 from chary.certify.protocol.card import MAX_CLASSES
+from chary.core.categories import MISSING, Vocabulary, category_key
 from chary.core.errors import InputError, listing
 from chary.core.tables import Table, normal_name
 from chary.core.tables.cells import readings
@@ -85,7 +86,7 @@ def learn_classes(data: Dataset) -> tuple[str, ...]:
     """The classes in the data: numbers by size, then words in alphabetical order."""
     if data.label is None:
         return ()
-    found = spellings(data.columns.text(data.label))
+    found = {category_key(name): name for name in count_categories(data.columns, data.label)}
     for unlabelled in (MISSING, "na") if "+" in found else (MISSING, "na", "-"):
         found.pop(unlabelled, None)
     order = sorted(found, key=lambda key: (readings(key).get(".", np.inf), key))
@@ -100,31 +101,16 @@ def check_classes(classes: Sequence[str], source: str) -> None:
         )
 
 
-def class_position(classes: Sequence[str], name: object) -> int:
-    keys = [category_key(known) for known in classes]
-    if category_key(str(name)) not in keys:
-        raise InputError(f"There is no class {str(name)!r}. The classes are {listing(classes)}.")
-    return keys.index(category_key(str(name)))
-
-
-def with_positive(schema: Schema, positive: str) -> Schema:
-    """The schema whose second class, the one that a positive logit selects, is `positive`."""
-    if len(schema.classes) != 2:
-        raise InputError("Only a model of two classes has a positive class.")
-    is_second = class_position(schema.classes, positive) == 1
-    return schema if is_second else replace(schema, classes=schema.classes[::-1])
-
-
 def read_groups(table: Table, name: str) -> NDArray[np.str_]:
-    cells = table.text(name)
-    usual = spellings(cells)
+    usual = list(count_categories(table, name))
     if len(usual) > MAX_GROUPS:
         raise InputError(
             f"Column {name!r} makes {len(usual):,} groups, and the limit is {MAX_GROUPS}. "
             "Add a column of bands, and group by that."
         )
-    group = {cell: usual[category_key(cell)] or "(missing)" for cell in set(cells)}
-    return np.array([group[cell] for cell in cells])
+    return np.array([group or "(missing)" for group in usual])[
+        Vocabulary(usual).codes(table.text(name))
+    ]
 
 
 def classes_of_scores(columns: Sequence[str], classes: Sequence[str]) -> tuple[str, ...]:

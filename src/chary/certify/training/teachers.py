@@ -1,48 +1,102 @@
 """The class probabilities that a student learns from another model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-from chary.certify.model.network import finite_array
+from chary.certify.model.datasets import Dataset
 from chary.certify.model.schema import Schema
-from chary.certify.onnx_import.graph import takes_bytes
-from chary.certify.onnx_import.head import class_names
-from chary.core import onnx_files
+from chary.core.categories import one_hot
+from chary.core.checks import numbers, real
 from chary.core.errors import InputError
 from chary.core.files import StrPath
+from chary.core.onnx_files import OnnxModel
 from chary.core.tables import Table
 from chary.core.types import Floats
 
 
-def ask_teacher(path: StrPath, schema: Schema, inputs: Floats) -> tuple[Floats, tuple[str, ...]]:
-    """An ONNX classifier's probabilities for each row, and its classes' names if it gives any."""
-    teacher, graph = onnx_files.OnnxModel(path), onnx_files.load_model(path).graph
-    rows = inputs.reshape(len(inputs), *schema.shape)
-    if schema.white == 1 and takes_bytes(graph):
-        rows = np.rint(rows * 255)
-    if -1 not in teacher.input_shape:
-        try:
-            rows = Schema(teacher.input_shape).encode(rows)
-        except InputError:
+def ask_teacher(
+    path: StrPath, schema: Schema, data: Dataset, inputs: Floats, threshold: float | None
+) -> tuple[Floats, Schema]:
+    """An ONNX model's class probabilities for each row, and `schema` with any names it gives."""
+    from chary.certify.onnx_import.graph import is_regressor
+
+    teacher = OnnxModel(path)
+    by_name = teacher.columns and all(name in data.columns for name in teacher.columns)
+    by_name = by_name or len(teacher.columns) > 1
+    outputs = teacher.outputs(data.columns if by_name else _rows(teacher, schema, data, inputs))
+    scores = max((each for each in outputs if each.dtype.kind == "f"), key=np.size, default=None)
+    labels = next((each[:, 0].astype(str) for each in outputs if each.dtype.kind != "f"), None)
+    if is_regressor(teacher.proto) and scores is not None:
+        if threshold is None or scores.shape[1] > 1:
             raise InputError(
-                f"The teacher {path} takes inputs of shape {teacher.input_shape}, and the data "
-                f"have shape {schema.shape}. If it encodes a table in its own way, add its scores "
-                "to the table as a column, and name that instead (--teacher-scores)."
-            ) from None
-    answers = teacher(rows)
-    if answers.dtype.kind != "f":
-        labels, chosen = np.unique(answers, return_inverse=True)
-        return np.asarray(chosen[:, None] == np.arange(len(labels)), float), tuple(map(str, labels))
-    scores = finite_array(answers, f"The output of {path}").reshape(len(inputs), -1)
+                f"{path} is a regressor, and a student learns classes. Give `threshold`, the "
+                "value that divides its one output into two."
+            )
+        schema = schema.split_at(real(threshold, "threshold"))
+        taught = one_hot(schema.sides(numbers(scores[:, 0], f"The output of {path}")), 2)
+    elif scores is None:
+        names, chosen = np.unique(np.asarray(labels), return_inverse=True)
+        taught, schema = (
+            one_hot(chosen, len(names)),
+            replace(schema, classes=tuple(map(str, names))),
+        )
+    else:
+        taught = _as_probabilities(numbers(scores, f"The output of {path}"))
+        schema = replace(schema, classes=_class_names(teacher, taught, labels))
+    if len(taught) > 1 and np.ptp(taught, axis=0).max() < 1e-6:
+        raise InputError(
+            f"The teacher {path} answers every row alike. Check its inputs' scale, and `threshold`."
+        )
+    return taught, schema
+
+
+def _rows(teacher: OnnxModel, schema: Schema, data: Dataset, inputs: Floats) -> NDArray[Any]:
+    """The array for a teacher of one input: the student's inputs, or else the raw columns."""
+    rows = inputs.reshape(len(inputs), *schema.shape)
+    if schema.white == 1 and np.dtype(np.uint8) in teacher.dtypes.values():
+        rows = np.rint(rows * 255)
+    if -1 in teacher.input_shape:
+        return rows
+    if isinstance(table := data.inputs, Table) and teacher.input_shape != schema.shape:
+        for names in ([column.name for column in schema.columns], table.names):
+            if teacher.input_shape == (len(names),) and all(map(table.is_numeric, names)):
+                return table.matrix(names)
+    try:
+        return Schema(teacher.input_shape).encode(rows)
+    except InputError:
+        raise InputError(
+            f"The teacher takes inputs of shape {teacher.input_shape}, and the data have shape "
+            f"{schema.shape}. Name the columns that it does not take in `leave_out`. If it encodes "
+            "a table in its own way, add its scores as a column, and give `teacher_scores`."
+        ) from None
+
+
+def _as_probabilities(scores: Floats) -> Floats:
     if not _are_probabilities(scores):
         scores = softmax(scores, axis=1) if scores.shape[1] > 1 else expit(scores)
-    if len(scores) > 1 and not np.ptp(scores, axis=0).any():
-        raise InputError(f"The teacher {path} answers every row alike. Check its inputs' scale.")
-    names = class_names(graph)
-    probabilities = _completed(scores)
-    return probabilities, names if len(names) == probabilities.shape[1] else ()
+    return _completed(scores)
+
+
+def _class_names(
+    teacher: OnnxModel, taught: Floats, labels: NDArray[Any] | None
+) -> tuple[str, ...]:
+    """The teacher's label where each class is likeliest, or the names that its graph lists."""
+    listed = (
+        [word.decode(errors="replace") for word in attribute.strings] or list(attribute.ints)
+        for node in teacher.proto.graph.node
+        for attribute in node.attribute
+        if attribute.name.startswith("classlabels_")
+    )
+    seen = [] if labels is None else labels[taught.argmax(axis=0)].tolist()
+    for names in (seen, *listed):
+        if len(set(names)) == len(names) == taught.shape[1]:
+            return tuple(map(str, names))
+    return ()
 
 
 def read_scores(table: Table, names: Sequence[str]) -> Floats:
