@@ -1,6 +1,6 @@
 """The slot-vector interface that the circuit is written against, and its unencrypted back end."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -22,6 +22,13 @@ class Plain(NamedTuple):
     make: Callable[[], NDArray[Any]]
 
 
+class Matrix(NamedTuple):
+    """Rows of plaintexts, one for each of some ciphertexts. None stands for zero."""
+
+    name: Hashable
+    rows: Callable[[], Iterator[list[Plain | None]]]
+
+
 class Backend(Protocol[V]):
     """Arithmetic on vectors of slots. No operation changes its operands."""
 
@@ -30,6 +37,9 @@ class Backend(Protocol[V]):
     def add_plain(self, value: V, plain: Plain) -> V: ...
 
     def multiply_plain(self, value: V, plain: Plain) -> V: ...
+
+    def apply(self, matrix: Matrix, values: Sequence[V]) -> Iterator[V]:
+        """For each row, the sum of its plaintexts times the values."""
 
     def multiply(self, left: V, right: V) -> V: ...
 
@@ -93,6 +103,19 @@ class Rehearsal:
 
     def multiply_plain(self, value: Slots, plain: Plain) -> Slots:
         return self._with_plain(np.multiply, value, plain)
+
+    def apply(self, matrix: Matrix, values: Sequence[Slots]) -> Iterator[Slots]:
+        """One small matrix product for each slot of the patterns, on all its repeats at once."""
+        if matrix.name not in self._patterns:
+            rows = [[plain and plain.make() for plain in row] for row in matrix.rows()]
+            assert rows[0][0] is not None
+            zeros = np.zeros_like(rows[0][0])
+            full = np.array([[zeros if each is None else each for each in row] for row in rows])
+            self._patterns[matrix.name] = np.ascontiguousarray(full.transpose(2, 0, 1))
+        weights = self._patterns[matrix.name]
+        inputs = np.stack([value.values for value in values]).reshape(len(values), -1, len(weights))
+        outputs = weights @ np.ascontiguousarray(inputs.transpose(2, 0, 1))
+        return (Slots(row.ravel(), values[0].level) for row in outputs.transpose(1, 2, 0))
 
     def multiply(self, left: Slots, right: Slots) -> Slots:
         return Slots(left.values * right.values, left.level)

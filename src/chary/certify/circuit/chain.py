@@ -18,7 +18,8 @@ class Pause:
     """A stage's floors if a refresh follows: `before` its drop, as `sent`, and as `returned`.
 
     `spread` bounds the root mean square difference between the slots sent for any two inputs and
-    models within the range. Times the amplitude, it is what the mask has to hide.
+    models within the range. Times the amplitude, it is what the mask has to hide. The floors are
+    for the amplitude after the client's mix, unless that multiplies the amplitude by `growth`.
     """
 
     before: float
@@ -26,6 +27,7 @@ class Pause:
     returned: float
     spread: float
     forced: bool = False
+    growth: float = 1.0
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,18 @@ one, adds the plaintexts that the next step needs, and rescales. If it ends in a
 rescales first, the client does the mix, and the plaintexts are added to what comes back.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import partial, reduce
+from itertools import islice, product
 from typing import Generic, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.certify.circuit.backend import Backend, Plain, Simulation, V
+from chary.certify.circuit.backend import Backend, Matrix, Plain, Simulation, V
+from chary.certify.circuit.layout import Blocks
 from chary.certify.circuit.plan import SELECTOR_BLOCK, Plan
+from chary.certify.folds.enclosure import Fold
 from chary.certify.protocol.refresh import Mix
 from chary.core.randomness import Coins
 from chary.core.types import Floats
@@ -39,6 +42,7 @@ class Circuit(Generic[V]):
         self._steps, self._unit, self._folds = plan.chain.steps, plan.unit, plan.program.folds
         self._first_fold, self._last_batched = plan.program.first_fold, plan.program.last_batched
         self._mixes = plan.program.mixes(plan.layout)
+        self._ballots, self._operations = plan.layout.ballots, plan.program.operations
         self._on = backend
 
     def simulate(self, client: Simulation[V], request: list[V], noise: Floats) -> list[V]:
@@ -58,13 +62,16 @@ class Circuit(Generic[V]):
         """
         steps, (values, *recalled) = self._span(number), parts
         if number == 0:
+            if self._program.gates:
+                return self._first_gated(values, noise)
             values = self.first_layer(values)
             if self._steps[0].refresh:
                 return values
         if steps.start <= max(self._last_batched, 1):
-            values = self.batches(values, range(self._layout.batches), noise, number)
+            batches = range(self._blocks(steps.start).batches)
+            values = self.batches(values, batches, noise, number, recalled)
             return values if steps.stop <= self._last_batched else self.finish(values, coins)
-        roles = _Roles(self._layout.blocks)
+        roles = _Roles(self._ballots.blocks)
         values = self._walk(self._resumed(steps.start - 1, values, roles), steps, roles, recalled)
         if steps and self._steps[steps[-1]].refresh:
             return self._dropped(steps[-1], values)
@@ -75,43 +82,64 @@ class Circuit(Generic[V]):
         ends = [0, *self._chain.pauses, len(self._steps) - 1]
         return range(ends[number] + 1, ends[number + 1] + 1)
 
+    def _blocks(self, step: int) -> Blocks:
+        return self._ballots if step >= self._first_fold else self._layout
+
     def first_layer(self, request: Sequence[V]) -> list[V]:
         """Wx, in every block. W(x + ε) = Wx + Wε, so the samples differ only by a plaintext."""
         values = self._dropped(0, self._matrix(0, request))
         return values if self._steps[0].refresh else self._mixed(self._mixes[0], values)
 
-    def batches(self, values: list[V], indices: range, noise: Floats, segment: int = 0) -> list[V]:
+    def _first_gated(self, request: Sequence[V], noise: Floats) -> list[V]:
+        """A gate recalls its input, so each sample has its noise before the first refresh."""
+        first = self._mixed(self._layout.terms, self._matrix(0, request))
+        return [
+            value
+            for batch in range(self._layout.batches)
+            for value in self._dropped(0, self._noisy(first, noise, batch, self._steps[0].before))
+        ]
+
+    def batches(
+        self,
+        values: list[V],
+        indices: range,
+        noise: Floats,
+        segment: int = 0,
+        recalled: Sequence[list[V]] = (),
+    ) -> list[V]:
         """Some batches' way through a segment, merged.
 
         On the one-message route in label mode, batch 0 also gives the selector.
         """
-        steps, blocks = self._span(segment), self._layout.blocks
+        steps = self._span(segment)
+        blocks = self._blocks(steps.start)
         steps = range(steps.start, min(steps.stop, self._last_batched + 1))
         if self._program.selects_by_block:
             # The selector shows how near its block is to a tie, so that block must be noisy too.
             mean = noise[: len(noise) // 2].mean(axis=0)
             noise = np.insert(noise, SELECTOR_BLOCK, mean, axis=0)
 
+        def share(part: list[V], batch: int) -> list[V]:
+            each = len(part) // blocks.batches
+            return part[batch * each :][:each]
+
         def run(batch: int) -> list[V]:
             selector = self._program.selects_by_block and batch == 0
-            roles = _Roles(self._layout.samples_in(batch), selector)
-            if steps.start == 1:
-                own = self._noisy(values, noise[batch * blocks :][:blocks])
+            roles = _Roles(blocks.samples_in(batch), selector)
+            if steps.start == 1 and not self._program.gates:
+                own = self._noisy(values, noise, batch, self._steps[0].after)
             else:
-                each = len(values) // self._layout.batches
-                own = values[batch * each :][:each]
-            return self._batch(self._resumed(steps.start - 1, own, roles), steps, roles)
+                own = share(values, batch)
+            own = self._resumed(steps.start - 1, own, roles)
+            if selector:
+                return self._with_selector(own, roles)
+            own = self._walk(own, steps, roles, [share(part, batch) for part in recalled])
+            summed_next = self._program.schedule and steps.stop > self._last_batched
+            return own if summed_next or not steps else self._dropped(steps[-1], own)
 
         if steps.stop <= self._last_batched:
             return [value for batch in indices for value in run(batch)]
         return self.merge(map(run, indices))
-
-    def _batch(self, values: list[V], steps: range, roles: _Roles) -> list[V]:
-        if roles.selector:
-            return self._with_selector(values, roles)
-        values = self._walk(values, steps, roles)
-        summed_next = self._program.schedule and steps.stop > self._last_batched
-        return values if summed_next or not steps else self._dropped(steps[-1], values)
 
     def _with_selector(self, values: list[V], roles: _Roles) -> list[V]:
         """The scores and the selector, which part ways after the mean over rivals."""
@@ -170,35 +198,75 @@ class Circuit(Generic[V]):
                 # Before the rescale, the rounding of a plaintext is free.
                 values = self._shifted(index - 1, values, roles, self._steps[index - 1].before)
                 values = self._dropped(index - 1, values)
-            if index < self._first_fold:
-                products = self._layer_step(index, values)
-            elif index < self._first_fold + len(self._folds):
-                products = [self._fold(index, values[0], previous[0], roles)]
-            else:
-                products = [self._selected(index, values[0], next(partners)[0])]
-            previous, values = values, products
+            previous, values = values, self._multiplied(index, values, previous, partners, roles)
         return values
 
-    def _layer_step(self, index: int, values: list[V]) -> list[V]:
-        if index % 2:
+    def _multiplied(
+        self,
+        index: int,
+        values: list[V],
+        previous: list[V],
+        partners: Iterator[list[V]],
+        roles: _Roles,
+    ) -> list[V]:
+        kind, layer, fold = self._operations[index]
+        if kind == "layer":
+            bias, amplitude = self._program.layers[layer].bias, self._steps[index].before
+            return self._plus(self._matrix(layer, values), ("bias", layer), layer, bias * amplitude)
+        if kind == "square":
             return [self._on.multiply(value, value) for value in values]
-        return [
-            self._on.add_plain(value, self._bias(index // 2, group))
-            for group, value in enumerate(self._matrix(index // 2, values))
-        ]
+        if kind == "vote":
+            gains = partial(
+                self._by_role, fold, roles, self._carry(index, self._folds[fold]), 0.0, 0.0
+            )
+            carry = Plain(("carry", index, roles), gains) if self._folds[fold].carry else None
+            return [self._fold(index, values[0], previous[0], carry)]
+        if kind == "gate":
+            return self._gate_fold(index, values, previous)
+        # A refresh has recalled the other factor, at the level where this segment began.
+        start = max(pause for pause in self._chain.pauses if pause < index) + 1
+        spent = self._chain.levels[start] - self._chain.levels[index]
+        factors = [self._on.lower(value, spent) for value in next(partners)]
+        if kind == "select":
+            offset = Plain("offset", partial(self._offset, self._steps[index].gain))
+            factors = [self._on.add_plain(factors[0], offset)]
+        return [self._on.multiply(*pair) for pair in zip(values, factors, strict=True)]
 
-    def _fold(self, index: int, value: V, previous: V, roles: _Roles) -> V:
-        fold, square = index - self._first_fold, self._on.multiply(value, value)
-        if not self._folds[fold].carry:
+    def _fold(self, index: int, value: V, previous: V, carry: Plain | None) -> V:
+        square = self._on.multiply(value, value)
+        if not carry:
             return square
-        carry = Plain(("carry", fold, roles), partial(self._carry, fold, roles))
         lowered = self._on.lower(previous, self._steps[index - 1].drop)
         return self._on.add(square, self._on.multiply_plain(lowered, carry))
 
-    def _selected(self, index: int, selector: V, counts: V) -> V:
-        """The gate's selector times the counts, which a refresh has just recalled."""
-        offset = Plain("offset", partial(self._offset, self._steps[index].gain))
-        return self._on.multiply(selector, self._on.add_plain(counts, offset))
+    def _gate_fold(self, index: int, values: list[V], previous: list[V]) -> list[V]:
+        assert self._program.gates
+        _, layer, number = self._operations[index]
+        gate, live = self._program.gates[layer], self._program.live(layer)
+        gains = live * self._carry(index, gate.folds[number])
+        values = [
+            self._fold(
+                index,
+                *pair,
+                self._rows(("carry", index), layer, gains, group) if gains.any() else None,
+            )
+            for group, pair in enumerate(zip(values, previous, strict=True))
+        ]
+        if number + 1 < len(gate.folds):
+            return values
+        return self._plus(
+            values, ("zero", layer), layer, live * -gate.zero * self._steps[index].before
+        )
+
+    def _rows(self, name: Hashable, layer: int, rows: Floats, group: int) -> Plain:
+        """A number for each of a layer's outputs, the same in every block."""
+        return Plain((name, group), partial(self._layout.place, layer, rows[None], group))
+
+    def _plus(self, values: list[V], name: Hashable, layer: int, rows: Floats) -> list[V]:
+        return [
+            self._on.add_plain(value, self._rows(name, layer, rows, group))
+            for group, value in enumerate(values)
+        ]
 
     def _mixed(self, mix: Mix, values: list[V]) -> list[V]:
         totals = [mix.summed(value, self._on.add, self._on.rotate) for value in values]
@@ -216,10 +284,14 @@ class Circuit(Generic[V]):
     def _shifted(self, index: int, values: list[V], roles: _Roles, amplitude: float) -> list[V]:
         """Move the next fold's centre to 0, or the counts to their place in the reply."""
         fold = index + 1 - self._first_fold
+        if fold < 0 and self._program.gates and self._operations[index + 1].kind == "gate":
+            _, layer, number = self._operations[index + 1]
+            centres = self._program.live(layer) * self._program.gates[layer].folds[number].centre
+            return self._plus(values, ("centres", index), layer, -amplitude * centres)
         if (
             index == self._last_batched
             and self._folds
-            and not (self._program.gate or roles.selecting)
+            and not (self._program.compares or roles.selecting)
         ):
             plain = Plain("offset", partial(self._offset, amplitude))
         elif 0 <= fold < len(self._folds):
@@ -228,61 +300,57 @@ class Circuit(Generic[V]):
             return values
         return [self._on.add_plain(value, plain) for value in values]
 
-    def _noisy(self, first: list[V], noise: Floats) -> list[V]:
+    def _noisy(self, first: list[V], noise: Floats, batch: int, amplitude: float) -> list[V]:
+        blocks = self._layout.blocks
+
+        def shift(group: int) -> Floats:
+            # Spare blocks repeat real samples, so that the guard's bounds hold for them too.
+            rows = np.resize(noise[batch * blocks :][:blocks], (blocks, noise.shape[1]))
+            return self._layout.place(0, rows + self._program.layers[0].bias, group) * amplitude
+
         return [
-            self._on.add_plain(value, Plain(None, partial(self._shift, noise, group)))
+            self._on.add_plain(value, Plain(None, partial(shift, group)))
             for group, value in enumerate(first)
         ]
 
     def _matrix(self, layer: int, inputs: Sequence[V]) -> list[V]:
         """A layer's products, by baby steps on the inputs and giant steps in Horner's order."""
-        diagonals, baby = self._layout.diagonals(layer), self._layout.baby
-        rotated = [[value] for value in inputs]
-        for babies in rotated:
-            while len(babies) < min(baby, diagonals):
-                babies.append(self._on.rotate(babies[-1], 1))
-        outputs = []
-        for target in range(self._layout.layers[layer].groups):
-            total = None
-            for giant in reversed(range(0, diagonals, baby)):
-                total = None if total is None else self._on.rotate(total, baby)
-                for source, babies in enumerate(rotated):
-                    for shift, value in enumerate(babies[: diagonals - giant], start=giant):
-                        name = (layer, source, target, shift)
-                        weights = Plain(name, partial(self._diagonal, *name, giant))
-                        product = self._on.multiply_plain(value, weights)
-                        total = product if total is None else self._on.add(total, product)
-            assert total is not None
-            outputs.append(total)
-        return outputs
+        diagonals, groups = self._layout.diagonals(layer), self._layout.layers[layer].groups
+        baby = min(self._layout.baby, diagonals)
+        giants, rotated = range(0, diagonals, baby)[::-1], []
+        for value in inputs:
+            rotated.append(value)
+            for _ in range(1, baby):
+                rotated.append(self._on.rotate(rotated[-1], 1))
+
+        def plain(source: int, target: int, shift: int, giant: int) -> Plain | None:
+            name = layer, source, target, shift
+            return Plain(name, partial(self._diagonal, *name, giant)) if shift < diagonals else None
+
+        def rows() -> Iterator[list[Plain | None]]:
+            for target, giant in product(range(groups), giants):
+                pairs = product(range(len(inputs)), range(giant, giant + baby))
+                yield [plain(source, target, shift, giant) for source, shift in pairs]
+
+        def horner(total: V, term: V) -> V:
+            return self._on.add(self._on.rotate(total, baby), term)
+
+        sums = self._on.apply(Matrix(layer, rows), rotated)
+        return [reduce(horner, islice(sums, len(giants))) for _ in range(groups)]
 
     def _centres(self, index: int, roles: _Roles, amplitude: float) -> Floats:
         fold = self._folds[index]
         centres = fold.centre, fold.idle_centre, fold.spare_centre
         return -amplitude * self._by_role(index, roles, *centres)
 
-    def _carry(self, index: int, roles: _Roles) -> Floats:
-        earlier, later = self._steps[self._first_fold + index - 2 : self._first_fold + index]
-        gain = self._folds[index].carry * later.after**2 / earlier.after
-        return self._by_role(index, roles, gain, 0.0, 0.0)
+    def _carry(self, index: int, fold: Fold) -> float:
+        """The amplitude of the plaintext that brings the input of step `index` − 1 along."""
+        return fold.carry * self._steps[index - 1].after ** 2 / self._steps[index - 2].after
 
     def _diagonal(self, layer: int, source: int, target: int, shift: int, giant: int) -> Floats:
         weights = self._program.layers[layer].weights
         pattern = self._layout.diagonal(layer, weights, source, target, shift)
-        return np.roll(pattern, giant) * self._steps[2 * layer].gain
-
-    def _bias(self, layer: int, group: int) -> Plain:
-        bias, amplitude = self._program.layers[layer].bias, self._steps[2 * layer].before
-        return Plain(
-            ("bias", layer, group), lambda: self._layout.place(layer, bias[None], group) * amplitude
-        )
-
-    def _shift(self, noise: Floats, group: int) -> Floats:
-        # Spare blocks repeat real samples, so that the guard's bounds hold for them too.
-        rows = (
-            np.resize(noise, (self._layout.blocks, noise.shape[1])) + self._program.layers[0].bias
-        )
-        return self._layout.place(0, rows, group) * self._steps[0].after
+        return np.roll(pattern, giant) * self._steps[self._program.step_of(layer)].gain
 
     def _count_slots(self) -> slice:
         rivals = self._program.classes - 1
@@ -294,11 +362,11 @@ class Circuit(Generic[V]):
         """A value for each slot at this fold, by the part that the slot plays."""
         assert self._program.schedule
         gathered = fold >= self._program.schedule.gather
-        by_block = np.full(self._layout.blocks, spare)
+        by_block = np.full(self._ballots.blocks, spare)
         by_block[: roles.used] = idle if roles.selecting else voting
         if roles.selector and gathered:
             by_block[SELECTOR_BLOCK] = voting if roles.selecting else idle
-        values = np.full((self._layout.blocks, self._layout.block), idle)
+        values = np.full((self._ballots.blocks, self._ballots.block), idle)
         counts = self._count_slots()
         values[:, counts if gathered else slice(counts.stop)] = by_block[:, None]
         return values.ravel()
@@ -309,10 +377,10 @@ class Circuit(Generic[V]):
         In label mode the second block is higher by the number of samples. The client takes the
         selector from the difference, and divides it out.
         """
-        schedule, counted = self._program.schedule, self._program.counted(self._layout)
+        schedule, counted = self._program.schedule, self._program.counted(self._ballots)
         assert schedule
         vote = schedule.one - schedule.zero
-        offsets = np.zeros((2, self._layout.block))
+        offsets = np.zeros((2, self._ballots.block))
         offsets[:, self._count_slots()] = -counted * schedule.zero - self._program.threshold * vote
         if self._program.selector:
             offsets[1, self._count_slots()] += counted * vote
@@ -320,7 +388,7 @@ class Circuit(Generic[V]):
 
     def _cover(self, coins: Coins, unit: float) -> NDArray[np.complex128]:
         """Half of it is the same in every block, so that averaging the blocks cannot remove it."""
-        layout = self._layout
+        layout = self._ballots
         parts = coins.uniform((2, layout.blocks, layout.block)) + coins.uniform(
             (2, 1, layout.block)
         )

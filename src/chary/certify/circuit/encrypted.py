@@ -1,13 +1,13 @@
 """The encrypted back end of the circuit."""
 
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-from chary.certify.circuit.backend import PLAINTEXT_CACHE_BYTES, Plain, route
+from chary.certify.circuit.backend import PLAINTEXT_CACHE_BYTES, Matrix, Plain, route
 from chary.certify.circuit.meter import measure
 from chary.certify.circuit.plan import Plan
 from chary.certify.ckks.library import seal
@@ -73,6 +73,15 @@ class Encrypted:
     def multiply_plain(self, value: Ciphertext, plain: Plain) -> Ciphertext:
         plaintext = self._constants.encoded(plain, value.coeff_modulus_size())
         return self._new(self._seal.multiply_plain, value, plaintext)
+
+    def apply(self, matrix: Matrix, values: Sequence[Ciphertext]) -> Iterator[Ciphertext]:
+        for row in matrix.rows():
+            pairs = zip(values, row, strict=True)
+            products = (self.multiply_plain(value, plain) for value, plain in pairs if plain)
+            total = next(products)
+            for product in products:
+                self._seal.add_inplace(total, product)
+            yield total
 
     def multiply(self, left: Ciphertext, right: Ciphertext) -> Ciphertext:
         if left is right:

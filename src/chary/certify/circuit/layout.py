@@ -10,6 +10,9 @@ A ciphertext is cut into blocks, one for each noisy sample. For 784-32-10 and 12
 A layer is a sum of rotations of its input, each times a plaintext *diagonal*. Rotations do not wrap
 within a block, so an input is repeated over a span of the block, and a layer with many outputs
 needs a *lead*: extra diagonals that look back, for the outputs near the block's end.
+
+At a refresh the client can move values for free. So after a gate, a layer's input is placed anew,
+and the margins can move to smaller blocks than the widest layer needed.
 """
 
 import math
@@ -17,13 +20,18 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from msgspec import UNSET, UnsetType
+from numpy.typing import NDArray
 
 from chary.certify.protocol.inputs import Packing, is_power_of_two
+from chary.certify.protocol.refresh import Mix
 from chary.certify.smoothing.verdict import MAX_SAMPLES
 from chary.core.errors import InputError
 from chary.core.types import Floats
 
-MAX_WIDTH = 4096
+MAX_WIDTH = 4096  # inputs
+MAX_UNITS = 16_384
+MAX_LAYERS = 32
 
 
 @dataclass(frozen=True)
@@ -42,32 +50,12 @@ class Placement:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """The placement of every layer. Rotations by 1 and by `baby` make all the diagonals."""
+class Blocks:
+    """Ciphertexts of so many `slots`, cut into a `block` for each of the `samples`."""
 
     slots: int
     block: int
     samples: int
-    packing: Packing
-    layers: tuple[Placement, ...]
-    baby: int
-
-    def __post_init__(self) -> None:
-        if not (
-            is_power_of_two(self.block)
-            and self.packing.period <= self.block <= self.slots
-            and self.packing.terms * self.packing.period <= self.slots
-            and 1 <= self.samples <= MAX_SAMPLES
-            and 1 <= self.baby <= self.block
-            and 1 <= len(self.layers) <= 3
-            and self.layers[0].width == self.packing.period
-            and self.layers[-1].groups == 1
-            and all(
-                1 <= layer.groups <= 2 * MAX_WIDTH and 1 <= layer.width <= layer.span <= self.block
-                for layer in self.layers
-            )
-        ):
-            raise InputError("the slot layout is impossible")
 
     @property
     def blocks(self) -> int:
@@ -81,21 +69,78 @@ class Layout:
     def samples_in(self, batch: int) -> int:
         return min(self.blocks, self.samples - batch * self.blocks)
 
+
+@dataclass(frozen=True)
+class Layout(Blocks):
+    """The placement of every layer. Rotations by 1 and by `baby` make all the diagonals.
+
+    A program with gates has `sources`: the placement of each later layer's input.
+    """
+
+    packing: Packing
+    layers: tuple[Placement, ...]
+    baby: int
+    sources: tuple[Placement, ...] | UnsetType = UNSET
+    ballot_block: int | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if not (
+            is_power_of_two(self.block)
+            and self.packing.period <= self.block <= self.slots
+            and self.packing.terms * self.packing.period <= self.slots
+            and 1 <= self.samples <= MAX_SAMPLES
+            and 1 <= self.baby <= self.block
+            and 1 <= len(self.layers) <= MAX_LAYERS
+            and (self.sources is UNSET or len(self.sources) == len(self.layers) - 1)
+            and is_power_of_two(self.ballots.block)
+            and self.ballots.block <= self.block
+            and self.layers[0].width == self.packing.period
+            and self.layers[-1].groups == 1
+            and all(
+                1 <= layer.groups <= 2 * MAX_UNITS and 1 <= layer.width <= layer.span <= self.block
+                for layer in (*self.layers, *(self.sources or ()))
+            )
+        ):
+            raise InputError("the slot layout is impossible")
+
+    @cached_property
+    def ballots(self) -> Blocks:
+        """Where the margins are folded and counted."""
+        return Blocks(self.slots, self.ballot_block or self.block, self.samples)
+
+    @property
+    def terms(self) -> Mix:
+        """The sum that completes the first layer."""
+        return Mix(self.packing.terms, self.packing.period)
+
+    def source(self, layer: int) -> Placement:
+        """The placement of the input to a layer after the first."""
+        return (self.sources or self.layers)[layer - 1]
+
     @cached_property
     def origins(self) -> tuple[int, ...]:
         """The slot where each layer's first block starts. Each lead moves it back, to end at 0."""
+        if self.sources:
+            return (0,) * len(self.layers)
         leads = [a.lead(b) for a, b in zip(self.layers, self.layers[1:], strict=False)]
         return tuple(sum(leads[layer:]) for layer in range(len(self.layers)))
 
     def diagonals(self, layer: int) -> int:
-        return self.layers[layer - 1].diagonals(self.layers[layer]) if layer else self.packing.lanes
+        return self.source(layer).diagonals(self.layers[layer]) if layer else self.packing.lanes
+
+    def products(self, layer: int) -> int:
+        """A layer's products with a plaintext, for one batch."""
+        return self._inputs(layer) * self.layers[layer].groups * self.diagonals(layer)
 
     def switches(self, layer: int) -> float:
         """A layer's rotations for one batch, with each plaintext product as a thirtieth of one."""
-        inputs = self.layers[layer - 1].groups if layer else self.packing.ciphertexts
-        outputs, diagonals = self.layers[layer].groups, self.diagonals(layer)
+        diagonals = self.diagonals(layer)
         babies, giants = min(self.baby, diagonals) - 1, (diagonals - 1) // self.baby
-        return inputs * babies + outputs * giants + inputs * outputs * diagonals / 30
+        rotations = self._inputs(layer) * babies + self.layers[layer].groups * giants
+        return rotations + self.products(layer) / 30
+
+    def _inputs(self, layer: int) -> int:
+        return self.source(layer).groups if layer else self.packing.ciphertexts
 
     def diagonal(self, layer: int, weights: Floats, source: int, target: int, shift: int) -> Floats:
         """What multiplies input ciphertext `source`, rotated by `shift`, for output `target`."""
@@ -105,7 +150,7 @@ class Layout:
             position = np.arange(len(inputs))
             inputs, used = np.roll(inputs, -self.origins[0]), np.ones(len(inputs), bool)
         else:
-            before = self.layers[layer - 1]
+            before = self.source(layer)
             position = np.arange(self.block)
             read = position + shift - before.lead(placed)
             window = np.minimum(position, before.span - before.width)
@@ -125,3 +170,23 @@ class Layout:
         blocks = np.zeros((len(values), self.block))
         blocks[:, used] = values[:, units[used]]
         return np.roll(blocks.ravel(), self.origins[layer])
+
+    def moves_into(self, layer: int, rows: NDArray[np.int64]) -> NDArray[np.int32]:
+        """For each slot of a layer's input, the slot of these `rows` of the last layer, or −1."""
+        before, source = self.layers[layer - 1], self.source(layer)
+        batch, group, block, slot = np.ogrid[
+            : self.batches, : source.groups, : self.blocks, : self.block
+        ]
+        unit = group * source.width + slot % source.width
+        origin, place = np.divmod(rows[np.minimum(unit, len(rows) - 1)], before.width)
+        slots = (batch * before.groups + origin) * self.slots + block * self.block + place
+        slots = np.where((slot < source.span) & (unit < len(rows)), slots, -1)
+        lead = source.lead(self.layers[layer])
+        return np.roll(slots.reshape(-1, self.slots), lead, axis=1).astype(np.int32).ravel()
+
+    def moves_into_ballots(self, outputs: int) -> NDArray[np.int32]:
+        """The same for the ballots. They keep the spare blocks, whose guards can trip too."""
+        ballots = self.ballots
+        block, slot = np.ogrid[: ballots.batches * ballots.blocks, : ballots.block]
+        slots = block % (self.batches * self.blocks) * self.block + slot
+        return np.where(slot < outputs, slots, -1).astype(np.int32).ravel()

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterator, Sequence
 
 import numpy as np
 
-from chary.certify.circuit.backend import PLAINTEXT_CACHE_BYTES, Plain, route
+from chary.certify.circuit.backend import PLAINTEXT_CACHE_BYTES, Matrix, Plain, route
 from chary.certify.circuit.circuit import Circuit
 from chary.certify.circuit.plan import Plan
 from chary.certify.ckks.parameters import CONJUGATION, RELINEARIZATION
@@ -32,9 +32,9 @@ def step_seconds(level: int, switches: float, drop: int) -> float:
     return switches * switch_seconds(level) + (_MULTIPLY + _RESCALE * drop) * level
 
 
-def refresh_seconds(level: int) -> float:
-    """The server's time at ring 2¹⁵ to refresh one ciphertext."""
-    return _MASK + _UNMASK * level
+def refresh_seconds(sent: int, returned: int, level: int) -> float:
+    """The server's time at ring 2¹⁵ for a refresh of so many ciphertexts."""
+    return sent * _MASK + returned * _UNMASK * level
 
 
 class Meter:
@@ -78,6 +78,12 @@ class Meter:
         self._encode(plain, value)
         return self._spend(_MULTIPLY_PLAIN, value)
 
+    def apply(self, matrix: Matrix, values: Sequence[int]) -> Iterator[int]:
+        for row in matrix.rows():
+            for plain in filter(None, row):
+                self._spend(_ADD, self.multiply_plain(values[0], plain))
+            yield values[0]
+
     def multiply(self, left: int, right: int) -> int:
         self.switches[RELINEARIZATION, left] += self.repeats
         return self._spend(_MULTIPLY, left)
@@ -97,7 +103,7 @@ class Meter:
 
     def refresh(self, sent: list[int], part: Part, level: int) -> list[int]:
         count = part.mix.outputs(len(sent), self._degree // 2)
-        self._other_seconds += len(sent) * _MASK + count * _UNMASK * level
+        self._other_seconds += refresh_seconds(len(sent), count, level)
         return [level] * count
 
 

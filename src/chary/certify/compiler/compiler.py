@@ -20,7 +20,6 @@ from chary.certify.compiler.calibration import (
     run_trial,
     typical_inputs,
 )
-from chary.certify.compiler.gate import with_gate
 from chary.certify.compiler.lowering import (
     check_margins,
     squared_form,
@@ -29,6 +28,7 @@ from chary.certify.compiler.lowering import (
     with_head,
 )
 from chary.certify.compiler.planner import Priced, TooDeep, interactive_plan, one_message_plan
+from chary.certify.compiler.threshold import with_threshold
 from chary.certify.folds.proof import selector_folds, sharpest_schedule
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
@@ -284,7 +284,9 @@ def _voting_routes(
             if threshold is None:
                 yield _Candidate(program, samples, choice)
             elif interactive:
-                yield _Candidate(with_gate(program, threshold, samples - 1), samples - 1, choice)
+                yield _Candidate(
+                    with_threshold(program, threshold, samples - 1), samples - 1, choice
+                )
             else:
                 selector = selector_folds(schedule, selector_residue(samples))
                 program = replace(program, selector=selector, threshold=threshold)
@@ -294,7 +296,7 @@ def _voting_routes(
 
 
 def _readout(plan: Plan, network: Network) -> Readout:
-    program, layout = plan.program, plan.layout
+    program, layout = plan.program, plan.layout.ballots
     return Readout(
         level=plan.chain.reply_level,
         block=layout.block,

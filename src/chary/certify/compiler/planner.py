@@ -1,8 +1,12 @@
 """Choose the ring, the layout, the primes and the rotation keys that run a program fastest."""
 
+import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
+
+from msgspec import UNSET
 
 from chary.certify.circuit.backend import route
 from chary.certify.circuit.chain import Chain, Step
@@ -23,6 +27,9 @@ KEY_MEMORY = 2_700_000_000
 INTERACTIVE_KEY_BYTES = 29_000_000
 _KEY_WORTH = 0.015  # a key that saves less than this share of the time is not worth its upload
 _SMALLEST_BLOCK = 16  # leaves enough idle slots to tell a wrapped reply from a good one
+_BABY_STEPS = (*range(1, 25), 32, 48)
+# The statistical distance that a masked ciphertext may leave: the least of these that has a plan.
+_LEAKS = (2.0**-15, 2.0**-13, 2.0**-11)
 _PRIME_SIZES = ((60, 60), (60, 50), (50, 60), (45, 45))  # the largest prime, and the special one
 # For the interactive route: the ring, the size of every prime but the first, and the special one.
 _SMALL_RINGS = (
@@ -46,20 +53,25 @@ class Priced:
     leak: float = 0.0
 
 
-def _placements(widths: list[int], block: int) -> Iterator[tuple[Placement, ...]]:
+def _spread(units: int, block: int, span: int = 0) -> Placement:
+    groups = math.ceil(units / block)
+    width = math.ceil(units / groups)
+    return Placement(groups, width, max(width, span))
+
+
+def _placements(program: Program, block: int) -> Iterator[tuple[Placement, ...]]:
+    widths = [layer.outputs for layer in program.layers]
     if len(widths) == 1:
         yield (Placement(1, block, block),)
         return
     period = min(block, power_of_two_from(widths[0]))
     first = Placement(math.ceil(widths[0] / period), period, block)
-    last = Placement(1, widths[-1], widths[-1])
-    if len(widths) == 2:
-        yield first, last
-        return
-    groups = math.ceil(widths[1] / block)
-    width = math.ceil(widths[1] / groups)
-    for span in {width, max(width, block - period + 1), min(block, width + last.span - 1)}:
-        yield first, Placement(groups, width, span), last
+    middle, last = [_spread(units, block) for units in widths[1:-1]], _spread(widths[-1], block)
+    yield first, *middle, last
+    if middle and not program.gates:
+        # Repeating a layer's units shortens the next layer's lead, and lengthens its own.
+        for span in sorted({block - period + 1, min(block, middle[-1].width + last.span - 1)}):
+            yield first, *(_spread(units, block, span) for units in widths[1:-1]), last
 
 
 def _packings(inputs: int, period: int, slots: int, most: int) -> Iterator[Packing]:
@@ -77,30 +89,48 @@ def _rotations(layout: Layout) -> float:
     return sums + layout.switches(0) + layout.batches * later
 
 
-def _interactive_cost(layout: Layout) -> float:
-    """The client can take over the sum of terms, and each ciphertext is an upload."""
-    return _rotations(layout) + 4 * layout.packing.ciphertexts
+def _interactive_cost(program: Program, layout: Layout) -> float:
+    """In rotations. A step on one ciphertext costs several, with its share of the refreshes."""
+    steps = sum(
+        layout.ballots.batches
+        if operation.kind in ("vote", "select")
+        else layout.batches * layout.layers[operation.layer].groups
+        for operation in program.operations
+    )
+    plaintexts = sum(map(layout.products, range(len(layout.layers))))
+    return _rotations(layout) + 4 * layout.packing.ciphertexts + 6 * steps + plaintexts / 6
 
 
-def _layouts(
-    program: Program, samples: int, degree: int, cost: Callable[[Layout], float]
-) -> Iterator[Layout]:
-    """For each block size, the layout with the least `cost`."""
+def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> Iterator[Layout]:
+    """For each block size, the layout that costs least."""
     slots, widths = degree // 2, [layer.outputs for layer in program.layers]
-    most = min(8, REQUEST_BYTES // (MODULUS_BITS[degree] * degree // 8))
+    most = 32 if program.gates else min(8, REQUEST_BYTES // (MODULUS_BITS[degree] * degree // 8))
     idle = program.classes - 2 if program.schedule else 8
-    block = power_of_two_from(max(_SMALLEST_BLOCK, widths[-1] + idle))
+    block = smallest = power_of_two_from(max(_SMALLEST_BLOCK, widths[-1] + idle))
     largest = min(slots // 4, max(block, 2 * power_of_two_from(max(widths))))
     while block <= largest:
-        yield min(
-            (
-                Layout(slots, block, samples, packing, placements, baby)
-                for placements in _placements(widths, block)
-                for packing in _packings(program.layers[0].inputs, placements[0].width, slots, most)
-                for baby in range(1, min(block, 24) + 1)
-            ),
-            key=cost,
-        )
+        sources = tuple(_spread(layer.inputs, block, block) for layer in program.layers[1:])
+        moved = interactive and program.schedule and block > smallest and len(widths) > 1
+        layouts = [
+            Layout(
+                slots,
+                block,
+                samples,
+                packing,
+                placements,
+                baby,
+                sources if program.gates else UNSET,
+                smallest if moved else UNSET,
+            )
+            for placements in _placements(program, block)
+            for packing in _packings(program.layers[0].inputs, placements[0].width, slots, most)
+            for baby in _BABY_STEPS
+            if baby <= block
+        ]
+        if layouts:
+            yield min(
+                layouts, key=partial(_interactive_cost, program) if interactive else _rotations
+            )
         block *= 2
 
 
@@ -124,7 +154,9 @@ def _chain(
 ) -> Chain | float:
     noise = NoiseModel(layout, program.depth, *sizes)
     amplitude, stages = stages_of(program, layout, noise, _hops(keys))
-    return build_chain(2 * layout.slots, amplitude, stages, program.headroom(layout), *sizes)
+    return build_chain(
+        2 * layout.slots, amplitude, stages, program.headroom(layout.ballots), *sizes
+    )
 
 
 def _specs(meter: Meter, steps: Collection[int]) -> tuple[KeySpec, ...]:
@@ -170,16 +202,16 @@ def _price(program: Program, layout: Layout, sizes: tuple[int, int]) -> Priced |
 
 def one_message_plan(program: Program, samples: int) -> Priced:
     """The fastest plan for `samples` blocks without a refresh, or TooDeep."""
-    if 25 * program.depth > max(MODULUS_BITS.values()):
+    if program.gates or 25 * program.depth > max(MODULUS_BITS.values()):
         raise TooDeep(f"This circuit has {program.depth} levels, too many for one message.")
     options: list[Priced] = []
     needed = math.inf
     for degree, bits in MODULUS_BITS.items():
         if 25 * (program.depth + 2) > bits and degree < max(MODULUS_BITS):
             continue
-        layout = min(
-            _layouts(program, samples, degree, _rotations), key=lambda each: _sketch(program, each)
-        )
+        if not (layouts := list(_layouts(program, samples, degree, interactive=False))):
+            continue
+        layout = min(layouts, key=lambda each: _sketch(program, each))
         for sizes in _PRIME_SIZES:
             outcome = _price(program, layout, sizes)
             if isinstance(outcome, Priced):
@@ -197,7 +229,12 @@ def one_message_plan(program: Program, samples: int) -> Priced:
 
 
 def _placed(
-    program: Program, layout: Layout, keys: Collection[int] | None, bits: int, special_bits: int
+    program: Program,
+    layout: Layout,
+    keys: Collection[int] | None,
+    leak: float,
+    bits: int,
+    special_bits: int,
 ) -> Placed | None:
     degree = 2 * layout.slots
     others = (MODULUS_BITS[degree] - MAX_PRIME_BITS - special_bits) // bits
@@ -210,30 +247,37 @@ def _placed(
     noise = NoiseModel(layout, program.depth, MAX_PRIME_BITS, special_bits, levels)
     amplitude, stages = stages_of(program, layout, noise, _hops(keys))
     parameters, request = Parameters(degree, tuple(primes)), layout.packing.ciphertexts
-    return Search(parameters, request, amplitude, stages, program.headroom(layout)).best()
+    return Search(
+        parameters, request, amplitude, stages, program.headroom(layout.ballots), leak
+    ).best()
 
 
 def interactive_plan(program: Program, samples: int) -> Priced:
     """The fastest plan for `samples` blocks with a client who refreshes, or TooDeep."""
     layouts = {
         degree: min(
-            _layouts(program, samples, degree, _interactive_cost),
-            key=lambda layout: _interactive_cost(layout) + layout.batches * program.depth,
+            _layouts(program, samples, degree, interactive=True),
+            key=partial(_interactive_cost, program),
             default=None,
         )
         for degree in {ring[0] for ring in _SMALL_RINGS}
     }
-    options = [
-        (placed, layout, sizes)
-        for degree, *sizes in _SMALL_RINGS
-        if (layout := layouts[degree]) and (placed := _placed(program, layout, None, *sizes))
-    ]
-    for sketch, layout, sizes in sorted(options, key=lambda option: option[0].cost):
+
+    def options(leak: float) -> list[tuple[Placed, Layout, float, list[int]]]:
+        found = [
+            (placed, layout, leak, sizes)
+            for degree, *sizes in _SMALL_RINGS
+            if (layout := layouts[degree])
+            and (placed := _placed(program, layout, None, leak, *sizes))
+        ]
+        return sorted(found, key=lambda option: option[0].cost)
+
+    for sketch, layout, leak, sizes in itertools.chain.from_iterable(map(options, _LEAKS)):
         # A rotation without a key of its own adds noise, so place the refreshes again.
         meter = measure(Plan(program, layout, sketch.chain))
         keys = _choose_keys(meter, sketch.chain.parameters, INTERACTIVE_KEY_BYTES)
         spare = {step for step, _ in meter.switches if step > 0} - keys
-        placed = _placed(program, layout, keys | {1}, *sizes) if spare else sketch
+        placed = _placed(program, layout, keys | {1}, leak, *sizes) if spare else sketch
         if placed:
             plan = Plan(program, layout, placed.chain)
             meter = measure(plan)

@@ -8,23 +8,31 @@ all of them hold together except with probability NOISE_TAIL.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import k1
 
 from chary.certify.circuit.chain import Pause, Stage
-from chary.certify.circuit.layout import Layout
+from chary.certify.circuit.layout import Blocks, Layout
 from chary.certify.circuit.plan import PRODUCT_NOISE, SCORE_NOISE, Program
 from chary.certify.ckks.parameters import MAX_PRIME_BITS, NOISE_TAIL, mask_deviation
+from chary.certify.folds.enclosure import Fold
+from chary.certify.folds.gates import Gate
 from chary.certify.model.network import Affine
 from chary.certify.protocol.refresh import Mix
 from chary.core.errors import UnsafeParameters
 
 MAX_ENERGY = 1.1  # the guard keeps the sum of a hidden layer's squares below this
+MAX_GATED = 1.1  # a gate's results are within this
 
+_TOO_FINE = (
+    "This network magnifies small errors beyond what double precision can bound. "
+    "Narrow the input box, use one hidden layer fewer, or train it with weight decay."
+)
 _ERROR_DEVIATION = 3.25  # of the errors that SEAL adds to fresh ciphertexts and keys
 _BOUNDS_BESIDE_LAYERS = 192  # for each slot: the folds, and the sums over terms, rivals and samples
 _FLOAT_ERROR = 2.0**-48  # of encoding, relative to the largest value
@@ -115,22 +123,25 @@ def stages_of(
 ) -> tuple[float, list[Stage]]:
     """The amplitude of a request, and a stage for each step of the circuit."""
     mixes = program.mixes(layout)
-    amplitude, stages = _network_stages(program, layout, noise, hops, mixes[0])
-    stages += _fold_stages(program, layout, noise, hops, mixes)
+    layers = _gated_stages if program.gates else _network_stages
+    amplitude, stages = layers(program, layout, noise, hops)
+    if layout.ballot_block:
+        stages[-1] = _forced(stages[-1])
+    stages += _vote_stages(program, layout.ballots, noise, hops, mixes)
     if program.selector:
         stages.append(_selection_stage(program, layout, noise, stages[program.last_batched]))
     return amplitude, [replace(stage, mix=mixes.get(i)) for i, stage in enumerate(stages)]
 
 
 def _network_stages(
-    program: Program, layout: Layout, noise: NoiseModel, hops: Hops, terms: Mix
+    program: Program, layout: Layout, noise: NoiseModel, hops: Hops
 ) -> tuple[float, list[Stage]]:
     """The input's amplitude and the stages that keep every output within its tolerance.
 
     This holds for all inputs in [−1, 1], as long as each hidden layer's energy is within
     MAX_ENERGY. An error e in every hidden unit then moves an output by under 2.2·‖row‖₂·e.
     """
-    layers = program.layers
+    layers, terms = program.layers, layout.terms
     tolerance = program.schedule.margin_noise if program.schedule else SCORE_NOISE
     share = tolerance / (3 * len(layers) + 1)
     small = share / max(8, 2 * len(layers) + 2)
@@ -139,10 +150,7 @@ def _network_stages(
         weight.insert(0, weight[0] * 2.2 * _norms(layer)[1])
     sizes = [_norms(layer)[0] + np.abs(layer.bias).max() + 1 for layer in layers]
     if _FLOAT_ERROR * np.dot(weight, sizes) > 3 * small:
-        raise UnsafeParameters(
-            "This network magnifies small errors beyond what double precision can bound. "
-            "Narrow the input box, use one hidden layer fewer, or train it with weight decay."
-        )
+        raise UnsafeParameters(_TOO_FINE)
 
     packing, (sum_norm, norm) = layout.packing, _norms(layers[0])
     period, plaintexts = packing.terms * packing.period, packing.ciphertexts * packing.lanes
@@ -213,56 +221,152 @@ def _network_stages(
     return max(amplitude, 2.0**16), stages
 
 
-def _fold_stages(
-    program: Program, layout: Layout, noise: NoiseModel, hops: Hops, mixes: dict[int, Mix]
-) -> Iterator[Stage]:
-    """The stages that keep each fold within its allowance."""
-    folds, schedule = program.folds, program.schedule
-    if not schedule:
-        return
+def _forced(stage: Stage, **changes: Any) -> Stage:
+    """The stage with a refresh that the planner cannot leave out."""
+    assert stage.pause
+    return replace(stage, pause=replace(stage.pause, forced=True, **changes))
+
+
+def _gated_stages(
+    program: Program, layout: Layout, noise: NoiseModel, hops: Hops
+) -> tuple[float, list[Stage]]:
+    """The same for a program with gates, whose own proof carries errors from layer to layer.
+
+    Each layer need only be accurate on its actual input, which is within MAX_GATED. A refresh can
+    hide less the more precise it is, so it gets most of the tolerance.
+    """
+    assert program.gates
+    last = program.schedule.margin_noise if program.schedule else SCORE_NOISE
+    stages: list[Stage] = []
+    amplitude = 0.0
+    for index, layer in enumerate(program.layers):
+        gate = program.gates[index] if index < len(program.gates) else None
+        tolerance = gate.input_noise if gate else last
+        small, (sum_norm, norm) = tolerance / 16, _norms(layer)
+        if _FLOAT_ERROR * (sum_norm + np.abs(layer.bias).max() + 1) > small:
+            raise UnsafeParameters(_TOO_FINE)
+        babies, giants = _switches(layout, index, hops)
+        placed, packing = layout.layers[index], layout.packing
+        terms, period = (
+            (1, layout.block) if index else (packing.terms, packing.terms * packing.period)
+        )
+        rotated = sum_norm * babies * noise.switch() / small
+        if index:
+            assert stages[-1].pause
+            returned = max(stages[-1].pause.returned, rotated)
+            stages[-1] = _forced(stages[-1], returned=returned, growth=2.0)
+        else:
+            encrypted = noise.fresh + noise.rounding(period, packing.ciphertexts)
+            amplitude = norm * encrypted / small + rotated
+            giants += sum(map(hops, layout.terms.rotations))
+        before = (giants * noise.switch(terms) + 2 * noise.rounding(layout.slots)) / small
+        reads = MAX_GATED * layout.products(index) / placed.groups
+        stage = Stage(
+            "plain",
+            reads * noise.rounding(period, terms) / small,
+            before,
+            0.0,
+            noise.rescale / (11 * small),
+            ciphertexts=placed.groups * layout.batches,
+            work=layout.switches(index) / placed.groups / (1 if index else layout.batches),
+            pause=noise.pause(11 * small, before, 2.0) if gate or program.schedule else None,
+        )
+        stages.append(_forced(stage) if not index or (gate and gate.product_noise) else stage)
+        if gate:
+            stages += _gate_stages(gate, stages[-1], layout, noise)
+    return max(amplitude, 2.0**16), stages
+
+
+def _gate_stages(gate: Gate, layer: Stage, layout: Layout, noise: NoiseModel) -> Iterator[Stage]:
+    rounding = noise.rounding(layout.block)
+    for index in range(len(gate.folds)):
+        stage = _fold_stage(gate.folds, index, noise, 2 * rounding, rounding)
+        yield replace(stage, ciphertexts=layer.ciphertexts)
+    if allowed := gate.product_noise:
+        assert layer.pause
+        before = 8 * noise.switch() / allowed
+        yield Stage(
+            "product",
+            layer.pause.returned,
+            before,
+            0.0,
+            noise.rescale / (0.875 * allowed),
+            partner=len(gate.folds) + 1,
+            ciphertexts=layer.ciphertexts,
+            pause=noise.pause(0.875 * allowed, before, MAX_GATED),
+        )
+
+
+def _fold_stage(
+    folds: Sequence[Fold],
+    index: int,
+    noise: NoiseModel,
+    centring: float,
+    carrying: float,
+    sums: "_Sums | None" = None,
+) -> Stage:
+    """The stage that keeps a fold within its allowance, given the rounding of its plaintexts."""
     # The proof adds allowances in quadrature. That is right for the noise of rescales and refreshes
     # alone. Each other kind gets a share that stays within 4% even if it lines up over all folds.
-    share = 0.04 / math.sqrt(len(folds))
-    for done, fold in enumerate(folds, start=1):
-        index = program.first_fold + done - 1
-        mix = mixes.get(index)
-        summed, rotations, squarings, mean, feeds = 1, 0, 1, 1, 0.0
+    fold, share, sums = folds[index], 0.04 / math.sqrt(len(folds)), sums or _Sums()
+    small, switch = share * fold.noise, noise.switch(sums.slots)
+    carrier = folds[index + 1] if index + 1 < len(folds) and folds[index + 1].carry else None
+    pause = noise.pause(
+        0.88 * fold.noise,
+        (sums.squarings * switch + centring) / small,
+        _FOLD_SPREAD * sums.spread,
+        sums.mix,
+        centring / small,
+    )
+    return Stage(
+        "square",
+        fold.divisor * sums.mean,
+        ((sums.rotations + 1) * switch + centring * math.sqrt(sums.slots)) / small,
+        0.0,
+        noise.rescale / (0.92 * fold.noise),
+        feeds=2 * carrying / (share * carrier.noise * carrier.divisor) if carrier else 0.0,
+        pause=None if carrier else pause,  # a carry needs this fold's input too
+    )
+
+
+class _Sums(NamedTuple):
+    """What a sum over `slots` after a fold does to its noise, its amplitude and its spread."""
+
+    mix: Mix | None = None
+    slots: int = 1
+    rotations: int = 0
+    squarings: int = 1
+    mean: int = 1
+    spread: float = 1.0
+
+
+def _vote_stages(
+    program: Program, ballots: Blocks, noise: NoiseModel, hops: Hops, mixes: dict[int, Mix]
+) -> Iterator[Stage]:
+    schedule, batches = program.schedule, ballots.batches
+    for fold in range(len(program.folds)):
+        assert schedule
+        step = program.first_fold + fold
+        mix, sums = mixes.get(step), _Sums()
         if mix and mix.real:
-            summed = rotations = mean = 2 * mix.count
-            squarings = 2
-        elif mix and index == program.last_batched:
-            summed, squarings = mix.count, layout.batches
-            rotations = sum(map(hops, mix.rotations)) + layout.batches
-        elif done == len(folds) and program.selects_by_block:
-            summed, rotations = 2, hops(layout.block)
-        other = (rotations + 1) * noise.switch(summed) + noise.rounding(layout.slots, summed)
-        pause: Pause | None = noise.pause(
-            0.88 * fold.noise,
-            squarings * noise.switch(summed) / (share * fold.noise),
-            _FOLD_SPREAD * (layout.batches if index == program.last_batched else 1 / mean),
-            mix,
-            noise.rounding(layout.slots) / (share * fold.noise),
+            terms = 2 * mix.count
+            sums = _Sums(mix, terms, rotations=terms, squarings=2, mean=terms, spread=1 / terms)
+        elif mix and step == program.last_batched:
+            rotations = sum(map(hops, mix.rotations)) + batches
+            sums = _Sums(mix, mix.count, rotations, squarings=batches, spread=batches)
+        elif step == program.depth - 2 and program.selects_by_block:
+            sums = _Sums(None, 2, hops(ballots.block))
+        alike = ballots.samples % ballots.blocks == 0 and (
+            fold + 1 < schedule.gather or not program.selector
         )
-        if pause and program.gate and index in (program.last_batched, program.depth - 2):
-            pause = replace(pause, forced=True)  # the counts are recalled, and the selector copied
-        if done < len(folds) and (carrier := folds[done]).carry:
-            terms = layout.batches * layout.blocks if done + 1 == len(schedule.folds) else 1
-            alike = layout.samples % layout.blocks == 0 and (
-                done < schedule.gather or not program.selector
-            )
-            rounding = noise.rounding(layout.block if alike else layout.slots)
-            feeds = 2 * terms * rounding / (share * carrier.noise * carrier.divisor)
-            pause = None  # the next fold needs this one's input too
-        yield Stage(
-            "square",
-            fold.divisor * mean,
-            other / (share * fold.noise),
-            0.0,
-            noise.rescale / (0.92 * fold.noise),
-            feeds=feeds,
-            ciphertexts=layout.batches if index < program.last_batched else 1,
-            pause=pause,
+        carrying = noise.rounding(ballots.block if alike else ballots.slots)
+        carrying *= batches * ballots.blocks if step + 1 == program.last_batched else 1
+        stage = _fold_stage(
+            program.folds, fold, noise, noise.rounding(ballots.slots), carrying, sums
         )
+        if program.compares and step in (program.last_batched, program.depth - 2):
+            stage = _forced(stage)  # the counts are recalled, and the selector is copied
+        yield replace(stage, ciphertexts=batches if step < program.last_batched else 1)
 
 
 def _selection_stage(program: Program, layout: Layout, noise: NoiseModel, counts: Stage) -> Stage:

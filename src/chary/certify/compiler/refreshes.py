@@ -15,8 +15,6 @@ from chary.certify.circuit.meter import refresh_seconds, ring_factor, step_secon
 from chary.certify.ckks.parameters import Parameters, mask_deviation
 from chary.certify.protocol.refresh import MAX_MESSAGE_BYTES, Mix, Part, Refresh, encodable
 
-#: The most that one masked ciphertext may tell of its contents, as a statistical distance.
-MAX_LEAK = 2.0**-15
 # What the server's seconds are traded against. A byte costs both the wire and the client's work.
 _ROUND_TRIP_SECONDS, _BYTE_SECONDS, _KEY_SECONDS = 0.08, 0.08e-6, 0.1
 
@@ -42,6 +40,7 @@ class Search:
     """Looks for the cheapest chain on some of `parameters`' primes that meets every floor.
 
     The request has `request` ciphertexts of at least `amplitude`. The reply must hold `headroom`.
+    No masked ciphertext may tell more of its contents than a statistical distance of `leak`.
     """
 
     def __init__(
@@ -51,10 +50,11 @@ class Search:
         amplitude: float,
         stages: Sequence[Stage],
         headroom: float,
+        leak: float,
     ) -> None:
         self._parameters, self._primes = parameters, parameters.primes[:-1]
         self._request, self._amplitude = request, amplitude
-        self._stages, self._headroom = stages, headroom
+        self._stages, self._headroom, self._most_leak = stages, headroom, leak
         self._ring = ring_factor(parameters.degree)
 
     def best(self) -> Placed | None:
@@ -67,7 +67,7 @@ class Search:
             return min(options, key=_cost, default=None)
 
         for last in range(count):
-            if self._leak(last) <= MAX_LEAK and (path := cheapest(self._to_refresh(last))):
+            if self._leak(last) <= self._most_leak and (path := cheapest(self._to_refresh(last))):
                 paths[last + 1] = path
         path = cheapest(self._to_reply())
         return self._joined(path) if path else None
@@ -148,11 +148,15 @@ class Search:
                 yield start, segment._replace(cost=segment.cost + cost)
             return
         sent = self._stages[start - 1].ciphertexts
-        size = sent * (fresh + self._parameters.ciphertext_bytes(1))
         primes, degree = self._primes[: segment.level], self._parameters.degree
         parts = self._parts(start, segment, range(len(self._stages)))
+        returned = sum(
+            part.mix.outputs(self._stages[part.source].ciphertexts, self._parameters.slots)
+            for part in parts
+        )
+        size = returned * fresh + sent * self._parameters.ciphertext_bytes(1)
         if size <= MAX_MESSAGE_BYTES and all(encodable(part, degree, primes) for part in parts):
-            seconds = sent * refresh_seconds(segment.level) * self._ring
+            seconds = refresh_seconds(sent, returned, segment.level) * self._ring
             cost = seconds + size * _BYTE_SECONDS + _ROUND_TRIP_SECONDS
             yield start, segment._replace(cost=segment.cost + cost)
 
@@ -168,7 +172,11 @@ class Search:
             stage = self._stages[index]
             assert stage.pause
             parts.append(
-                Part(pauses.index(index), stage.mix or Mix(), amplitude / stage.pause.sent)
+                Part(
+                    pauses.index(index),
+                    stage.mix or Mix(),
+                    amplitude / (stage.pause.sent * stage.pause.growth),
+                )
             )
         return tuple(parts)
 

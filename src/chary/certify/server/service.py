@@ -73,7 +73,7 @@ class Service(Stored):
             or (card.reveal, card.samples)
             != (plan.program.reveal, plan.program.counted(plan.layout))
             or (card.readout.level, card.readout.block)
-            != (plan.chain.reply_level, plan.layout.block)
+            != (plan.chain.reply_level, plan.layout.ballots.block)
             or not card.features == self.network.inputs == plan.program.layers[0].inputs
             or not card.classes == self.network.classes == plan.program.classes
             or _outline(card.course) != _outline(plan.chain.rounds)

@@ -10,7 +10,7 @@ _FEWEST_FOLDS, _MOST_FOLDS = 8, 19
 _SHUT, _OPEN = 0.9, 0.4  # votes below the threshold
 
 
-def with_gate(program: Program, threshold: int, samples: int) -> Program:
+def with_threshold(program: Program, threshold: int, samples: int) -> Program:
     """`program` with a selector that is near 1 for a count of `threshold`, and vanishes below it.
 
     Soundness does not rest on these folds, since the client divides the selector out.
@@ -32,4 +32,4 @@ def with_gate(program: Program, threshold: int, samples: int) -> Program:
         *others,
         *selector_folds(schedule, selector_residue(samples)),
     )
-    return replace(program, selector=folds, threshold=threshold, gate=schedule.gather)
+    return replace(program, selector=folds, threshold=threshold, compares=schedule.gather)
