@@ -24,15 +24,15 @@ from tests.certify.helpers import random_network, rows, tiny_service
         ({"radius": -1}, InputError, "not negative"),
         ({"radius": 1, "noise": None, "reveal": "scores"}, InputError, "needs noise"),
         ({"alpha": 0}, InputError, "alpha"),
-        ({"agreement": 99}, InputError, "share"),
+        ({"agreement": 99}, InputError, "`agreement` must be"),
         ({"reveal": "all"}, InputError, "reveal"),
         ({"box": 3}, InputError, "low, high"),
         ({"box": (1, -1)}, InputError, "below its high end"),
         ({"box": (0, 1)}, InputError, "outside the box"),
         ({"calibration": rows(4)}, InputError, "shape"),
         ({"calibration": rows(3) * np.nan}, InputError, "NaN"),
-        ({"model": random_network(3, 11)}, InputError, "limit is 10"),
-        ({"model": random_network(3, 4097, 2)}, InputError, "too wide"),
+        ({"model": random_network(3, 101)}, InputError, "too many classes"),
+        ({"model": random_network(4097, 2), "calibration": rows(4097, 5)}, InputError, "too wide"),
         ({"model": certify.Network([certify.Affine([[0, 0, 0]], [1])])}, InputError, "depend"),
     ],
 )
@@ -83,9 +83,9 @@ def test_the_box_does_not_give_away_the_extreme_cells():
     assert boxes == {(-600, 750)}
 
 
-def test_a_network_too_deep_for_the_modulus_is_refused_with_its_levels():
-    with pytest.raises(UnsafeParameters, match=r"7 levels.*Shrink it to 2"):
-        certify.compile(random_network(3, 4, 4, 4, 2), rows(3), 0.3)
+def test_a_network_too_deep_for_any_precision_is_refused():
+    with pytest.raises(UnsafeParameters, match=r"(?i)hidden layer fewer"):
+        certify.compile(random_network(3, *[4] * 9, 2), rows(3), 0.3)
 
 
 def test_a_box_too_wide_for_the_precision_is_refused():

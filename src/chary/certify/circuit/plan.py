@@ -15,7 +15,6 @@ from chary.certify.folds.enclosure import Fold
 from chary.certify.folds.gates import Gate
 from chary.certify.folds.proof import COUNT_NOISE, Schedule
 from chary.certify.model.network import Affine
-from chary.certify.protocol.card import Reveal
 from chary.certify.protocol.refresh import Mix
 from chary.core.errors import InputError
 from chary.core.types import Flags
@@ -81,10 +80,6 @@ class Program:
             raise InputError("the schedule does not fit the classes")
         if self.selector and not self.schedule:
             raise InputError("a selector needs a schedule")
-
-    @property
-    def reveal(self) -> Reveal:
-        return "label" if self.selector else "counts" if self.schedule else "scores"
 
     @property
     def folds(self) -> tuple[Fold, ...]:
@@ -190,9 +185,13 @@ class Program:
         if self.schedule:
             counts = 2.5 * self.classes * layout.samples / layout.block
             return wrapped if self.selector else max(wrapped, counts)
-        # No slot is larger than its row's weights allow.
+        return max(wrapped, 4 * self.largest_output)
+
+    @property
+    def largest_output(self) -> float:
+        """What the last layer's weights allow, on inputs of size 1."""
         last = self.layers[-1]
-        return max(wrapped, 4 * float((abs(last.weights).sum(axis=1) + abs(last.bias)).max()))
+        return float((abs(last.weights).sum(axis=1) + abs(last.bias)).max())
 
     def _in_votes(self, value: float) -> float:
         assert self.schedule

@@ -4,6 +4,7 @@ Nothing here bears on soundness. A poor calibration costs abstentions, never a w
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from chary.core.randomness import Coins
 from chary.core.types import Floats
 
 BOX_WIDENING = 4
+FEW_ROWS = 100
 _MOST_SAMPLES = 2048
 _WORK = 1.5e9  # multiplications to spend on the noisy forward passes
 _CHUNK = 1 << 18  # values at a time
@@ -69,8 +71,14 @@ class Trial:
 
 
 def run_trial(
-    layers: tuple[Affine, ...], box: Box, x: Floats, noise: Noise | None, samples: int
+    layers: tuple[Affine, ...],
+    box: Box,
+    x: Floats,
+    noise: Noise | None,
+    samples: int,
+    finish: Callable[[Floats], Floats] | None = None,
 ) -> Trial:
+    """`layers` take scaled inputs and have squares between them, unless `finish` runs the rest."""
     samples = min(samples, _MOST_SAMPLES)
     work = 300 + sum(layer.weights.size + 8 * layer.inputs for layer in layers[1:])
     rows = spread_rows(x, max(256, int(_WORK / work / samples)))
@@ -83,7 +91,8 @@ def run_trial(
         # The rows of a chunk share their noise, which costs less and estimates as well.
         values = first[start : start + step, None] + (draw(coins, samples) if draw else 0.0)
         values = values.reshape(-1, first.shape[1])
-        for index, layer in enumerate(layers[1:]):
+        values = finish(values) if finish else values
+        for index, layer in enumerate(() if finish else layers[1:]):
             values *= values
             energies[index] = max(energies[index], float(values.sum(axis=1).max()))
             values = layer(values)
@@ -124,7 +133,7 @@ class Calibration:
         self._tail = max(float(np.mean(top - top[0])), 0.02 + 0.4 / math.sqrt(self._rows))
 
         self._needed = math.ceil(needed * self._samples)
-        width = max(1, round(min(0.04, (1 - needed) / 2) * self._samples))
+        width = max(int(samples > 1), round(min(0.04, (1 - needed) / 2) * self._samples))
         self._thresholds = np.arange(
             self._needed - width, min(self._needed + width, self._samples) + 1
         )
@@ -136,7 +145,9 @@ class Calibration:
             np.float32
         )
         self._margins, self._least = margins, margins.min(axis=2)
-        spreads = logits.std(axis=1).mean(axis=1) / self._bounds.pair_ranges().mean()
+        # Without noise, near-ties are as common as the spread from row to row makes them.
+        deviations = logits.std(axis=1) if samples > 1 else logits.std(axis=0) / 10
+        spreads = deviations.mean(axis=1) / self._bounds.pair_ranges().mean()
         self._noisiness = max(float(np.median(spreads)), 1e-9)
 
     def best_for(self, schedule: Schedule) -> Choice:

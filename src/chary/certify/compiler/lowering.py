@@ -1,9 +1,14 @@
 """From a user's network to the form that the circuit runs: plain squares, and guarded outputs."""
 
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
+from chary.certify.circuit.plan import Program
+from chary.certify.folds.gates import Gate
 from chary.certify.folds.proof import Schedule
 from chary.certify.model.network import Affine, Network, Quadratic
 from chary.certify.protocol.inputs import Box
@@ -135,23 +140,59 @@ class LogitRange:
         return pairs[~np.eye(classes, dtype=bool)].reshape(classes, classes - 1, classes)
 
 
-def with_head(layers: tuple[Affine, ...], head: Affine, energy_factor: float) -> tuple[Affine, ...]:
-    """Apply `head` to the logits. The energy, if there is one, stays as the last output."""
-    if len(layers) > 1:
-        weights = np.pad(head.weights, ((0, 1), (0, 1)))
-        weights[-1, -1] = energy_factor
-        head = Affine(weights, np.append(head.bias, 0.0))
-    return (*layers[:-1], _then(layers[-1], head))
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """A network's layers as the circuit runs them, on inputs scaled to `box`.
+
+    The last layer gives so many `outputs`, and with hidden layers one more. After squares that is
+    the energy. After `gates` it is the doubt, from 0 to `most_doubt`: no lead of one logit over
+    another exceeds the true model's by more than the doubt. A gate's guards follow its live rows.
+    """
+
+    layers: tuple[Affine, ...]
+    outputs: int
+    box: Box
+    gates: tuple[Gate, ...] = ()
+    most_doubt: float = 0.0
+
+    @property
+    def classes(self) -> int:
+        return max(2, self.outputs)
+
+    def scoring(self, unit: float) -> Program:
+        """The program that gives the logits in multiples of `unit`, and the energy or doubt."""
+        scales = np.full(self.layers[-1].outputs, 1 / unit)
+        if not self.gates:
+            scales[self.outputs :] = 1.0
+        return self._with_head(Affine(np.diag(scales), np.zeros(len(scales))), logit_unit=unit)
+
+    def voting(self, bounds: LogitRange, schedule: Schedule) -> Program:
+        """The program that gives all margins, and guards that trip at the range's ends."""
+        centred, pairs = centring(self.outputs), ~np.eye(self.classes, dtype=bool)
+        ranges = bounds.pair_ranges()[pairs][:, None]
+        leads = (centred[:, None] - centred)[pairs]
+        margins = np.hstack([leads, -np.ones_like(ranges) * bool(self.gates)])
+        scales = 2 * schedule.guard / (bounds.high - bounds.low)
+        guards = 1 if self.classes == 2 else self.classes  # two centred logits mirror each other
+        offsets = -scales * (bounds.high + bounds.low) / 2
+        rows = [
+            margins / (ranges + self.most_doubt),
+            np.pad(centred * scales[:, None], ((0, 0), (0, 1)))[:guards],
+        ]
+        if len(self.layers) > 1 and not self.gates:
+            rows.append(np.eye(1, self.outputs + 1, self.outputs) * schedule.guard)
+        weights = np.vstack(rows)[:, : self.layers[-1].outputs]
+        bias = np.zeros(len(weights))
+        bias[len(margins) :][:guards] = offsets[:guards]
+        return self._with_head(Affine(weights, bias), schedule=schedule)
+
+    def _with_head(self, head: Affine, **rest: Any) -> Program:
+        hidden = [_interleaved(a, b.inputs) for a, b in pairwise(self.layers)]
+        layers = (*hidden, _then(self.layers[-1], head))
+        return Program(layers, self.classes, gates=self.gates or UNSET, **rest)
 
 
-def voting_head(outputs: int, bounds: LogitRange, schedule: Schedule) -> Affine:
-    """From logits to all margins, and guards that reach `schedule.guard` at the range's ends."""
-    centred = centring(outputs)
-    margins = bounds.margins().reshape(-1, len(centred)) @ centred
-    scales = 2 * schedule.guard / (bounds.high - bounds.low)
-    guards = 1 if len(centred) == 2 else len(centred)  # two centred logits mirror each other
-    offsets = -scales * (bounds.high + bounds.low) / 2
-    return Affine(
-        np.vstack([margins, (centred * scales[:, None])[:guards]]),
-        np.append(np.zeros(len(margins)), offsets[:guards]),
-    )
+def _interleaved(layer: Affine, live: int) -> Affine:
+    """Each guard beside a live row, so that a ciphertext that wraps takes live rows with it."""
+    order = np.arange(layer.outputs).reshape(-1, live).T.ravel()
+    return Affine(layer.weights[order], layer.bias[order])

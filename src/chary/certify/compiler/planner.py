@@ -24,17 +24,19 @@ from chary.core.errors import UnsafeParameters
 REQUEST_BYTES = 10_000_000
 KEY_BYTES = 799_000_000
 KEY_MEMORY = 2_700_000_000
-INTERACTIVE_KEY_BYTES = 29_000_000
+INTERACTIVE_KEY_BYTES = {1 << 13: 29_000_000, 1 << 14: 29_000_000, 1 << 15: 250_000_000}
 _KEY_WORTH = 0.015  # a key that saves less than this share of the time is not worth its upload
 _SMALLEST_BLOCK = 16  # leaves enough idle slots to tell a wrapped reply from a good one
 _BABY_STEPS = (*range(1, 25), 32, 48)
-# The statistical distance that a masked ciphertext may leave: the least of these that has a plan.
+# The statistical distance that a masked ciphertext may leave. Gates can need more precision than
+# the first allows, and then take the least that has a plan.
 _LEAKS = (2.0**-15, 2.0**-13, 2.0**-11)
 _PRIME_SIZES = ((60, 60), (60, 50), (50, 60), (45, 45))  # the largest prime, and the special one
 # For the interactive route: the ring, the size of every prime but the first, and the special one.
-_SMALL_RINGS = (
+_RINGS = (
     *((1 << 13, *sizes) for sizes in ((39, 41), (49, 60), (54, 50))),
     *((1 << 14, bits, 60) for bits in (35, 39, 42, 45, 49, 53, 60)),
+    (1 << 15, 60, 60),  # for deep squares, whose first layers are too precise for a refresh
 )
 
 
@@ -260,22 +262,24 @@ def interactive_plan(program: Program, samples: int) -> Priced:
             key=partial(_interactive_cost, program),
             default=None,
         )
-        for degree in {ring[0] for ring in _SMALL_RINGS}
+        for degree in {ring[0] for ring in _RINGS}
     }
 
     def options(leak: float) -> list[tuple[Placed, Layout, float, list[int]]]:
         found = [
             (placed, layout, leak, sizes)
-            for degree, *sizes in _SMALL_RINGS
+            for degree, *sizes in _RINGS
             if (layout := layouts[degree])
             and (placed := _placed(program, layout, None, leak, *sizes))
         ]
         return sorted(found, key=lambda option: option[0].cost)
 
-    for sketch, layout, leak, sizes in itertools.chain.from_iterable(map(options, _LEAKS)):
+    for sketch, layout, leak, sizes in itertools.chain.from_iterable(
+        map(options, _LEAKS[: None if program.gates else 1])
+    ):
         # A rotation without a key of its own adds noise, so place the refreshes again.
         meter = measure(Plan(program, layout, sketch.chain))
-        keys = _choose_keys(meter, sketch.chain.parameters, INTERACTIVE_KEY_BYTES)
+        keys = _choose_keys(meter, sketch.chain.parameters, INTERACTIVE_KEY_BYTES[2 * layout.slots])
         spare = {step for step, _ in meter.switches if step > 0} - keys
         placed = _placed(program, layout, keys | {1}, leak, *sizes) if spare else sketch
         if placed:

@@ -16,6 +16,7 @@ from chary.certify.protocol.refresh import Rounds
 from chary.certify.smoothing.noise import Noise, StoredNoise
 from chary.certify.smoothing.verdict import (
     MAX_SAMPLES,
+    NEAR_TIE,
     NO_MAJORITY,
     Tally,
     Verdict,
@@ -29,7 +30,7 @@ from chary.core.types import Floats
 
 Reveal = Literal["counts", "label", "scores"]
 
-MAX_CLASSES = 10
+MAX_CLASSES, MAX_OUTPUTS = 44, 1000  # the second for scores without a certificate
 MAX_KEYS = 32
 _FRAMING = 512  # bytes that an envelope adds to each ciphertext or key, at most
 
@@ -39,6 +40,7 @@ class Readout:
     """How to read a reply: its size, the slot size of one vote or logit unit, and the bounds.
 
     A number read is within `error` of its true value, and an idle slot within `silence` of 0.
+    With `doubt`, the energy's slot holds the doubt instead, and the field bounds every output.
     """
 
     level: int
@@ -50,6 +52,7 @@ class Readout:
     threshold: int = 0
     logit_unit: float = 1.0
     energy: bool = False
+    doubt: float | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         sizes = abs(self.unit), self.error, self.silence, self.logit_unit
@@ -98,14 +101,14 @@ class Card(Stored):
         self.course.check(self.parameters)
         if not (1 <= self.samples <= MAX_SAMPLES and 0 < self.alpha < 0.5):
             raise InputError("the number of samples or alpha is out of range")
-        if not 1 <= readout.outputs <= MAX_CLASSES or len(self.schema.classes) not in (
+        if not 1 <= readout.outputs <= MAX_OUTPUTS or len(self.schema.classes) not in (
             0,
             self.classes,
         ):
             raise InputError("the classes do not fit the outputs")
         if self.noise:
             self.noise.check_features(self.features)
-        elif self.reveal != "scores" or self.samples != 1:
+        elif self.reveal == "counts" or self.samples != 1:
             raise InputError("votes need noise")
         check_radius(self.radius, self.noise)
         used = readout.outputs + 1 if self.reveal == "scores" else self.classes * (self.classes - 1)
@@ -149,6 +152,11 @@ class Card(Stored):
     @cached_property
     def noise(self) -> Noise | None:
         return self.smoothing.restore() if self.smoothing else None
+
+    @property
+    def selects(self) -> bool:
+        """Whether the reply holds one class's count, times a selector."""
+        return self.reveal == "label" and self.smoothing is not None
 
     @property
     def features(self) -> int:
@@ -230,6 +238,8 @@ class Card(Stored):
                 reason = NO_MAJORITY
             elif (reached := self.noise.radius(probability)) < (wanted or 0):
                 reason = f"the votes certify a radius of {reached:.4g}, short of {wanted:.4g}"
+        elif not (reason or votes):
+            reason = NEAR_TIE
         label = None if reason else tally.counts.index(votes)
         return Verdict(
             label=label,

@@ -22,13 +22,13 @@ def read_slots(card: Card, slots: list[NDArray[Any]]) -> Tally:
         return _read_scores(card, blocks[: card.samples])
     rivals = card.classes - 1
     counted = np.zeros(blocks.shape, bool)
-    counted[: 2 if card.reveal == "label" else None, : card.classes * rivals : rivals] = True
+    counted[: 2 if card.selects else None, : card.classes * rivals : rivals] = True
     if not _within(blocks[~counted], card.readout.silence):
         return Tally(reason=OUT_OF_RANGE)
     values = blocks[counted].reshape(-1, card.classes)
     if not _within(values, 4 * card.samples):
         return Tally(reason=OUT_OF_RANGE)
-    if card.reveal == "label":
+    if card.selects:
         return _read_selected(card, values)
     return _whole_votes(card, values[0].real - card.readout.error)
 
@@ -64,7 +64,7 @@ def _read_scores(card: Card, blocks: Blocks) -> Tally:
     logits, rest = np.split(blocks, [readout.outputs], axis=1)
     energy, idle = np.split(rest, [int(readout.energy)], axis=1)
     if not (
-        _within(energy, 1)
+        (_within(blocks, 1.25 * readout.doubt) if readout.doubt else _within(energy, 1))
         and _within(idle, readout.silence)
         and _within(logits.imag, readout.error)
     ):
@@ -73,7 +73,8 @@ def _read_scores(card: Card, blocks: Blocks) -> Tally:
     winners = scores.argmax(axis=1)
     if card.noise:
         ordered = np.sort(scores, axis=1)
-        winners = winners[ordered[:, -1] - ordered[:, -2] > 2 * readout.error]
+        doubt = energy[:, 0].real + readout.error if readout.doubt else 0.0
+        winners = winners[ordered[:, -1] - ordered[:, -2] > 2 * readout.error + doubt]
     counts = tuple(np.bincount(winners, minlength=card.classes).tolist())
     if card.noise:
         return Tally(counts)

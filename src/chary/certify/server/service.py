@@ -70,8 +70,12 @@ class Service(Stored):
         if (
             card.parameters != plan.chain.parameters
             or card.packing != plan.layout.packing
-            or (card.reveal, card.samples)
-            != (plan.program.reveal, plan.program.counted(plan.layout))
+            or (card.reveal == "scores", card.selects, card.samples)
+            != (
+                not plan.program.schedule,
+                bool(plan.program.selector),
+                plan.program.counted(plan.layout),
+            )
             or (card.readout.level, card.readout.block)
             != (plan.chain.reply_level, plan.layout.ballots.block)
             or not card.features == self.network.inputs == plan.program.layers[0].inputs

@@ -17,6 +17,7 @@ MAX_SAMPLES = 100_000
 OUT_OF_RANGE = "the model's logits left the range that the service was calibrated for"
 OUTSIDE_BOX = "the input is outside the card's box"
 NO_SELECTION = "no class was selected with enough votes for a certificate"
+NEAR_TIE = "the two best classes are too close to tell apart"
 NO_MAJORITY = "no class has a clear majority of the votes"
 
 
