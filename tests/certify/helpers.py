@@ -52,3 +52,25 @@ def same_noise(service, seed=0):
 
 def rehearsed(service, x, noise):
     return read_slots(service.card, service._rehearsed_slots(np.asarray(x, float), noise))
+
+
+def split_vote(service):
+    """An input that wins a certificate, but on which the other classes get votes too."""
+    noise, theirs = same_noise(service)
+    for x in rows(service.card.features):
+        counts = service._exact_tally(x, theirs).counts
+        tally = rehearsed(service, x, noise)
+        if service.card.verdict(tally).certified and sorted(counts)[-2] >= 4:
+            return x, noise, np.array(counts)
+    raise AssertionError("no input splits the vote")
+
+
+def converse(service, x, noise=None):
+    """The verdict of one encrypted exchange, and all its messages in order."""
+    client, session = connect(service)
+    query, exchange, messages = client.query(x), session.exchange(), []
+    exchange._noise = noise
+    while query.message:
+        messages += query.message, exchange.answer(query.message)
+        query.receive(messages[-1])
+    return query.verdict, messages

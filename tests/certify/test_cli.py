@@ -265,3 +265,24 @@ def test_encrypt_names_the_cells_that_the_model_fills_in(chary):
     assert "In row 2 and 1 more, age is taken as " in notes
     assert "In row 1, home is taken as none of its listed values." in notes
     assert "home" not in chary("certify encrypt new.csv --row 3").err
+
+
+def test_keygen_never_overwrites_evaluation_keys(chary):
+    plain_service().card.save("m.card")
+    chary("certify keygen m.card --key first.key --out my.keys")
+    before = Path("my.keys").read_bytes()
+    assert "my.keys already exists" in chary("certify keygen m.card --out my.keys", code=2).err
+    assert (Path("my.keys").read_bytes(), Path("client.key").exists()) == (before, False)
+
+
+def test_without_tenseal_certify_says_so_and_the_demo_goes_on(tmp_path):
+    plain_service().card.save(tmp_path / "m.card")
+    script = (
+        "import sys; sys.modules['tenseal'] = None; from chary.cli.main import invoke; "
+        "print(invoke(['certify', 'keygen', 'm.card']), invoke(['demo', 'certify']))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.split()[-2:] == ["2", "0"], done.stderr
+    assert all("needs tenseal" in " ".join(text.split()) for text in (done.stdout, done.stderr))

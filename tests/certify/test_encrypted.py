@@ -17,21 +17,11 @@ from tests.certify.helpers import (
     rehearsed,
     rows,
     same_noise,
+    split_vote,
     tiny_service,
 )
 
 HIDDEN = (5, 8, 3)
-
-
-def split_vote(service):
-    """An input that wins a certificate, but on which the other classes get votes too."""
-    noise, theirs = same_noise(service)
-    for x in rows(service.card.features):
-        counts = service._exact_tally(x, theirs).counts
-        tally = rehearsed(service, x, noise)
-        if service.card.verdict(tally).certified and sorted(counts)[-2] >= 4:
-            return x, noise, np.array(counts)
-    raise AssertionError("no input splits the vote")
 
 
 def every_slot(service, x, noise):

@@ -11,7 +11,7 @@ from chary.certify.protocol.keys import Manifest, SwitchingKey
 from chary.certify.protocol.reading import read_slots
 from chary.core.randomness import Coins
 from tests.certify.helpers import rows, tiny_service
-from tests.envelopes import valid_vectors
+from tests.envelopes import VECTORS
 
 
 @pytest.fixture(scope="module")
@@ -104,8 +104,8 @@ def test_keys_above_two_gigabytes_are_read_one_at_a_time(tmp_path):
 
 
 def test_frozen_files_still_work_together():
-    service = certify.Service.load(valid_vectors("certify-service")[0])
-    client = certify.Client.load(valid_vectors("certify-secret-key")[0])
+    service = certify.Service.load(VECTORS / "certify-service/valid.chary")
+    client = certify.Client.load(VECTORS / "certify-secret-key/valid.chary")
     x, noise = np.array([1.0, 0.0]), service.sampler(Coins._seeded(0), service.card.samples)
     reply = service.session(client.evaluation_keys)._evaluate(client.encrypt(x), noise)
     assert client.open(reply).counts == (0, 32)
@@ -114,7 +114,7 @@ def test_frozen_files_still_work_together():
 
 def test_stored_seeds_and_residues_keep_their_meaning():
     """Stored keys rely on SEAL's seed expansion and on the order of its transform."""
-    client = certify.Client.load(valid_vectors("certify-secret-key")[0])
+    client = certify.Client.load(VECTORS / "certify-secret-key/valid.chary")
     parameters = client.card.parameters
     ring = ring_for(parameters)
     residues = np.tile(np.arange(parameters.degree, dtype="<u8"), (parameters.top, 1))

@@ -4,6 +4,8 @@ import os
 import signal
 import socket
 import subprocess
+import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,10 +16,13 @@ import pytest
 from fastapi import FastAPI, Response
 
 from chary import certify
+from chary.certify.serving import exchanges
 from chary.certify.serving.key_cache import Busy, KeyCache
 from chary.core.errors import InputError, PeerError, UnsafeParameters
 from chary.core.http.server import Listener, serving
 from tests.certify.examples import ROWS, assert_right, plain_service
+from tests.certify.helpers import rows, tiny_service
+from tests.envelopes import VECTORS
 
 
 class Caller:
@@ -214,6 +219,87 @@ def test_a_sender_who_stalls_loses_the_place(server, caller, monkeypatch):
         connection.sendall(b"POST /v1/evaluate HTTP/1.1\r\nHost: x\r\nContent-Length: 9\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 408")
     caller.wait_for(requests=0)
+
+
+@pytest.fixture(scope="module")
+def interactive():
+    service = tiny_service("scores", (300, 8, 3))
+    assert service.interactive.card.course.refreshes
+    with certify.serve(service, workers=1) as server, certify.Remote(server.url) as remote:
+        remote.ask(np.zeros(300))
+        yield service, server, remote
+
+
+@pytest.mark.parametrize("fault", ["answer lost", "worker killed", "expired"])
+def test_a_broken_exchange_costs_one_retry_and_no_memory(interactive, fault, monkeypatch):
+    _, server, remote = interactive
+    attempt, statuses = remote._http._attempt, []
+
+    def faulty(request, limit):
+        if request.method != "POST":
+            return attempt(request, limit)
+        second, killer = len(statuses) == 1, None
+        if second and fault == "worker killed":
+            os.kill(pid := server.worker_pids[0], signal.SIGSTOP)
+            (killer := threading.Timer(0.3, os.kill, (pid, signal.SIGKILL))).start()
+        monkeypatch.setattr(
+            exchanges, "EXPIRY_SECONDS", 0 if second and fault == "expired" else 600
+        )
+        answer = attempt(request, limit)
+        statuses.append(answer.status)
+        if killer:
+            killer.join()
+        if second and fault == "answer lost":
+            raise httpx.ReadError("The connection dropped.")
+        return answer
+
+    monkeypatch.setattr(remote._http, "_attempt", faulty)
+    assert sum(remote.ask(np.zeros(300)).counts) > 60
+    failures = {"answer lost": [200, 410], "worker killed": [500], "expired": [410]}
+    assert statuses == [200, *failures[fault], 200, 200]
+    assert remote._send("GET", "status").field("exchanges") == 0
+
+
+def test_abandoned_exchanges_are_capped_and_expire(interactive, monkeypatch):
+    _, _, remote = interactive
+    monkeypatch.setattr(exchanges, "MAX_WAITING", 2)
+    for _ in range(3):
+        query = remote._client.query(np.zeros(300))
+        remote._send("POST", "evaluate", query.message, query.limit).checked()
+    assert remote._send("GET", "status").field("exchanges") == 2
+    monkeypatch.setattr(exchanges, "EXPIRY_SECONDS", 0)
+    assert remote._send("GET", "status").field("exchanges") == 0
+
+
+def test_the_one_message_route_is_served_too_if_there_is_memory_for_it(interactive):
+    service, server, _ = interactive
+    client = certify.Client(service.card)
+
+    def statuses(url):
+        with httpx.Client(base_url=f"{url}/v1/", trust_env=False, timeout=300) as http:
+            upload = http.put(f"keys/{client.key_id}", content=client.evaluation_keys.to_bytes())
+            answer = http.post("evaluate", content=client.encrypt(rows(300)[0]).to_bytes())
+        assert answer.is_error or sum(client.open(certify.Reply.from_bytes(answer.content)).counts)
+        return upload.status_code, answer.status_code
+
+    assert statuses(server.url) == (204, 200)
+    with certify.serve(service, workers=1, memory=server.memory_bytes) as small:
+        assert small.one_message_bytes == 0
+        assert statuses(small.url)[0] in (409, 413)
+
+
+def test_a_script_without_a_main_guard_serves_a_service_of_the_first_release(tmp_path):
+    script = f"""
+from chary import certify
+print("started")
+service = certify.Service.load({str(VECTORS / "certify-service/valid.chary")!r})
+key = {str(VECTORS / "certify-secret-key/valid.chary")!r}
+with certify.serve(service) as server, certify.Remote(server.url, key=key) as remote:
+    print(remote.ask([1.0, 0.0]).label)
+"""
+    (tmp_path / "script.py").write_text(script)
+    output = subprocess.check_output([sys.executable, tmp_path / "script.py"], text=True)
+    assert output.split() == ["started", "1"]
 
 
 def test_the_cache_evicts_neither_keys_in_use_nor_other_files(tmp_path):

@@ -3,16 +3,13 @@
 import math
 from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, ROUND_UP, Context, Decimal
-from typing import TYPE_CHECKING
 
 from chary.certify.model.schema import Input, as_rows
+from chary.certify.protocol.card import Card
 from chary.certify.smoothing.noise import Gaussian
+from chary.certify.smoothing.verdict import Verdict
 from chary.core.errors import InputError
 from chary.core.tables import Table
-
-if TYPE_CHECKING:
-    from chary.certify.protocol.card import Card
-    from chary.certify.smoothing.verdict import Verdict
 
 # Noise of one size on more columns than this is described as a distance, as for an image.
 _MOST_LISTED = 20
@@ -50,11 +47,15 @@ class Certificate:
     unless_empty: tuple[str, ...] = ()
     #: Whether the fields above speak of columns. If not, the claim is the radius alone.
     by_column: bool = False
+    #: A regression's prediction.
+    value: float | None = None
 
     def __str__(self) -> str:
-        if self.decision is None:
+        if self.reason:
             return f"No decision: {self.reason}"
-        lines = [f"Decision: {self.decision}"]
+        lines = [
+            f"Decision: {self.decision}" if self.value is None else f"Value: {self.value:,.5g}"
+        ]
         lines += [f"{name} was empty, and was taken as {value:g}." for name, value in self.filled]
         lines += [
             f"{name} was taken as none of the values the model knows." for name in self.unlisted
@@ -105,8 +106,14 @@ def down(limit: float) -> str:
     return f"{Context(3, ROUND_DOWN).create_decimal(Decimal(repr(limit))).normalize():,f}"
 
 
-def explain(card: "Card", verdict: "Verdict", x: Input | None = None) -> Certificate:
-    """The certificate in `verdict`. Give the raw row `x`, so that its empty cells are named."""
+def explain(card: Card, verdict: Verdict, x: Input | None = None) -> Certificate:
+    """A verdict in plain words, column by column.
+
+    Args:
+        card: The card of the service that answered.
+        verdict: Its answer.
+        x: The raw row, so that its empty cells can be named.
+    """
     schema, noise, radius = card.schema, card.noise, verdict.radius or 0.0
     row = as_rows(x) if schema.columns and x is not None else None  # type: ignore[arg-type]
     if isinstance(row, Table) and len(row) != 1:
@@ -118,6 +125,7 @@ def explain(card: "Card", verdict: "Verdict", x: Input | None = None) -> Certifi
         radius,
         verdict.norm,
         verdict.error_probability,
+        value=verdict.value,
         filled=tuple((column.name, column.fill) for column in gaps if not column.categories),
         unlisted=tuple(column.name for column in gaps if column.categories),
     )

@@ -26,6 +26,7 @@ from chary.certify.compiler.lowering import (
 from chary.certify.compiler.routes import scoring_routes, voting_routes
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
+from chary.certify.model.distilling import NeedsDistilling
 from chary.certify.model.network import Network
 from chary.certify.model.schema import Rows, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
@@ -84,6 +85,13 @@ def compile(
     schema = model.schema.adapted_to(calibration)
     x = schema.encode(calibration)
     smoothing = model.noise if noise is None else noise_for(schema, noise)
+    if schema.regression:
+        checks.require(
+            smoothing is None and reveal != "label",
+            "This model predicts a value, so it has no label to certify. Leave out the noise to "
+            "get the value, or give a `threshold` to certify on which side of it the value lies.",
+        )
+        reveal = "scores"
     if reveal != "counts" and (smoothing is None or samples == 1):
         smoothing, samples = None, 1
     _check_shape(network, smoothing, reveal)
@@ -142,12 +150,11 @@ def _as_model(model: StrPath | Model | Network) -> Model:
 
 
 def _check_shape(network: Network, noise: Noise | None, reveal: Reveal) -> None:
-    if len(network.layers) > MAX_LAYERS:
-        raise InputError(f"{network} is too deep: the limit is {MAX_LAYERS} layers.")
-    if network.inputs > MAX_WIDTH or max(network.shape) > MAX_UNITS:
-        raise InputError(
-            f"{network} is too wide: the limits are {MAX_WIDTH:,} inputs and {MAX_UNITS:,} units."
-        )
+    if network.inputs > MAX_WIDTH:
+        raise InputError(f"{network} is too wide: the limit is {MAX_WIDTH:,} inputs.")
+    if len(network.layers) > MAX_LAYERS or max(network.shape) > MAX_UNITS:
+        limits = f"it is too large: the limits are {MAX_LAYERS} layers of {MAX_UNITS:,} units"
+        raise NeedsDistilling("The model", [limits])
     if network.outputs > (MAX_OUTPUTS if reveal == "scores" and not noise else MAX_CLASSES):
         raise InputError(
             f"{network} has too many classes: the limit is {MAX_CLASSES}, or {MAX_OUTPUTS:,} with "

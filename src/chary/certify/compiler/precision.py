@@ -31,7 +31,8 @@ MAX_GATED = 1.1  # a gate's results are within this
 
 _TOO_FINE = (
     "This network magnifies small errors beyond what double precision can bound. "
-    "Narrow the input box, use one hidden layer fewer, or train it with weight decay."
+    "Narrow the input box, use one hidden layer fewer, train it with weight decay, or distil it "
+    "with `chary certify train --teacher`."
 )
 _ERROR_DEVIATION = 3.25  # of the errors that SEAL adds to fresh ciphertexts and keys
 _BOUNDS_BESIDE_LAYERS = 192  # for each slot: the folds, and the sums over terms, rivals and samples

@@ -240,7 +240,8 @@ class Card(Stored):
                 reason = f"the votes certify a radius of {reached:.4g}, short of {wanted:.4g}"
         elif not (reason or votes):
             reason = NEAR_TIE
-        label = None if reason else tally.counts.index(votes)
+        value = tally.scores[0] if self.schema.regression and tally.scores else None
+        label = None if reason or self.schema.regression else tally.counts.index(votes)
         return Verdict(
             label=label,
             name=None if label is None else self.schema.class_name(label),
@@ -252,6 +253,7 @@ class Card(Stored):
             reason=reason,
             counts=tally.counts if tally.counts and self.noise and self.reveal != "label" else None,
             scores=tally.scores,
+            value=value,
         )
 
     def __repr__(self) -> str:

@@ -33,10 +33,19 @@ class Tally(NamedTuple):
 class Verdict:
     """A label and the radius within which the smoothed classifier keeps it, or an abstention.
 
-    The claim is wrong with probability at most `error_probability`. `votes` is a lower bound on
-    the leading class's votes among `samples`, and `counts` has one for each class unless the
-    service hides them. Plain inference certifies nothing, and gives `scores`; on a near-tie its
-    label may be either class.
+    Attributes:
+        label: The class's position, or None if the service abstains or predicts a value.
+        name: The class's name.
+        votes: A lower bound on the leading class's votes.
+        samples: The number of noisy copies that voted.
+        radius: The certified radius. It is 0 for an abstention, and for a service without noise.
+        norm: What the radius measures: "L2", "L1" or "Mahalanobis".
+        error_probability: The most by which the claim may be wrong, as a probability.
+        reason: Why the service abstains.
+        counts: A lower bound on each class's votes, unless the service hides them.
+        scores: The outputs, from a service that reveals them and adds no noise. On a near-tie
+            its label may be either class.
+        value: A regression's prediction. If it has several outputs, this is the first of `scores`.
     """
 
     label: int | None
@@ -49,6 +58,7 @@ class Verdict:
     reason: str | None = None
     counts: tuple[int, ...] | None = None
     scores: tuple[float, ...] | None = None
+    value: float | None = None
 
     @property
     def certified(self) -> bool:

@@ -201,9 +201,9 @@ def _report(
         if radius is not None:
             lines.append(f"Certified at radius {radius:g}: {'yes' if verdict.certified else 'no'}")
         lines.append(str(certificate))
-        if verdict.scores is not None:
+        if verdict.scores is not None and (verdict.value is None or len(verdict.scores) > 1):
             lines.append(f"Scores: {', '.join(f'{score:.3f}' for score in verdict.scores)}")
-        elif verdict.label is not None:
+        elif verdict.certified:
             lines.append(
                 f"({verdict.votes:,} of {verdict.samples:,} votes; "
                 f"{verdict.norm} radius {down(certificate.radius)})"
@@ -213,7 +213,7 @@ def _report(
         lines += aligned(("row", *_TABLE), cells)
     if out is not None:
         _write(out, verdicts)
-        abstentions = sum(verdict.label is None for verdict in verdicts.values())
+        abstentions = sum(verdict.reason is not None for verdict in verdicts.values())
         lines.append(
             f"Wrote {out}: {len(verdicts):,} verdicts, {abstentions:,} of them abstentions."
         )
@@ -222,7 +222,8 @@ def _report(
 
 def _rows(verdicts: dict[str, "Verdict"]) -> Iterable[tuple[object, ...]]:
     for row, v in verdicts.items():
-        yield row, v.name, "yes" if v.certified else "no", v.radius or None, v.votes, v.reason
+        decision = v.name if v.value is None else v.value
+        yield row, decision, "yes" if v.certified else "no", v.radius or None, v.votes, v.reason
 
 
 def _write(path: Path, verdicts: dict[str, "Verdict"]) -> None:
