@@ -54,14 +54,22 @@ class Enclosure:
         return cls(cuts[:-1], cuts[1:], np.full(_SEGMENTS, radius), np.zeros(_SEGMENTS))
 
     @property
+    def lows(self) -> Floats:
+        return self.starts - self.radii - self.spreads
+
+    @property
+    def highs(self) -> Floats:
+        return self.ends + self.radii + self.spreads
+
+    @property
     def low(self) -> float:
         """The least real part."""
-        return float((self.starts - self.radii - self.spreads).min())
+        return float(self.lows.min())
 
     @property
     def high(self) -> float:
         """The greatest real part."""
-        return float((self.ends + self.radii + self.spreads).max())
+        return float(self.highs.max())
 
     @property
     def middle(self) -> float:
@@ -98,6 +106,15 @@ class Enclosure:
         np.maximum.at(radii, cells, self.radii[owners] + _ROUNDING)
         np.maximum.at(spreads, cells, self.spreads[owners])
         return Enclosure(cuts[:-1], cuts[1:], radii, spreads)
+
+    def rescaled(self, zero: float, unit: float) -> "Enclosure":
+        """The image under v ↦ (v − zero) / unit."""
+        starts, ends = np.sort((np.stack([self.starts, self.ends]) - zero) / unit, axis=0)
+        return Enclosure(starts, ends, self.radii / abs(unit) + _ROUNDING, self.spreads / abs(unit))
+
+    def moved(self, move: list[Fold]) -> "Enclosure":
+        """The image under one fold, or under two with a carry."""
+        return self.twice_folded(*move) if move[1:] else self.folded(move[0].centre, move[0].divisor)
 
     def folded(self, centre: float, divisor: float) -> "Enclosure":
         """The image under v ↦ (v − centre)² / divisor."""

@@ -1,8 +1,32 @@
-"""Chains of folds that stand in for an activation: a comparison, or a ReLU."""
+"""Chains of folds that stand in for an activation: a comparison, or a ReLU.
 
-from dataclasses import dataclass
+As for votes, a search proposes a chain, and interval arithmetic then says what it does.
+"""
 
-from chary.certify.folds.enclosure import Fold
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from chary.certify.folds.enclosure import Enclosure, Fold
+from chary.certify.folds.proof import eroded, fitted, guard_limits, image
+from chary.certify.folds.search import FOLD_NOISE, Proposal, extended, pareto
+
+# A refresh keeps no more precision than this, which in turn bounds a gate's sharpness.
+FINEST_NOISE = 2.0**-22
+FINEST_GAP = 2.0**-15
+FINEST_ERROR = 2.0**-18
+_MOST_FOLDS = 40
+# The last folds multiply any excess over the planned widths, so plan for more noise than there is.
+_CUSHION = 2.0
+# A chain is steepest at the far ends of its intervals, where noise would blow up. Keep off them.
+_USED = 0.97
+
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -20,12 +44,11 @@ class Gate:
 
 
 class Proven(NamedTuple):
-    """A gate, and where its result lies, on a scale on which `zero` is 0 and `one` is 1."""
+    """A gate, and where its result over `unit` lies for losing, close and winning inputs."""
 
     gate: Gate
-    #: The raw result of a win.
     unit: float
-    #: The inputs between the losing and the winning ones, cut into segments.
+    #: The close inputs themselves, in the same segments as `close`.
     gap: Enclosure
     lose: Enclosure
     close: Enclosure
@@ -44,9 +67,10 @@ def _front(win: float, lose: float, folds: int) -> list[Proposal]:
     grown: list[Proposal] = []
     for size in range(1, min(2, folds) + 1):
         for later in _front(win, lose, folds - size):
-            erosion = min(1.1 * FOLD_NOISE * size**0.5, min(later[:2]) / 10)
-            grown += extended(later, size == 2, erosion, 0.0, None)
-    return pareto(grown)
+            erosion = min(_CUSHION * FOLD_NOISE * size**0.5, min(later[:2]) / 8)
+            if min(later[:2]) > FINEST_NOISE and max(later[:2]) < 2 / FINEST_GAP:
+                grown += extended(later, size == 2, erosion, 0.0, None)
+    return [each._replace(win=each.win * _USED, lose=each.lose * _USED) for each in pareto(grown)]
 
 
 def _designed(proposal: Proposal, lose: Interval, win: Interval, noise: float) -> list[list[Fold]]:
@@ -56,7 +80,7 @@ def _designed(proposal: Proposal, lose: Interval, win: Interval, noise: float) -
         folds = fitted(move, (edges[0], edges[1]), hull)
         values = image(folds, np.linspace(*hull, 257))
         edges, hull = image(folds, edges), (values.min(), values.max())
-        allowed = [float(move.erosion * np.ptp(edges)) / (1.1 * len(folds) ** 0.5)]
+        allowed = [float(move.erosion * np.ptp(edges)) / (_CUSHION * len(folds) ** 0.5)]
         if len(folds) == 2:  # the first one's noise passes through the second's slope
             allowed.insert(0, allowed[0] * folds[1].divisor / (1.5 * folds[1].centre))
         edges = eroded(edges, move.erosion)

@@ -60,11 +60,11 @@ class Schedule:
 
     def score(self, margins: Floats) -> Floats:
         """The noise-free score of margins in [−1, 1], with the rivals on the last axis."""
-        values = _image(self.folds, margins, self.gather)
+        values = image(self.folds, margins, self.gather)
         return (values - self.zero) / (self.one - self.zero)
 
 
-def _fitted(move: Move, edges: tuple[float, float], hull: tuple[float, float]) -> list[Fold]:
+def fitted(move: Move, edges: tuple[float, float], hull: tuple[float, float]) -> list[Fold]:
     """The folds that make `move` on a gap with these edges, and keep the range about 1 wide."""
     stretch = (move.win_edge - move.lose_edge) / (edges[1] - edges[0])
     centre = edges[0] - move.lose_edge / stretch
@@ -73,11 +73,11 @@ def _fitted(move: Move, edges: tuple[float, float], hull: tuple[float, float]) -
         return [first]
     unit = stretch**2 * first.divisor
     second = Fold(1 / unit, 0.0, 0.0, 1.0, 0.0, move.tilt * stretch / unit**2)
-    image = _image([first, second], np.linspace(*hull, 257))
-    return [first, replace(second, divisor=float(np.ptp(image)))]
+    values = image([first, second], np.linspace(*hull, 257))
+    return [first, replace(second, divisor=float(np.ptp(values)))]
 
 
-def _image(folds: Sequence[Fold], values: Floats, gather: int = 0) -> Floats:
+def image(folds: Sequence[Fold], values: Floats, gather: int = 0) -> Floats:
     previous = values
     for done, fold in enumerate(folds, start=1):
         centred = values - fold.centre
@@ -91,7 +91,7 @@ def _image(folds: Sequence[Fold], values: Floats, gather: int = 0) -> Floats:
     return values
 
 
-def _eroded(edges: Floats, share: float) -> Floats:
+def eroded(edges: Floats, share: float) -> Floats:
     return np.asarray(edges + share * (edges[::-1] - edges))
 
 
@@ -101,13 +101,13 @@ def _designed(proposal: Proposal, rivals: int) -> tuple[list[list[Fold]], int]:
     moves: list[list[Fold]] = []
     edges, hull = np.array([margin * MARGIN_NOISE, margin * (1 - MARGIN_NOISE)]), (-1.0, 1.0)
     for move in proposal.moves:
-        folds = _fitted(move, (edges[0], edges[1]), hull)
-        image = _image(folds, np.linspace(*hull, 257))
-        edges, hull = _image(folds, edges), (image.min(), image.max())
+        folds = fitted(move, (edges[0], edges[1]), hull)
+        values = image(folds, np.linspace(*hull, 257))
+        edges, hull = image(folds, edges), (values.min(), values.max())
         inner = allowed = FOLD_NOISE * np.ptp(edges)
         if move.gathered_width is not None:
             inner = min(inner, move.cushion / 2 * np.ptp(edges))
-            edges = _eroded(edges, move.cushion)
+            edges = eroded(edges, move.cushion)
             farthest = edges[1] + move.gathered_width * (edges[1] - edges[0])
             edges[0] = (edges[0] + (rivals - 1) * farthest) / rivals
             allowed, gather = FOLD_NOISE * np.ptp(edges), len(moves) + 1
@@ -116,7 +116,7 @@ def _designed(proposal: Proposal, rivals: int) -> tuple[list[list[Fold]], int]:
         if len(folds) == 2:
             inner *= folds[1].divisor / (1.5 * folds[1].centre)  # about the second fold's slope
             folds[0] = replace(folds[0], noise=float(inner))
-        edges = _eroded(edges, move.erosion)
+        edges = eroded(edges, move.erosion)
         moves.append([*folds[:-1], replace(folds[-1], noise=float(allowed))])
     moves[-1][-1] = replace(moves[-1][-1], noise=COUNT_NOISE)
     return moves, gather
@@ -137,10 +137,7 @@ def prove(proposal: Proposal, rivals: int) -> Schedule | None:
     folds: list[Fold] = []
     gather = 0
     for done, move in enumerate(moves, start=1):
-        lose, close, win = (
-            part.twice_folded(*move) if move[1:] else part.folded(move[0].centre, move[0].divisor)
-            for part in (lose, close, win)
-        )
+        lose, close, win = (part.moved(move) for part in (lose, close, win))
         if done == gathering:
             anything = lose | close | win
             lose, close = lose.real_mean(anything, rivals), close.real_mean(close | win, rivals)
@@ -165,7 +162,7 @@ def prove(proposal: Proposal, rivals: int) -> Schedule | None:
     zero, one = (lose.high, anything.high) if rising else (lose.low, anything.low)
     # Clear wins and losses spread about evenly over their intervals.
     shortfall = (8 * abs(one - win.middle) + abs(zero - lose.middle)) / 9 / abs(one - zero)
-    limits = _guard_limits(folds, gather, rivals, margin * MARGIN_NOISE)
+    limits = guard_limits(folds, gather, rivals, margin * MARGIN_NOISE)
     if not limits or shortfall > 4 * SHORTFALL or idle.size > 2e-3 or spare.size > 1e-4:
         return None
     return Schedule(
@@ -183,8 +180,8 @@ def prove(proposal: Proposal, rivals: int) -> Schedule | None:
     )
 
 
-def _guard_limits(
-    folds: list[Fold], gather: int, rivals: int, noise: float
+def guard_limits(
+    folds: Sequence[Fold], gather: int, rivals: int, noise: float
 ) -> tuple[float, float] | None:
     """The sizes beyond which a guard slot surely explodes, and within which it dies out."""
     # The mean over rivals could hide a guard's value among its neighbours' by at most this factor,

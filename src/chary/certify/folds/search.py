@@ -91,7 +91,7 @@ def _before_noise(win: float, lose: float, erosion: float) -> tuple[float, float
     return win * (1 - 2 * erosion) - 2 * erosion, lose * (1 - 2 * erosion) - 2 * erosion
 
 
-def _extended(
+def extended(
     later: Proposal, quartic: bool, erosion: float, cushion: float, rivals: int | None
 ) -> Iterator[Proposal]:
     """`later` with one more move in front, followed by the mean over `rivals` if that is given."""
@@ -114,7 +114,7 @@ def _extended(
         yield Proposal(first, second, (move, *later.moves), gathers)
 
 
-def _pareto(proposals: list[Proposal]) -> list[Proposal]:
+def pareto(proposals: list[Proposal]) -> list[Proposal]:
     front: list[Proposal] = []
     for proposal in sorted(proposals, key=lambda each: each[:2], reverse=True):
         if not front or proposal.lose > 1.06 * front[-1].lose:
@@ -133,14 +133,14 @@ def _front(rivals: int, folds: int, cushion: float) -> list[Proposal]:
         after = folds - size
         for later in _front(rivals, after, cushion):
             erosion = 1.1 * FOLD_NOISE * size**0.5 if after else 0.0
-            grown += _extended(later, size == 2, erosion, cushion, None)
+            grown += extended(later, size == 2, erosion, cushion, None)
             if not later.gathers and after >= _FOLDS_TO_SILENCE:
-                grown += _extended(later, size == 2, erosion, cushion, rivals)
+                grown += extended(later, size == 2, erosion, cushion, rivals)
     return [
         proposal
         for gathers in (True, False)
         if gathers or folds <= _FOLDS_TO_SILENCE + 3
-        for proposal in _pareto([each for each in grown if each.gathers == gathers])
+        for proposal in pareto([each for each in grown if each.gathers == gathers])
     ]
 
 

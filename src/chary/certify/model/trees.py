@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from chary.core.checks import require
-from chary.core.types import Flags, Floats, Indices
+from chary.core.types import Floats, Indices
 
 
 class Trees(msgspec.Struct, array_like=True, frozen=True, eq=False):
@@ -39,21 +39,23 @@ class Trees(msgspec.Struct, array_like=True, frozen=True, eq=False):
         return bool(self.tests.max(initial=0) < inputs) and outputs == self.leaves
 
     def __call__(self, comparisons: Floats) -> Floats:
-        positive = (comparisons > 0).reshape(-1, comparisons.shape[-1])
-        reached = np.zeros((len(positive), self.leaves))
-        np.put_along_axis(reached, self.reached(positive), 1.0, axis=1)
+        leaves, _ = self.walk(comparisons.reshape(-1, comparisons.shape[-1]))
+        reached = np.zeros((len(leaves), self.leaves))
+        np.put_along_axis(reached, leaves, 1.0, axis=1)
         return reached.reshape(*comparisons.shape[:-1], -1)
 
-    def reached(self, positive: Flags) -> Indices:
-        """For each row of comparisons' outcomes, the leaf of each tree."""
-        places = np.tile(self.roots, (len(positive), 1))
+    def walk(self, comparisons: Floats) -> tuple[Indices, Floats]:
+        """By row and tree, the leaf reached, and the size of the closest comparison on the way."""
+        places = np.tile(self.roots, (len(comparisons), 1))
+        closest = np.full(places.shape, np.inf)
         rows, trees = np.nonzero(places >= 0)
         while len(rows):
             nodes = places[rows, trees]
-            nodes = self.children[nodes, positive[rows, self.tests[nodes]].astype(np.intp)]
-            places[rows, trees] = nodes
+            values = comparisons[rows, self.tests[nodes]]
+            places[rows, trees] = nodes = self.children[nodes, (values > 0).astype(np.intp)]
+            closest[rows, trees] = np.minimum(closest[rows, trees], np.abs(values))
             rows, trees = rows[nodes >= 0], trees[nodes >= 0]
-        return ~places
+        return ~places, closest
 
     def paths(self) -> list[tuple[int, list[tuple[int, bool]]]]:
         """For each leaf, its tree, and each comparison on the way with the outcome it needs."""
