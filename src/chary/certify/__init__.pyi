@@ -5,11 +5,11 @@ from .client.query import Query as Query
 from .client.remote import Remote as Remote
 from .compiler.compiler import compile as compile
 from .model.annotated import Model as Model
+from .model.distilling import NeedsDistilling as NeedsDistilling
 from .model.network import Affine as Affine
 from .model.network import Network as Network
 from .model.network import Quadratic as Quadratic
 from .model.schema import Schema as Schema
-from .onnx_import import NeedsDistilling as NeedsDistilling
 from .onnx_import import load_model as load_model
 from .protocol.card import Card as Card
 from .protocol.keys import EvaluationKeys as EvaluationKeys
@@ -29,3 +29,5 @@ from .smoothing.noise import Uniform as Uniform
 from .smoothing.verdict import Verdict as Verdict
 from .training import Training as Training
 from .training import train as train
+from .training.assessment import Assessment as Assessment
+from .training.assessment import assess as assess

@@ -1,6 +1,8 @@
 """From a model and a guarantee to a service. The user picks no cryptographic parameter."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import get_args
 
@@ -15,8 +17,11 @@ from chary.certify.compiler.calibration import (
     Trial,
     default_box,
     run_trial,
+    spread_rows,
     typical_inputs,
 )
+from chary.certify.compiler.gating import gated_form
+from chary.certify.compiler.gating.goal import Gated
 from chary.certify.compiler.lowering import (
     Lowered,
     check_margins,
@@ -27,7 +32,7 @@ from chary.certify.compiler.routes import scoring_routes, voting_routes
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
 from chary.certify.model.distilling import NeedsDistilling
-from chary.certify.model.network import Network
+from chary.certify.model.network import Affine, Network
 from chary.certify.model.schema import Rows, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
 from chary.certify.protocol.card import MAX_CLASSES, MAX_OUTPUTS, Card, Reveal
@@ -47,6 +52,8 @@ from chary.core.files import StrPath
 from chary.core.types import Floats
 
 _REFERENCE_PROBABILITY = 0.76  # where agreement is measured if no radius is given
+MAX_TREE_WEIGHTS = 1 << 25  # leaves times distinct comparisons
+_HOPELESS = 0.5  # of the votes
 _CLEAR_VOTE = 1 - 1.5 * SHORTFALL  # what the votes of a unanimous count can be relied on to score
 
 
@@ -61,6 +68,10 @@ def compile(
     radius: float | None = None,
     box: tuple[ArrayLike, ArrayLike] | None = None,
     agreement: float = 0.995,
+    inputs: Sequence[str] = (),
+    regression: bool = False,
+    threshold: float | None = None,
+    positive: str | None = None,
 ) -> Service:
     """Compile a model into a service that certifies predictions on encrypted input.
 
@@ -75,15 +86,27 @@ def compile(
         radius: The service abstains below this radius.
         box: The (low, high) of the inputs that are accepted.
         agreement: The share of decisions that should match exact counting. Less is faster.
+        inputs: For a model that takes one array, the table's columns in the model's order.
+        regression: The outputs are values. Exports of scikit-learn and the like say so themselves.
+        threshold: The probability above which the positive class wins. For a regressor, the value
+            that divides its two classes.
+        positive: Of two classes, the one that approves. By default it is the model's second.
+
+    Raises:
+        NeedsDistilling: The model cannot run encrypted, but can teach one that does.
     """
+    bare = not isinstance(model, Network)
     model = _as_model(model)
+    model = (model.as_regressor() if regression else model).deciding(threshold, positive)
     network = model.network
     reveal = checks.choice(reveal, "reveal", get_args(Reveal))
     agreement = checks.real(agreement, "agreement", above=0, most=1)
     samples = checks.whole(samples, "samples", 1, MAX_SAMPLES)
     alpha = checks.real(alpha, "alpha", least=1e-12, below=0.5)
-    schema = model.schema.adapted_to(calibration)
+    schema = (model.schema.named(inputs) if inputs else model.schema).adapted_to(calibration)
     x = schema.encode(calibration)
+    if bare:
+        _check_decides(model, x)
     smoothing = model.noise if noise is None else noise_for(schema, noise)
     if schema.regression:
         checks.require(
@@ -101,13 +124,17 @@ def compile(
         check_noise(smoothing, x)
     limits = default_box(x, smoothing, schema.one_hot) if box is None else _stated_box(box, x)
 
-    lowered, trial = _lowered(network, limits, x, smoothing, counted, reveal)
+    (lowered, lost, decimals), trial = _lowered(
+        network, limits, x, smoothing, counted, reveal, agreement
+    )
+    if decimals:
+        schema = replace(schema, decimals=decimals)
     reference = 0.0
     if reveal == "scores":
         routes = scoring_routes(lowered, trial.logit_size, samples)
     else:
         check_margins(network, typical_inputs(x, smoothing))
-        needed, threshold = 1, None
+        needed, fewest = 1, None
         if smoothing:
             probability = smoothing.probability(radius) if radius else _REFERENCE_PROBABILITY
             probability = min(probability, (0.99 * alpha) ** (1 / counted) - 1e-9)
@@ -116,27 +143,60 @@ def compile(
                 smoothing.radius(probability),
             )
             if reveal == "label":
-                threshold = votes_needed(counted, alpha, smoothing.probability(radius or 0.0))
+                fewest = votes_needed(counted, alpha, smoothing.probability(radius or 0.0))
         judge = Calibration(trial, needed / counted, counted)
-        routes = voting_routes(lowered, judge, samples, threshold, agreement)
+        routes = voting_routes(lowered, judge, samples, fewest, agreement)
     stored, fixed = (
         smoothing.stored() if smoothing else None,
         None if radius is None else float(radius),
     )
     card_for = partial(Card, schema, stored, counted, alpha, reveal, fixed, lowered.box)
-    return assemble(network, card_for, routes, len(trial.logits), reference, agreement)
+    service = assemble(network, card_for, routes, len(trial.logits), reference, agreement)
+    return _with_doubt(service, lost, agreement) if lost else service
 
 
 def _lowered(
-    network: Network, box: Box, x: Floats, noise: Noise | None, samples: int, reveal: Reveal
-) -> tuple[Lowered, Trial]:
+    network: Network,
+    box: Box,
+    x: Floats,
+    noise: Noise | None,
+    samples: int,
+    reveal: Reveal,
+    agreement: float,
+) -> tuple[Gated, Trial]:
     """The network in the form that the circuit runs, and its logits on the calibration data."""
+    if network.gated:
+        gated = gated_form(network, box, x, noise, agreement)
+        if gated.lost > _HOPELESS:
+            obstacle = f"its errors under encryption would cost {gated.lost:.0%} of the votes"
+            raise NeedsDistilling("The model", [obstacle])
+        first, *rest = network.layers
+        exact = Affine(first.weights * box.half_widths, first(box.centre)), *rest
+        return gated, run_trial(exact, box, x, noise, samples, network.finish)
     squared = squared_form(network, box, typical_inputs(x, noise))
     trial = run_trial(squared, box, x, noise, samples)
     # Room above the greatest energy seen. Each doubling costs a bit of precision.
     room = 64 if reveal == "scores" else 16 if len(trial.logits) < FEW_ROWS else 2.5
     layers = with_energy(squared, [room * energy for energy in trial.energies])
-    return Lowered(layers, network.outputs, box), trial
+    return Gated(Lowered(layers, network.outputs, box), 0.0), trial
+
+
+def _with_doubt(service: Service, lost: float, agreement: float) -> Service:
+    """Add to the report what the gates are expected to cost."""
+    report, warnings = service.report, service.report.warnings
+    if lost > 1 - agreement:
+        cause = "inputs too near the trees' thresholds" if service.network.trees else "its depth"
+        warnings += (
+            f"Even the sharpest comparisons will cost about {lost:.1%} of the decisions, for "
+            f"{cause}. They become abstentions.",
+        )
+    report = replace(
+        report,
+        extra_abstentions=min(1.0, report.extra_abstentions + lost),
+        extra_abstentions_bound=min(1.0, report.extra_abstentions_bound + lost),
+        warnings=warnings,
+    )
+    return replace(service, report=report)
 
 
 def _as_model(model: StrPath | Model | Network) -> Model:
@@ -149,12 +209,28 @@ def _as_model(model: StrPath | Model | Network) -> Model:
     return load_model(model)
 
 
+def _check_decides(model: Model, x: Floats) -> None:
+    """A bare network does not say whether its one output is a logit or a value."""
+    network, schema = model.network, model.schema
+    if network.outputs > 1 or schema.classes or schema.regression or len(x) < FEW_ROWS:
+        return
+    values = network(spread_rows(x, 4096))
+    if values.min() > 0:
+        raise InputError(
+            f"The model's one output runs from {values.min():.3g} to {values.max():.3g}, so as a "
+            "logit it would always give the same class. If it is a value, give `regression=True`, "
+            "and a `threshold` for a decision. If it is a logit, give `positive=1`."
+        )
+
+
 def _check_shape(network: Network, noise: Noise | None, reveal: Reveal) -> None:
     if network.inputs > MAX_WIDTH:
         raise InputError(f"{network} is too wide: the limit is {MAX_WIDTH:,} inputs.")
     if len(network.layers) > MAX_LAYERS or max(network.shape) > MAX_UNITS:
         limits = f"it is too large: the limits are {MAX_LAYERS} layers of {MAX_UNITS:,} units"
         raise NeedsDistilling("The model", [limits])
+    if network.trees and network.trees.leaves * network.shape[1] > MAX_TREE_WEIGHTS:
+        raise NeedsDistilling("The model", ["its trees have too many leaves and thresholds"])
     if network.outputs > (MAX_OUTPUTS if reveal == "scores" and not noise else MAX_CLASSES):
         raise InputError(
             f"{network} has too many classes: the limit is {MAX_CLASSES}, or {MAX_OUTPUTS:,} with "

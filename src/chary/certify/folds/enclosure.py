@@ -114,7 +114,9 @@ class Enclosure:
 
     def moved(self, move: list[Fold]) -> "Enclosure":
         """The image under one fold, or under two with a carry."""
-        return self.twice_folded(*move) if move[1:] else self.folded(move[0].centre, move[0].divisor)
+        return (
+            self.twice_folded(*move) if move[1:] else self.folded(move[0].centre, move[0].divisor)
+        )
 
     def folded(self, centre: float, divisor: float) -> "Enclosure":
         """The image under v ↦ (v − centre)² / divisor."""

@@ -189,7 +189,7 @@ def comparison_gate(gap: float, error: float) -> Comparing:
 
 
 class Indicating(NamedTuple):
-    """The gate's result over `unit` lies in [−`deficit`, 1], and is at most 0 for a losing input."""
+    """The gate's result over `unit` lies in [−`deficit`, 1], and is at most 0 for a loss."""
 
     gate: Gate
     unit: float

@@ -73,6 +73,11 @@ class Model:
                 f"{self.network} does not fit {self.schema.inputs} inputs and {named} classes."
             )
 
+    def as_regressor(self) -> "Model":
+        """This model, with its outputs taken for values and not for logits."""
+        require(not self.schema.classes, "The model has classes, so it is no `regression`.")
+        return replace(self, schema=replace(self.schema, regression=True))
+
     def deciding(self, threshold: float | None = None, positive: str | None = None) -> "Model":
         """This model as a decision between two classes, of which the second is the positive one.
 

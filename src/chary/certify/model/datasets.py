@@ -112,10 +112,10 @@ class Dataset:
     def encoded(self, schema: Schema) -> Floats:
         return schema.encode(self.inputs if schema.unnamed else self.rows)
 
-    def truth(self, schema: Schema) -> NDArray[np.intp]:
+    def truth(self, schema: Schema, classes: int = 0) -> NDArray[np.intp]:
         """Each row's class. For a regressor that was split, the labels are its true values."""
         if self.label is None or schema.cut is UNSET:
-            return self.classes(schema.classes)
+            return self.classes(schema.classes or [str(i) for i in range(classes)])
         values = self.columns.numbers(self.label)
         return np.where(np.isnan(values), UNLABELLED, schema.sides(values))
 

@@ -182,7 +182,7 @@ class Schema:
         """Whether an array has a raw cell for each column, rather than the encoded inputs."""
         if array.ndim not in (1, 2) or not 0 < array.shape[-1] == len(self.columns):
             return False
-        return bool(self.by_position) or len(self.columns) < self.inputs or (array != array).any()
+        return bool(self.by_position or len(self.columns) < self.inputs or (array != array).any())
 
     def _check_decimals(self, encoded: Floats) -> None:
         for index, decimals in self.decimals or ():

@@ -65,9 +65,7 @@ def trace(model: onnx.ModelProto, source: str) -> Model:
             raise _MixesRows
     except _MixesRows:
         found = tracer.run(Interface.of(model.graph, batched=False), 0)
-    if is_regressor(model):
-        return Model(found.network, replace(found.schema, regression=True))
-    return found
+    return found.as_regressor() if is_regressor(model) else found
 
 
 def _same(first: Model, second: Model) -> bool:

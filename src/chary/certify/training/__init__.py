@@ -18,7 +18,7 @@ from chary.certify.model.schema import Input, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
 from chary.certify.training import examples as preparing
 from chary.certify.training import teachers
-from chary.certify.training.assessment import Assessment, assess
+from chary.certify.training.assessment import Assessment, judged
 from chary.certify.training.examples import Examples
 from chary.certify.training.fitting import BATCH, fit
 from chary.core.checks import probability, real, whole
@@ -56,9 +56,7 @@ class Training:
 
     def assess(self, service: "Service") -> Assessment:
         """Accuracy, agreement with the teacher, and the service's rates by group."""
-        inputs = self.held_out.inputs
-        answers = [verdict.label for verdict in service.rehearse(inputs)] if len(inputs) else []
-        return assess(self.held_out, self.model.network(inputs), answers, self.threshold)
+        return judged(service, self.held_out, rehearse=True, threshold=self.threshold)
 
 
 def train(

@@ -1,16 +1,22 @@
-"""How a trained model does on rows that it has not seen."""
+"""How a model does on labelled rows, and how its service answers each group."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_softmax
 
-from chary.certify.model.datasets import UNLABELLED
+from chary.certify.model.datasets import UNLABELLED, Dataset
 from chary.certify.model.network import winners
-from chary.certify.training.examples import Examples
-from chary.core.types import Floats
+from chary.certify.model.schema import Input
+from chary.certify.server.service import Service
+from chary.certify.training.examples import Examples, read_groups
+from chary.core.checks import require
+from chary.core.types import Flags, Floats
+
+MAX_ASSESSED = 4000
 
 
 @dataclass(frozen=True)
@@ -27,29 +33,88 @@ class GroupRates:
 
 @dataclass(frozen=True)
 class Assessment:
-    """Figures on the held-out rows. One is None where the data cannot give it."""
+    """Figures on some rows. One is None where the data cannot give it.
+
+    Args:
+        rows: How many rows were judged.
+    """
 
     rows: int
     #: Without noise.
-    accuracy: float | None
+    accuracy: float | None = None
     #: Of the positive class, or the mean over each class against the rest.
-    auc: float | None
-    teacher_agreement: float | None
-    teacher_accuracy: float | None
+    auc: float | None = None
+    teacher_agreement: float | None = None
+    teacher_accuracy: float | None = None
     #: Answered, not abstained on, and right.
-    certified_accuracy: float | None
-    abstention: float | None
-    groups: tuple[GroupRates, ...]
+    certified_accuracy: float | None = None
+    abstention: float | None = None
+    groups: tuple[GroupRates, ...] = ()
+    #: The accuracy of always giving the commonest class.
+    baseline: float | None = None
+    #: For a regressor, the root mean squared error, and the share of the variance explained.
+    rmse: float | None = None
+    r2: float | None = None
 
 
 def assess(
-    examples: Examples, logits: Floats, answers: Sequence[int | None], threshold: float
+    service: Service,
+    data: Input,
+    labels: ArrayLike | str | None = None,
+    *,
+    groups: Sequence[str] = (),
+    columns: Sequence[str] | None = None,
 ) -> Assessment:
-    """`logits` are the network's without noise, and `answers` the service's labels."""
+    """Judge a service's model on up to 4,000 rows. A low accuracy shows columns that are swapped.
+
+    Args:
+        service: What `compile` returned.
+        data: A file, an array, a data frame or a dict of columns.
+        labels: The name of the column of true classes or values, or those themselves.
+        groups: Columns by which to report approvals and abstentions. These need a rehearsal.
+        columns: The names of the columns of a file that has no header.
+    """
+    schema = service.card.schema
+    if isinstance(data, str | os.PathLike) and (labels is None or isinstance(labels, str)):
+        dataset = Dataset.for_model(schema, data, labels, columns)
+    else:
+        dataset = Dataset.of(data, labels, columns)
+    rows = np.random.default_rng(0).permutation(len(dataset))[:MAX_ASSESSED]
+    inputs = dataset.encoded(schema)
+    if schema.regression:
+        require(not groups, "`groups` need a decision. Give the regressor a `threshold`.")
+        if dataset.label is None or service.network.outputs > 1:
+            return Assessment(len(rows))
+        return _fit(
+            service.network(inputs[rows])[:, 0], dataset.columns.numbers(dataset.label)[rows]
+        )
+    grouped = {name: read_groups(dataset.columns, name) for name in groups}
+    examples = Examples(inputs, dataset.truth(schema, service.card.classes), None, grouped)[rows]
+    return judged(service, examples, rehearse=bool(groups))
+
+
+def _fit(predicted: Floats, truth: Floats) -> Assessment:
+    known = ~np.isnan(truth)
+    if not known.any():
+        return Assessment(len(truth))
+    squared, variance = float(np.mean((predicted - truth)[known] ** 2)), float(truth[known].var())
+    return Assessment(
+        len(truth), rmse=squared**0.5, r2=1 - squared / variance if variance else None
+    )
+
+
+def judged(
+    service: Service, examples: Examples, *, rehearse: bool, threshold: float = 0.5
+) -> Assessment:
+    """`threshold` is the probability at which a teacher of two classes is taken to decide."""
+    if not len(examples):
+        return Assessment(0)
+    logits = service.network(examples.inputs)
+    answers = [verdict.label for verdict in service.rehearse(examples.inputs)] if rehearse else []
     labelled = examples.labels != UNLABELLED
     truth, predicted = examples.labels[labelled], winners(logits)
     given = np.array([UNLABELLED if answer is None else answer for answer in answers])
-    binary = logits.shape[1] == 1
+    binary = service.card.classes == 2
     teacher = examples.taught
     decided = None
     if teacher is not None:
@@ -71,9 +136,10 @@ def assess(
         auc=_auc(truth, logits[labelled]) if len(set(truth)) > 1 else None,
         teacher_agreement=None if decided is None else _share(predicted == decided),
         teacher_accuracy=None if decided is None else _share(decided[labelled] == truth),
-        certified_accuracy=_share(given[labelled] == truth),
+        certified_accuracy=_share(given[labelled] == truth) if rehearse else None,
         abstention=_share(given == UNLABELLED),
         groups=tuple(groups),
+        baseline=_share(truth == np.bincount(truth, minlength=1).argmax()),
     )
 
 
@@ -82,9 +148,14 @@ def _share(hits: NDArray[np.bool_]) -> float | None:
 
 
 def _auc(truth: NDArray[np.intp], logits: Floats) -> float:
-    from sklearn.metrics import roc_auc_score
-
     if logits.shape[1] == 1:
-        return float(roc_auc_score(truth, logits[:, 0]))
+        return _ranked_above(logits[:, 0], truth == 1)
     scores = log_softmax(logits, axis=1)
-    return float(np.mean([roc_auc_score(truth == c, scores[:, c]) for c in np.unique(truth)]))
+    return float(np.mean([_ranked_above(scores[:, c], truth == c) for c in np.unique(truth)]))
+
+
+def _ranked_above(scores: Floats, chosen: Flags) -> float:
+    """The chance that a chosen row scores above another, with half for a tie."""
+    others, own = np.sort(scores[~chosen]), scores[chosen]
+    below = others.searchsorted(own, "left") + others.searchsorted(own, "right")
+    return float(below.mean() / 2 / len(others))

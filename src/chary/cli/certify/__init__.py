@@ -17,7 +17,13 @@ _COMMANDS: list[tuple[Callable[..., None], list[str]]] = [
             "train images.npz --teacher relu.onnx --sigma 0.25 --out student.onnx",
         ],
     ),
-    (owner.compile, ["compile model.onnx --calibration images.npz --sigma 0.5 --samples 128"]),
+    (
+        owner.compile,
+        [
+            'compile lender.onnx --calibration loans.csv --label repaid --sigma "age 5" --group sex',
+            "compile model.onnx --calibration images.npz --sigma 0.5 --samples 128",
+        ],
+    ),
     (owner.rehearse, ["rehearse model.service test.npz --plot curve.png"]),
     (client.keygen, ["keygen model.card --key my.key --out my.keys"]),
     (client.encrypt, ["encrypt seven.png --key my.key --out seven.request"]),

@@ -19,6 +19,10 @@ class Reveal(StrEnum):
     SCORES = "scores"
 
 
+def listed(help: str) -> Any:
+    return typer.Option(metavar="A,B,...", help=help, show_default=False)
+
+
 ServiceFile = Annotated[Path, typer.Argument(help="A service, from `compile` or `train`.")]
 Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column of classes.")]
 Columns = Annotated[
@@ -50,6 +54,20 @@ Agreement = Annotated[
     typer.Option(help="The share of decisions that must match exact counting. Less is faster."),
 ]
 Radius = Annotated[float | None, typer.Option(help="Answer yes or no at this radius.")]
+Regression = Annotated[
+    bool, typer.Option("--regression", help="The model's output is a value, and not a logit.")
+]
+Threshold = Annotated[
+    float | None,
+    typer.Option(
+        help="The probability above which the positive class wins. For a regressor, the value "
+        "that divides its two classes."
+    ),
+]
+Positive = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="Of two classes, the one that approves.")
+]
+Groups = Annotated[str, listed("Columns to break approvals and abstentions down by.")]
 Token = Annotated[
     str | None,
     typer.Option(envvar="CHARY_TOKEN", show_envvar=True, help="The server's access token."),

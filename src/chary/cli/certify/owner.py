@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from chary.cli.certify import options
-from chary.cli.common import JsonFlag, aligned, emit, reads_tables
+from chary.cli.certify.assessments import describe_assessment, describe_model
+from chary.cli.common import JsonFlag, aligned, comma_list, emit, reads_tables
 from chary.core.errors import InputError
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 @reads_tables
 def compile(
-    model: Annotated[Path, typer.Argument(help="An ONNX network of linear operators and squares.")],
+    model: Annotated[Path, typer.Argument(help="An ONNX pipeline, network or tree ensemble.")],
     calibration: Annotated[Path, typer.Option(help="Typical inputs: a table, npz or npy file.")],
     label: options.Label = None,
     columns: options.Columns = None,
@@ -34,6 +35,13 @@ def compile(
         tuple[float, float] | None,
         typer.Option(metavar="LOW HIGH", help="The range of every input, if you know it."),
     ] = None,
+    inputs: Annotated[
+        str, options.listed("For a model that takes one array: its columns, in its order.")
+    ] = "",
+    regression: options.Regression = False,
+    threshold: options.Threshold = None,
+    positive: options.Positive = None,
+    group: options.Groups = "",
     out: Annotated[
         Path | None, typer.Option(help="The service, by default MODEL.service. Keep it private.")
     ] = None,
@@ -45,7 +53,6 @@ def compile(
     """
     from chary import certify
     from chary.certify.model.datasets import Dataset
-    from chary.certify.onnx_import import NeedsDistilling
 
     out = out or model.with_suffix(".service")
     options.check_outputs([model, calibration, covariance], out.with_suffix(".card"), service=out)
@@ -54,26 +61,37 @@ def compile(
         if noise is not None:
             raise InputError("Give only one of --sigma, --uniform and --covariance.")
         noise = certify.Gaussian(covariance=_matrix(covariance))
+    names, groups = options.names(columns), comma_list(group)
     try:
         loaded = certify.load_model(model)
-    except NeedsDistilling as refusal:
+        service = certify.compile(
+            loaded,
+            calibration=Dataset.for_model(loaded.schema, calibration, label, names).inputs,
+            samples=samples,
+            alpha=alpha,
+            reveal=reveal.value,
+            inputs=comma_list(inputs),
+            regression=regression,
+            threshold=threshold,
+            positive=positive,
+            **options.given(noise=noise, radius=radius, agreement=agreement, box=box),
+        )
+    except certify.NeedsDistilling as refusal:
         stated = options.given(label=label, columns=columns, sigma=sigma, uniform=half_width)
+        stated |= options.given(threshold=threshold, positive=positive, group=group or None)
         if reveal != options.Reveal.COUNTS:
             stated["reveal"] = reveal
-        if sigma is None and half_width is None and reveal != options.Reveal.SCORES:
+        elif sigma is None and half_width is None:
             stated["sigma"] = "SIGMA"
-        words = tuple(word for name, value in stated.items() for word in (f"--{name}", str(value)))
-        raise NeedsDistilling(str(model), refusal.obstacles, str(calibration), words) from None
-    rows = Dataset.for_model(loaded.schema, calibration, label, options.names(columns))
-    service = certify.compile(
-        loaded,
-        calibration=rows.inputs,
-        samples=samples,
-        alpha=alpha,
-        reveal=reveal.value,
-        **options.given(noise=noise, radius=radius, agreement=agreement, box=box),
-    )
-    emit(*publish(service, out), as_json)
+        words = [word for name, value in stated.items() for word in (f"--{name}", str(value))]
+        words += ["--regression"] * regression
+        obstacles = refusal.obstacles
+        raise certify.NeedsDistilling(str(model), obstacles, str(calibration), (*words,)) from None
+    assessment = certify.assess(service, calibration, label, groups=groups, columns=names)
+    result, lines = publish(service, out)
+    schema = service.card.schema
+    lines = [*describe_model(service, model), *describe_assessment(assessment, service), "", *lines]
+    emit(result | {"classes": schema.classes, "assessment": assessment}, lines, as_json)
 
 
 def _matrix(path: Path) -> Any:
@@ -131,7 +149,7 @@ def rehearse(
     for wanted in radius or ():
         check_radius(wanted, card.noise)
     dataset = Dataset.for_model(card.schema, data, label, options.names(columns))[:rows]
-    inputs, classes = dataset.encoded(card.schema), dataset.classes(card.class_names)
+    inputs, classes = dataset.encoded(card.schema), dataset.truth(card.schema, card.classes)
     known = classes != UNLABELLED
     labels = classes[known] if known.any() else None
     inputs = inputs if labels is None else inputs[known]

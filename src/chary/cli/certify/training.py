@@ -6,19 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from chary.cli.certify import options
+from chary.cli.certify.assessments import describe_assessment, describe_categories
 from chary.cli.certify.owner import publish
-from chary.cli.common import JsonFlag, aligned, comma_list, emit
+from chary.cli.common import JsonFlag, comma_list, emit, reads_tables
 from chary.core.errors import CharyError, InputError
 
 if TYPE_CHECKING:
     from chary.certify.training import Training
-    from chary.certify.training.assessment import Assessment
 
 
-def _listed(help: str) -> Any:
-    return typer.Option(metavar="A,B,...", help=help, show_default=False)
-
-
+@reads_tables
 def train(
     data: Annotated[Path, typer.Argument(help="A CSV or xlsx table, or an npz file of x and y.")],
     label: options.Label = None,
@@ -33,23 +30,23 @@ def train(
         str, typer.Option(metavar="WIDTHS", help="Up to two hidden layers, such as 64,32, or 0.")
     ] = "32",
     teacher: Annotated[
-        Path | None, typer.Option(help="An ONNX classifier to imitate. Needs onnxruntime.")
+        Path | None, typer.Option(help="An ONNX model to imitate. Needs onnxruntime.")
     ] = None,
     teacher_scores: Annotated[
-        str, _listed("Probabilities to imitate: of the positive class, or a column for each.")
+        str,
+        options.listed("Probabilities to imitate: of the positive class, or a column for each."),
     ] = "",
-    leave_out: Annotated[str, _listed("Columns that the model must not see.")] = "",
-    categorical: Annotated[str, _listed("Columns of numbers that are codes, not amounts.")] = "",
-    group: Annotated[str, _listed("Columns to break approvals and abstentions down by.")] = "",
+    leave_out: Annotated[str, options.listed("Columns that the model must not see.")] = "",
+    categorical: Annotated[
+        str, options.listed("Columns of numbers that are codes, not amounts.")
+    ] = "",
+    group: options.Groups = "",
     class_weights: Annotated[
         str | None, typer.Option(metavar="WEIGHTS", help='"balanced", or such as "fraud 10".')
     ] = None,
-    positive: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="Of two classes, the one that approves.")
-    ] = None,
-    threshold: Annotated[
-        float | None, typer.Option(help="The probability above which the positive class wins.")
-    ] = None,
+    positive: options.Positive = None,
+    threshold: options.Threshold = None,
+    regression: options.Regression = False,
     epochs: Annotated[int | None, typer.Option(help="Passes over the data.")] = None,
     held_out: Annotated[float, typer.Option(help="The share of rows to judge the model by.")] = 0.1,
     seed: Annotated[int, typer.Option(help="Fixes the split and the training run.")] = 0,
@@ -64,10 +61,10 @@ def train(
     from chary.certify.model.units import named_numbers
 
     noise = options.stated_noise(sigma, half_width)
-    if noise is None and reveal != options.Reveal.SCORES:
+    if noise is None and reveal == options.Reveal.COUNTS and not regression:
         raise InputError(
             'Say how much noise to certify under: --sigma 0.25, or --sigma "age 5, hours 3". '
-            "For predictions without a certificate, give --reveal scores."
+            "For predictions without a certificate, give --reveal label or --reveal scores."
         )
     if not all(width.isdecimal() for width in comma_list(hidden)):
         raise InputError(f"--hidden takes widths such as 64,32, not {hidden!r}.")
@@ -91,6 +88,7 @@ def train(
         class_weights=weights,
         positive=positive,
         threshold=threshold,
+        regression=regression,
         epochs=epochs,
         held_out=held_out,
         seed=seed,
@@ -106,7 +104,9 @@ def train(
     assessment = training.assess(service)
     result |= {"model": out, "classes": training.model.schema.classes, "held_out": assessment}
     result |= {"epochs": training.epochs, "skipped": training.skipped}
-    emit(result, [*_describe(training, assessment, out), "", *compiled], as_json)
+    lines = [*_describe(training, out), *describe_categories(service)]
+    lines += describe_assessment(assessment, service, "held-out")
+    emit(result, [*lines, "", *compiled], as_json)
 
 
 def _default_model() -> Path:
@@ -120,7 +120,7 @@ def _default_model() -> Path:
     return path
 
 
-def _describe(training: "Training", assessment: "Assessment", out: Path) -> list[str]:
+def _describe(training: "Training", out: Path) -> list[str]:
     network, schema = training.model.network, training.model.schema
     shape = "-".join(map(str, network.shape))
     lines = [f"Wrote {out}: a {shape} network, after {training.epochs} epochs."]
@@ -128,32 +128,4 @@ def _describe(training: "Training", assessment: "Assessment", out: Path) -> list
         lines.append(f"Classes, from the column {schema.label}: {', '.join(schema.classes)}.")
     if training.skipped:
         lines.append(f"Skipped {training.skipped:,} rows that have no class.")
-    if categories := [column.name for column in schema.columns if column.categories]:
-        lines.append(
-            f"Taken as categories, whose values the public card lists: {', '.join(categories)}."
-        )
-    figures = {
-        "accuracy without noise": assessment.accuracy,
-        "agreement with the teacher": assessment.teacher_agreement,
-        "the teacher's own accuracy": assessment.teacher_accuracy,
-        "answered and right": assessment.certified_accuracy,
-        "abstentions": assessment.abstention,
-    }
-    if assessment.rows:
-        lines.append(f"On {assessment.rows:,} held-out rows:")
-    lines += [f"  {name:<28}{value:.1%}" for name, value in figures.items() if value is not None]
-    if assessment.auc is not None:
-        lines.append(f"  {'AUC':<28}{assessment.auc:.3f}")
-    if assessment.groups:
-        rows = [
-            (
-                f"{rates.column}: {rates.group}",
-                f"{rates.rows:,}",
-                *([] if rates.approval is None else [f"{rates.approval:.1%}"]),
-                f"{rates.abstention:.1%}",
-            )
-            for rates in assessment.groups
-        ]
-        approval = [f"decided {schema.classes[1]}"] if network.outputs == 1 else []
-        lines += ["", *aligned(["group", "rows", *approval, "abstentions"], rows)]
     return lines

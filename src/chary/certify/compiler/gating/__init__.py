@@ -26,7 +26,9 @@ def gated_form(
 
     The rows `x` set the gates' sharpness and range, and have no bearing on soundness.
     """
-    tried = np.resize(spread_rows(x, _TRIED), (_TRIED if noise else min(len(x), _TRIED), x.shape[1]))
+    tried = np.resize(
+        spread_rows(x, _TRIED), (_TRIED if noise else min(len(x), _TRIED), x.shape[1])
+    )
     if noise:
         tried = tried + noise.sample(public_coins(), *tried.shape)
     goal = Goal(tried, network(tried), (1 - agreement) / 2, noisy=noise is not None)

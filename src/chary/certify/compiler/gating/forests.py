@@ -103,7 +103,7 @@ def _off_the_grid(
 ) -> tuple[Affine, tuple[tuple[int, int], ...]]:
     """Move thresholds off the values that a column without noise really takes.
 
-    XGBoost asks whether a count is below 13, and no gate can tell 13 from a hair less. If the client
+    XGBoost asks whether a count is below 13, and no gate tells 13 from a hair less. If the client
     must give whole numbers there, 12.5 divides them in the same way.
     """
     weights, bias, decimals = comparisons.weights, comparisons.bias.copy(), []

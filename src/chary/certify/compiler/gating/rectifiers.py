@@ -21,9 +21,8 @@ def lower_rectifiers(network: Network, box: Box, goal: Goal, room: float) -> Gat
     first, layers = network.layers[0], []
     weights, bias = first.weights * box.half_widths, first(box.centre)
     for following, limits, each in zip(network.layers[1:], ranges, chosen, strict=True):
-        # Every unit is followed by its guard.
-        scales = np.outer(1 / limits, [1, each.guard]).ravel()
-        layers.append(Affine(weights.repeat(2, axis=0) * scales[:, None], bias.repeat(2) * scales))
+        scales = np.append(1 / limits, each.guard / limits)  # the units, and then their guards
+        layers.append(Affine(np.tile(weights, (2, 1)) * scales[:, None], np.tile(bias, 2) * scales))
         weights, bias = following.weights * limits / each.unit, following(-each.bias * limits)
     layers.append(Affine(np.pad(weights, ((0, 1), (0, 0))), np.append(bias, doubt)))
     gates = tuple(each.gate for each in chosen)
