@@ -20,7 +20,7 @@ _COMMANDS: list[tuple[Callable[..., None], list[str]]] = [
     (
         owner.compile,
         [
-            'compile lender.onnx --calibration loans.csv --label repaid --sigma "age 5" --group sex',
+            'compile lender.onnx --calibration loans.csv --label repaid --sigma "age 5"',
             "compile model.onnx --calibration images.npz --sigma 0.5 --samples 128",
         ],
     ),

@@ -36,7 +36,7 @@ def lower_trees(network: Network, box: Box, x: Floats, noise: Noise | None, goal
     reach = np.maximum(reach + np.abs(comparisons(box.centre)), 1e-300)
     _, closest = trees.walk(comparisons(goal.inputs) / reach)
     for gap in _GAPS:
-        lost = goal.lost_to((closest < gap / 2) @ (2 * halves))
+        lost = goal.lost_to((closest < gap / 2) @ halves)
         if lost <= goal.loss * (1 if noise else 0.1):  # Without noise, a lost vote is the answer.
             break
     comparing = comparison_gate(gap, _PATH_ERROR / depth / 2)
