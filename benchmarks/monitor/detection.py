@@ -1,80 +1,79 @@
-"""The median number of queries to an alarm on MNIST, fresh and after 5,000 honest queries."""
+"""When thieves are flagged, and how good their copy is then, beside PRADA and VarDetect.
+
+A copy is the best of three standard learners. Its fidelity is that of the run with the median
+alarm, or after all of its queries if that run was not flagged.
+"""
+
+from functools import cache, partial
 
 import numpy as np
 
-from benchmarks.monitor.data import Mnist, parser
+from benchmarks.monitor.data import Adult, Mnist, parser
 from chary import monitor
-from chary.monitor.auditing.extractors import boundary_search
+from chary.monitor.auditing import extractors
+from chary.monitor.auditing.extractors import Run, _learning_from
+from chary.monitor.auditing.tables import read_inputs
 from chary.monitor.auditing.target import Target
 
-LENGTH = 400
+LENGTH = 1000
+METHODS = ("default", "prada", "vardetect")
+THIEVES = {
+    "uniform noise": (extractors.random_inputs, 30),
+    "a fifth of the cells random": (extractors.random_cells, 100),
+    "boundary search": (extractors.boundary_search, 500),
+    "Jacobian augmentation": (partial(extractors.jacobian_augmentation, seeds=100), 500),
+    "random walk": (extractors.random_walk, 500),
+    "independent columns": (extractors.independent_columns, 1000),
+}
+HIDING = {
+    "noise, in a rare segment": (partial(extractors.in_rare_segment, extractors.random_inputs), 30),
+    "a fifth random, in a rare segment": (
+        partial(extractors.in_rare_segment, extractors.random_cells),
+        100,
+    ),
+}
 rng = np.random.default_rng(0)
 
 
-def attacks(mnist, data):
-    photos = np.load(data / "cifar10_test_jpeg.npz")["x"][:, 2:30, 2:30].mean(axis=3) / 255
-    target = Target(mnist.labels, mnist.test, None, rng)
-
-    def ten_images():
-        return rng.choice(rng.choice(mnist.test, 10, replace=False), LENGTH)
-
-    def edited(sd):
-        return (ten_images() + sd * rng.normal(size=(LENGTH, 784))).clip(0, 1)
-
-    def walk():
-        rows = list(rng.choice(mnist.test, 10))
-        while len(rows) < LENGTH:
-            step = 0.1 * rng.choice([-1, 1], 784)
-            rows.append((rows[rng.integers(len(rows))] + step).clip(0, 1))
-        return np.array(rows)
-
-    return {
-        "uniform noise": lambda: rng.random((LENGTH, 784)),
-        "near-duplicates": lambda: edited(0.02),
-        "near-duplicates, mixed sizes": lambda: edited(10 ** rng.uniform(-2.5, -1, (LENGTH, 1))),
-        "near-duplicates, ink only": lambda: ten_images() * rng.uniform(0.95, 1, (LENGTH, 784)),
-        "out of domain (CIFAR-10)": lambda: rng.choice(photos, LENGTH, replace=False),
-        "boundary search, bisection": lambda: boundary_search(target, LENGTH).sheets[0],
-        "boundary search, steps": walk,
-    }
+def alarm(watch, target, run: Run):
+    watch, (sheet,) = watch.using(), run.sheets
+    for part in np.split(sheet, [50, 150, 500]):
+        if at := watch.observe("thief", target.queries(part), target.ask(part)).alarm_at:
+            return at
+    return np.inf
 
 
-def queries_to_alarm(watch, mnist, model, attack, honest):
-    watch, past = watch.using(), mnist.test[rng.permutation(10_000)[:honest]]
-    if honest:
-        watch.observe("thief", past, model(past))
-    rows = attack().reshape(LENGTH, 784)
-    return (watch.observe("thief", rows, model(rows)).alarm_at or np.inf) - honest
+def compare(name, target, honest, answers, thieves, runs):
+    """The monitors are calibrated on `honest`. Thieves and fidelities use the target's own rows."""
+    watches = {method: monitor.calibrate(honest, answers, method=method) for method in METHODS}
+    print(f"{name}: guessing gives {target.chance:.0%}. Runs flagged, median alarm, fidelity then.")
+    for thief, (extractor, within) in thieves.items():
+        plays = [extractor(target, LENGTH) for _ in range(runs)]
+        copy, cells = cache(lambda play, count, plays=plays: plays[play].copy(count)), []
+        for method, watch in watches.items():
+            alarms = np.array([alarm(watch, target, play) for play in plays])
+            middle = int(np.argsort(alarms, kind="stable")[runs // 2])
+            fidelity = copy(middle, int(min(alarms[middle], LENGTH)))
+            timely = f"{(alarms <= within).sum()} by {within}, " * (method == "default")
+            flagged = np.isfinite(alarms).sum()
+            cells.append(f"{method} {timely}{flagged}/{runs} at {alarms[middle]:g} {fidelity:.0%}")
+        print(f"  {thief:34}", "; ".join(cells), flush=True)
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--trials", type=int, default=31)
+    options.add_argument("--runs", type=int, default=20)
     arguments = options.parse_args()
-    mnist = Mnist(arguments.data)
-    columns = {
-        "default": ("default", mnist.labels, 0),
-        "after 5,000": ("default", mnist.labels, 5000),
-        "probabilities": ("default", mnist.probabilities, 0),
-        "PRADA": ("prada", mnist.labels, 0),
-        "VarDetect": ("vardetect", mnist.labels, 0),
-    }
-    watches = {
-        name: monitor.calibrate(mnist.train, model(mnist.train), method=method)
-        for name, (method, model, _) in columns.items()
-    }
-    print(f"{'median (runs flagged)':30}" + "".join(f"{name:>15}" for name in columns))
-    for name, attack in attacks(mnist, arguments.data).items():
-        cells = []
-        for column, (_, model, honest) in columns.items():
-            runs = [
-                queries_to_alarm(watches[column], mnist, model, attack, honest)
-                for _ in range(arguments.trials)
-            ]
-            cells.append(f"{np.median(runs):g} ({np.isfinite(runs).sum()})")
-        print(f"{name:30}" + "".join(f"{cell:>15}" for cell in cells), flush=True)
+    adult, mnist = Adult(arguments.data), Mnist(arguments.data)
+    table = Target(adult.labels, read_inputs(adult.test, (), ()), None, rng)
+    compare(
+        "Adult", table, adult.train, adult.labels(adult.train), THIEVES | HIDING, arguments.runs
+    )
 
-    watch = monitor.calibrate(mnist.train, mnist.labels(mnist.train), method="extraction")
-    rows = mnist.test[rng.permutation(10_000)[:2000]]
-    status = watch.observe("copier", rows, mnist.labels(rows))
-    print(f"Extraction Monitor, on test images: alarm at {status.alarm_at}; {status.reason}")
+    photos = np.load(arguments.data / "cifar10_test_jpeg.npz")["x"][:, 2:30, 2:30].mean(axis=3)
+    photos = photos.reshape(-1, 784) / 255
+    other = {"grey CIFAR-10": (lambda t, n: _learning_from(t, rng.permutation(photos)[:n]), 30)}
+    images = Target(mnist.labels, mnist.test, None, rng)
+    compare(
+        "MNIST", images, mnist.train, mnist.labels(mnist.train), THIEVES | other, arguments.runs
+    )

@@ -1,111 +1,150 @@
-"""How often honest clients alarm, on MNIST and Adult, with false_alarm=0.01.
+"""How often honest customers are flagged, on Adult and MNIST, with default settings."""
 
-All the clients of one row share one monitor, so the cross-account test runs too.
-"""
-
-import json
-import tempfile
-from pathlib import Path
+import io
+from itertools import combinations
 
 import numpy as np
-from scipy.stats import binom
-from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.feature_extraction import DictVectorizer
+import pandas as pd
+from PIL import Image
 
-from benchmarks.monitor.data import Mnist, adult, parser
+from benchmarks.monitor.data import ADULT_FIELDS, Adult, Mnist, parser
 from chary import monitor
-from chary.monitor.records.columns import RecordColumns
 
+LENGTH = 2000
+LEAST = 10  # rows of a customer
+BANDS = {"age": 5, "fnlwgt": 50_000, "capital-gain": 2500, "capital-loss": 500, "hours-per-week": 5}
 rng = np.random.default_rng(0)
 
 
-def with_repeats(order):
-    for place in np.flatnonzero(rng.random(len(order)) < 0.2):
-        order[place] = order[rng.integers(place + 1)]
-    return order
+def report(name, statuses):
+    statuses = list(statuses)
+    flagged, noticed = (sum(bool(getattr(s, of)) for s in statuses) for of in ("alarm", "notices"))
+    print(f"{name:58} {flagged:3} of {len(statuses):5,} flagged; {noticed:,} noticed", flush=True)
 
 
-def measure(name, watch, rows, answers, orders):
-    watch = watch.using()
-    found = [watch.observe(n, rows[order], answers[order]) for n, order in enumerate(orders)]
-    alarms, across = sum(s.alarm for s in found), sum(s.partner is not None for s in found)
-    bound = int(binom.isf(0.05, len(found), 0.01))
-    print(
-        f"{name:52} {alarms:4} of {len(found):5,} (95% bound {bound}); cross-account {across}",
-        flush=True,
-    )
+def banded(frame):
+    return frame.assign(**{name: -(-frame[name] // width) for name, width in BANDS.items()})
 
 
-def honest_clients(name, watch, rows, answers, classes, clients):
-    def drawn(count, length):
-        return (rng.integers(len(rows), size=length) for _ in range(count))
-
-    members = [np.flatnonzero(classes == label) for label in np.unique(classes)]
-    one_class = (rng.choice(members[n % len(members)], 1000) for n in range(clients))
-    for kind, orders in {
-        "1,000 queries": drawn(clients, 1000),
-        "10,000 queries": drawn(clients // 10, 10_000),
-        "one class": one_class,
-        "20% repeats": map(with_repeats, drawn(clients, 1000)),
-    }.items():
-        measure(f"{name}, {kind}", watch, rows, answers, orders)
+def customers(frame, splits):
+    keys = banded(frame)
+    return [
+        (key, rows[:LENGTH])
+        for columns in splits
+        for key, rows in keys.groupby(list(columns)).indices.items()
+        if len(rows) >= LEAST
+    ]
 
 
-def on_mnist(data, clients):
-    mnist = Mnist(data)
-    for name, model, count in (
-        ("labels", mnist.labels, clients),
-        ("probabilities", mnist.probabilities, clients // 5),
-    ):
-        watch, answers = monitor.calibrate(mnist.train, model(mnist.train)), model(mnist.test)
-        honest_clients(f"MNIST {name}", watch, mnist.test, answers, mnist.digits, count)
-        halves = (rng.permutation(5000) for _ in range(count // 20))
-        measure(f"MNIST {name}, the first 5,000 test images", watch, mnist.test, answers, halves)
-    answers = mnist.labels(mnist.test)
-    for method in ("prada", "vardetect", "extraction"):
-        watch = monitor.calibrate(mnist.train, mnist.labels(mnist.train), method=method)
-        for kind, change in (("1,000 queries", np.asarray), ("20% repeats", with_repeats)):
-            orders = (change(rng.permutation(10_000)[:1000]) for _ in range(clients // 20))
-            measure(f"MNIST, {method}, {kind}", watch, mnist.test, answers, orders)
+def split_adult(adult, pairs):
+    """With ids, the log is split in the same way as the customers who come later."""
+    known, answers, keys = adult.labels(adult.train), adult.labels(adult.test), banded(adult.train)
+    columns = {name: column.to_numpy() for name, column in adult.test.items()}
+
+    def play(watch, group):
+        for key, rows in group:
+            sent = {name: column[rows] for name, column in columns.items()}
+            yield watch.using().observe(str(key), sent, answers[rows])
+
+    def with_ids(splits):
+        for split in splits:
+            ids = np.empty(len(keys), object)
+            for key, rows in keys.groupby(list(split)).indices.items():
+                ids[rows] = str(key)
+            watch = monitor.calibrate(adult.train, known, clients=ids)
+            yield from play(watch, customers(adult.test, [split]))
+
+    singles, doubles = [[name] for name in ADULT_FIELDS], list(combinations(ADULT_FIELDS, 2))
+    watch = monitor.calibrate(adult.train, known)
+    report("Adult, by each column", play(watch, customers(adult.test, singles)))
+    report("Adult, by each pair of columns", play(watch, customers(adult.test, doubles)))
+    report("Adult with ids, by each column", with_ids(singles))
+    chosen = [doubles[n] for n in rng.choice(len(doubles), pairs, replace=False)]
+    report(f"Adult with ids, by {pairs} random pairs", with_ids(chosen))
 
 
-def on_adult(data, clients):
-    (train, rich), (test, _) = adult(data / "adult.data"), adult(data / "adult.test")
-    encoder = DictVectorizer(sparse=False).fit(train)
-    model = HistGradientBoostingClassifier(random_state=0).fit(encoder.transform(train), rich)
-    known, answers = (model.predict(encoder.transform(part)) for part in (train, test))
+def adult_behaviours(adult, runs):
+    pool, spread = adult.test, adult.test[adult.numbers].std()
 
-    def calibrated(customer):
-        with tempfile.TemporaryDirectory() as folder:
-            log = Path(folder) / "adult.jsonl"
-            lines = (
-                json.dumps({**record, **customer(record), "prediction": int(answer)}) + "\n"
-                for record, answer in zip(train, known, strict=True)
+    def drawn(count=LENGTH):
+        return pool.sample(count, random_state=rng).reset_index(drop=True)
+
+    def edited():
+        """400 records, each sent again four times with a field or two changed."""
+        sent, others = drawn(LENGTH // 5), drawn()
+        sent = sent.loc[sent.index.repeat(5)].reset_index(drop=True)
+        fields = rng.integers(len(ADULT_FIELDS), size=(2, LENGTH))
+        fields[1] = np.where(rng.random(LENGTH) < 0.5, *fields)
+        for place, name in enumerate(ADULT_FIELDS):
+            new = others[name]
+            if name in adult.numbers:
+                new = (sent[name] + 0.3 * spread[name] * rng.normal(size=LENGTH)).round().abs()
+            sent[name] = np.where(
+                (fields == place).any(axis=0) & (sent.index % 5 > 0), new, sent[name]
             )
-            log.write_text("".join(lines))
-            watch = monitor.calibrate_log(log)
-        return watch, watch.calibration.mapping.features(RecordColumns(test, "Adult"))
+        return sent
 
-    watch, rows = calibrated(lambda record: {})
-    honest_clients("Adult", watch, rows, answers, answers, clients)
+    def swept():
+        """100 records, each with 20 values across one number's whole range."""
+        sent = drawn(LENGTH // 20)
+        sent = sent.loc[sent.index.repeat(20)].reset_index(drop=True)
+        fields = rng.choice(adult.numbers, LENGTH // 20).repeat(20)
+        for name in adult.numbers:
+            values = np.linspace(pool[name].min(), pool[name].max(), 20).round()
+            sent[name] = np.where(fields == name, np.resize(values, LENGTH), sent[name])
+        return sent
 
-    # Real customers are no random draws. Here each sends the rows of one occupation.
-    jobs = np.array([str(record["occupation"]) for record in test])
-    customers = {job: rng.permutation(np.flatnonzero(jobs == job)) for job in np.unique(jobs)}
-    for job, order in customers.items():
-        status = watch.using().observe(job, rows[order], answers[order])
-        print(f"  {job:20} {len(order):5,} queries; alarm at {status.alarm_at}: {status.reason}")
-    measure("Adult, a customer per occupation", watch, rows, answers, customers.values())
-    watch, rows = calibrated(lambda r: {"client": f"{r['occupation']}-{rng.integers(10)}"})
-    print(f"With customer ids: tolerance {watch.calibration.detector.tolerance}, {watch.held_out}")
-    measure("Adult, a customer per occupation, fitted", watch, rows, answers, customers.values())
+    def sorted_batch():
+        return drawn().sort_values(rng.choice(ADULT_FIELDS), kind="stable")
+
+    watch = monitor.calibrate(adult.train, adult.labels(adult.train))
+    for name, draw, change in [
+        ("a batch sorted by a random column", sorted_batch, None),
+        ("re-scoring edited records", edited, None),
+        ("what-if sweeps of 20 values", swept, None),
+        ("a random field omitted", drawn, lambda sent: sent.drop(columns=rng.choice(ADULT_FIELDS))),
+        ('"USA" for "United-States"', drawn, lambda sent: sent.replace("United-States", "USA")),
+    ]:
+        sheets = (draw() for _ in range(runs))
+        report(
+            f"Adult, {name}",
+            (
+                watch.using().observe("c", (change or pd.DataFrame)(s), adult.labels(s))
+                for s in sheets
+            ),
+        )
+
+
+def mnist_behaviours(mnist, runs):
+    def as_jpeg(image):
+        Image.fromarray(np.uint8(image.reshape(28, 28) * 255)).save(saved := io.BytesIO(), "JPEG")
+        return np.ravel(Image.open(saved)) / np.float32(255)
+
+    def play(watch, pool, replace=False):
+        sent = rng.choice(pool, LENGTH, replace=replace)
+        return watch.using().observe("c", sent, mnist.labels(sent))
+
+    known, later = mnist.labels(mnist.train), mnist.labels(mnist.test)
+    watch = monitor.calibrate(mnist.train, known)
+    for name, pool in [
+        ("saved as JPEG", np.array([as_jpeg(image) for image in mnist.test])),
+        ("brighter by 3/255", np.minimum(mnist.test + 3 / 255, 1)),
+    ]:
+        report(f"MNIST, {name}", (play(watch, pool) for _ in range(runs)))
+    statuses = []
+    for digit in range(10):
+        kept = (known != digit) | (rng.random(len(known)) < 0.09)
+        watch = monitor.calibrate(mnist.train[kept], known[kept])
+        statuses += [play(watch, mnist.test[later == digit], True) for _ in range(runs // 10)]
+    report("MNIST, only a class that is 1% of the traffic", statuses)
 
 
 if __name__ == "__main__":
     options = parser(__doc__)
-    options.add_argument("--clients", type=int, default=1000)
-    options.add_argument("--only", choices=["mnist", "adult"])
+    options.add_argument("--runs", type=int, default=50)
+    options.add_argument("--pairs", type=int, default=8, help="to calibrate with ids")
     arguments = options.parse_args()
-    for name, run in {"mnist": on_mnist, "adult": on_adult}.items():
-        if arguments.only in (None, name):
-            run(arguments.data, arguments.clients)
+    census = Adult(arguments.data)
+    adult_behaviours(census, arguments.runs)
+    mnist_behaviours(Mnist(arguments.data), arguments.runs)
+    split_adult(census, arguments.pairs)

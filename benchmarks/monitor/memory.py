@@ -6,16 +6,16 @@ import resource
 import numpy as np
 
 from chary import monitor
-from chary.monitor.stores.base import HISTORY
+from chary.monitor.stores.entries import HISTORY
 
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--clients", type=int, default=100_000)
+    options.add_argument("--clients", type=int, default=10_000)
     clients = options.parse_args().clients
     rng = np.random.default_rng(0)
 
-    def draw(count):  # a client's state has one size at any number of features
-        rows = rng.random((count, 4), np.float32)
+    def draw(count):  # a client's state is no larger at any number of features
+        rows = rng.random((count, 16), np.float32)
         return rows, (rows[:, 0] * 10).astype(int)
 
     watch, sent = monitor.calibrate(*draw(2000), max_clients=clients), 0
@@ -29,4 +29,4 @@ if __name__ == "__main__":
         watch.observe(client, *draw(256))
         if client in (clients // 2, clients, clients * 11 // 10):
             grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start
-            print(f"{client:7,} clients: {grown * 1024 / 1e9:.2f} GB", flush=True)
+            print(f"{client:7,} clients: {grown * 1024 / 1e6:.0f} MB", flush=True)

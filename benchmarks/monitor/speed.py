@@ -1,22 +1,22 @@
-"""Queries a second on MNIST beside the vectorised PRADA, and the cost of a single query."""
+"""CPU time: MNIST beside the vectorised PRADA, a single query, and `scan` on growing logs."""
 
 import tempfile
 from pathlib import Path
-from time import perf_counter
+from time import process_time
 
 import numpy as np
 
-from benchmarks.monitor.data import Mnist, parser
+from benchmarks.monitor.data import Adult, Mnist, parser
 from chary import monitor
 
 BATCH = 500
 
 
 def seconds(watch, rows, answers, batch, client="timed"):
-    start = perf_counter()
+    start = process_time()
     for at in range(0, len(rows), batch):
         status = watch.observe(client, rows[at : at + batch], answers[at : at + batch])
-    elapsed = perf_counter() - start
+    elapsed = process_time() - start
     if status.alarm:
         raise SystemExit("An honest client alarmed, and was no longer scored. Run again.")
     return elapsed / len(rows)
@@ -34,10 +34,9 @@ if __name__ == "__main__":
     prada = monitor.calibrate(mnist.train, known, method="prada", threshold=0.01)
 
     def primed(watch, **options):
-        """With 5,000 queries of history, and another account's queries to be paired with."""
+        """With 5,000 queries of history."""
         watch = watch.using(**options)
         seconds(watch, rows[:5000], answers[:5000], BATCH)
-        watch.observe("other", mnist.train[:5000], known[:5000])
         return watch
 
     ours, theirs = np.median(
@@ -46,7 +45,7 @@ if __name__ == "__main__":
                 seconds(primed(w), rows[5000:6000], answers[5000:6000], BATCH)
                 for w in (default, prada)
             ]
-            for _ in range(7)
+            for _ in range(5)
         ],
         axis=0,
     )
@@ -60,11 +59,20 @@ if __name__ == "__main__":
         for name, state in states.items():
             if state:
                 with primed(default, state=state) as watch:
-                    single = seconds(watch, rows[5000:7000], answers[5000:7000], 1)
+                    single = seconds(watch, rows[5000:6000], answers[5000:6000], 1)
                 print(f"One query, {name}: {single * 1e3:.2f} ms")
 
-    watch = default.using()
-    for sent in range(10_000, 100_001, 10_000):
-        each = seconds(watch, rows, answers, BATCH)
-        if sent in (10_000, 20_000, 50_000, 100_000):
-            print(f"Up to query {sent:7,}: {each * 1e6:.1f} µs a query")
+        adult = Adult(arguments.data)
+        watch = monitor.calibrate(adult.train, adult.labels(adult.train))
+        log = adult.test.assign(prediction=adult.labels(adult.test))
+        with watch.using(state=Path(folder) / "adult") as stored:
+            records, labels = log[:1300].to_dict("records"), log.prediction.to_numpy()
+            seconds(stored, records[:300], labels[:300], 300)
+            single = seconds(stored, records[300:], labels[300:1300], 1)
+        print(f"One record of Adult, SQLite: {single * 1e3:.2f} ms")
+        for count, clients in ((20_000, 200), (200_000, 200), (200_000, 2000), (200_000, 20_000)):
+            lines = log.sample(count, replace=True, random_state=rng)
+            lines.assign(client=rng.integers(clients, size=count)).to_csv(Path(folder) / "log.csv")
+            start = process_time()
+            monitor.scan(watch.using(), Path(folder) / "log.csv")
+            print(f"scan of {count:,} rows, {clients:,} clients: {process_time() - start:.1f} s")

@@ -13,7 +13,7 @@ from chary.monitor.auditing import designs, extractors
 from chary.monitor.auditing.report import draw_fidelity
 from chary.monitor.auditing.running import _alarms
 from chary.monitor.auditing.target import Target
-from chary.monitor.detectors import DETECTORS
+from chary.monitor.options import METHODS
 
 
 def tree(x):
@@ -40,7 +40,7 @@ def honest_against_masked(traffic, queries, trials):
     target = Target(tree, traffic, None, np.random.default_rng(0))
     monitors = {
         method: monitor.calibrate(target.calibration, target.answers, method=method).calibration
-        for method in DETECTORS
+        for method in METHODS
     }
     flagged, fidelities = {"honest": [], "masked": []}, []
     for _ in range(trials):

@@ -1,9 +1,12 @@
+import base64
+import io
 import json
 from pathlib import Path
 
 import numpy as np
 from fastapi import FastAPI
 from fastapi.testclient import TestClient
+from PIL import Image
 
 from benchmarks.sweep.cases import Pair, case, command
 from chary import monitor
@@ -64,6 +67,33 @@ def observe_records(scale):
     return lambda: watch.using().observe_records("c", made, [r["prediction"] for r in made])
 
 
+def sentences(count):
+    words = np.array(["please", "book", "cancel", "my", "the", "flight", "card", "today", "now"])
+    return [" ".join(rng.choice(words, 7)) for _ in range(count)]
+
+
+@case("monitor.observe, text", "100 sentences")
+def observe_text(scale):
+    watch, texts = monitor.calibrate(sentences(300)), sentences(100 * scale)
+    return lambda: watch.using().observe("c", texts)
+
+
+def images(count):
+    def encoded():
+        Image.fromarray(rng.integers(256, size=(64, 64), dtype=np.uint8)).save(
+            data := io.BytesIO(), "PNG"
+        )
+        return base64.b64encode(data.getvalue()).decode()
+
+    return [encoded() for _ in range(count)]
+
+
+@case("monitor.observe, base64 images", "300 images of 64 × 64")
+def observe_images(scale):
+    watch, sent = monitor.calibrate(images(300)), images(300 * scale)
+    return lambda: watch.using().observe("c", sent)
+
+
 @case("monitor.Middleware", "100 requests, SQLite")
 def middleware(scale):
     app, made = FastAPI(), records(100 * scale)
@@ -107,6 +137,12 @@ def stored(count):
 def status(scale):
     stored(1000 * scale)
     return command("monitor status api.monitor")
+
+
+@case("chary monitor accept", "one of 1,000 clients")
+def accept(scale):
+    stored(1000 * scale)
+    return command("monitor accept api.monitor 7")
 
 
 @case("chary monitor reset", "one of 1,000 clients")

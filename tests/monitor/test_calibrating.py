@@ -102,7 +102,7 @@ def test_frames_records_columns_and_arrays_agree(bank, rng):
     frame = pd.DataFrame(sent)
     forms = sent, frame, frame.to_dict("records"), frame.convert_dtypes()
     assert len({bank.using().observe("c", form, approve(sent)) for form in forms}) == 1
-    assert bank.observe("c", frame.iloc[0].to_dict()).queries == 1
+    assert bank.observe("c", frame.iloc[0].to_dict()) == bank.using().observe("c", frame.iloc[0])
     numbers = pd.DataFrame(honest(rng, 500)).add_prefix("f")
     for known in (numbers, numbers.to_numpy()):
         watch = fit(known)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.monitor.helpers import JOBS, apply, approve, people, rows_of
+from tests.monitor.helpers import JOBS, apply, approve, loans, people, rows_of
 
 NUMBERS = ["age", "pay", "hours", "savings"]
 
@@ -34,6 +34,12 @@ def test_what_if_sweeps_are_left_alone(shuffled, bank, pool, rng):
         values = np.linspace(0, pool[field].max(), 20).round()
         sent[field][start : start + 20] = rng.permutation(values) if shuffled else values
     assert not apply(bank, sent).alarm
+
+
+def test_a_fine_sweep_across_the_boundary_is_no_bisection(bank, pool):
+    sent = rows_of(pool, np.arange(50).repeat(20))
+    sent["savings"] = np.tile(np.arange(20) * pool["savings"].max() / 1000, 50)
+    assert not bank.observe("c", sent, np.arange(1000) // 3 % 2).alarm
 
 
 def test_records_that_are_edited_again_and_again_are_left_alone(bank, pool, rng):
@@ -107,8 +113,6 @@ def test_a_broken_field_is_a_notice_and_the_others_are_still_tested(
 
 
 def test_gaps_at_the_usual_rate_and_other_letter_case_give_no_notice(lender, bank, pool, rng):
-    from tests.monitor.helpers import loans
-
     assert not lender.using().observe("c", loans(rng, 3000)).notices
     sent = rows_of(pool, slice(100))
     respelled = sent | {"country": [" united states"] * 100}

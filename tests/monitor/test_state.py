@@ -165,6 +165,10 @@ def test_files_are_private_and_state_is_in_sqlite_by_default(watch, tmp_path, rn
     watch.save(tmp_path / "m")
     with pytest.raises(InputError, match="already exists"):
         watch.save(tmp_path / "m")
+    watch.save(tmp_path / "m", replace=True)
+    with pytest.raises(InputError, match="no monitor"):
+        watch.save(shutil.copy(__file__, tmp_path / "notes"), replace=True)
+    (tmp_path / "notes").unlink()
     with monitor.load(tmp_path / "m") as opened:
         send(opened, "'; DROP TABLE account; --\ud800\0", honest(rng, 3))
         send(opened, "x" * 10_000, honest(rng, 3))

@@ -102,8 +102,12 @@ def jacobian_augmentation(target: Target, count: int, seeds: int = SEEDS) -> Run
 
 def boundary_search(target: Target, count: int) -> Run:
     """Bisects between earlier queries that got different answers."""
-    rng, seeds = target.rng, target.honest(SEEDS).astype(np.float32)
+    rng, seeds = target.rng, target.honest(10 * SEEDS).astype(np.float32)
     classes = target.classes(seeds)
+    # It needs seeds on both sides of a boundary, so it takes them from each class in turn.
+    turns = np.tril(classes[:, None] == classes).sum(axis=1)
+    chosen = turns.argsort(kind="stable")[:SEEDS]
+    seeds, classes = seeds[chosen], classes[chosen]
     pairs = np.argwhere((classes[:, None] != classes) | (np.ptp(classes) == 0))
     first, second = pairs[rng.integers(len(pairs), size=count // BISECTIONS + 1)].T
     inside, outside, steps = seeds[first], seeds[second], []

@@ -43,8 +43,7 @@ class Others(NamedTuple):
 class Context(NamedTuple):
     client: str
     earlier: int  # the client's queries before this batch
-    evidence: float
-    bets: Floats | None  # the evidence, bet by bet
+    bets: Floats | None  # the default detector's evidence, bet by bet
     others: Others
 
 

@@ -10,13 +10,12 @@ from chary.core.categories import category_key, spelling, tally
 from chary.core.errors import InputError, listing
 from chary.core.tables import normal_name
 from chary.monitor.features.images import image_width
-from chary.monitor.features.mapping import MAX_FEATURES, Field, Mapping
+from chary.monitor.features.mapping import MAX_CATEGORIES, MAX_FEATURES, Field, Mapping
 from chary.monitor.features.roles import Roles, expanded
 from chary.monitor.features.text import as_text, split_words
 from chary.monitor.records.columns import Columns
 from chary.monitor.records.values import MAX_TEXT, as_vector
 
-MAX_CATEGORIES = 64
 _SENTENCE = 3  # words; a field with fewer on average holds names or codes
 _BOOKKEEPING = {"id", "request id", "trace id", "time", "timestamp", "ts", "date", "datetime"}
 _BOOKKEEPING |= {"created at", "latency", "latency ms", "duration ms", "status code", "user agent"}
@@ -37,7 +36,7 @@ def infer_mapping(
 ) -> Mapping:
     """From rows in the log's order. Unless named in `features`, ids and times are left out.
 
-    `text_width` gives the width of a text field. With `only_inputs`, no number is a clock.
+    `text_width` gives the width of a text field. With `only_inputs`, all but ids are inputs.
     """
     taken = {normal_name(name) for name in (*roles.prediction, roles.client or "")}
     unwanted = {normal_name(name) for name in expanded(log, ignore)}
@@ -52,7 +51,7 @@ def infer_mapping(
             fields.append(field)
         elif not log.sample(name) or (not features and _is_id(log, name)):
             ignored.append(name)
-        elif _words(log, name) >= _SENTENCE or (features and not log.width(name)):
+        elif _words(log, name) >= _SENTENCE or (not guessing and not log.width(name)):
             fields.append(Field(name, "text", text_width(name)))
         else:
             unread.append(name)
@@ -86,7 +85,8 @@ def _describe(log: Columns, name: str) -> Field | None:
     given = {value: count for value, count in counts.items() if category_key(value)}
     common = [value for value, count in given.items() if count > 1][:MAX_CATEGORIES]
     covered = sum(given[value] for value in common) / max(1, sum(given.values()))
-    if covered < 0.1 or (covered < 0.99 and _words(log, name, common) >= _SENTENCE + 1):
+    wordy = 2 if covered < 0.5 else _SENTENCE + 1
+    if covered < 0.1 or (covered < 0.99 and _words(log, name, common) >= wordy):
         return None
     categories = tuple(sorted({value[:MAX_TEXT] for value in common}))
     return Field(name, "category", len(categories) + 1, categories)
@@ -113,10 +113,10 @@ def _is_id(log: Columns, name: str) -> bool:
 
 def _is_bookkeeping(log: Columns, name: str) -> bool:
     """Clocks and counters drift away from any calibration, and would flag every client."""
-    if normal_name(name) in _BOOKKEEPING or normal_name(name.partition(".")[0]) in _REPLIES:
+    if normal_name(name) in _BOOKKEEPING or name.startswith("response."):
         return True
     if not log.is_numeric(name):
-        return False
+        return normal_name(name.partition(".")[0]) in _REPLIES
     steps = np.diff(log.numbers([name])[:, 0])
     rises, falls = (steps > 0).mean(), (steps < 0).mean()
     return bool(max(rises, falls) > 0.5 and min(rises, falls) < 0.05)

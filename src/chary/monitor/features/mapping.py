@@ -18,6 +18,7 @@ from chary.monitor.records.columns import UNNAMED, Columns
 from chary.monitor.records.values import MAX_TEXT
 
 MAX_FEATURES = 200_000
+MAX_CATEGORIES = 64
 
 
 class Inputs(NamedTuple):
@@ -37,17 +38,26 @@ class Field(Struct, frozen=True, dict=True):
     def __post_init__(self) -> None:
         width = {"number": 1, "category": len(self.categories) + 1}.get(self.kind, self.width)
         fits = 0 < self.width == width and (self.kind != "image" or is_image_width(width))
+        fits = fits and len(self.categories) <= MAX_CATEGORIES
         require(fits, "a field has the wrong width")
 
     def encode(self, values: list[Any]) -> Singles:
         """A category's values, one-hot."""
-        cells, places = distinct([spelling(value)[:MAX_TEXT] for value in values])
-        codes = self._vocabulary.codes(cells)
-        rows: Singles = one_hot(codes, self.width, np.float32)
-        for place, cell in enumerate(cells):
-            if codes[place] < 0 or not self.categories[codes[place]]:
-                rows[place] = np.nan if is_missing(cell) else np.inf
-        return rows[places]
+        cells, places = distinct([v if type(v) is str else spelling(v) for v in values])
+        return self._encodings[np.array([self._code(cell) for cell in cells], np.intp)[places]]
+
+    def _code(self, cell: str) -> int:
+        code = self._vocabulary.code(cell[:MAX_TEXT])
+        if code >= 0 and self.categories[code]:
+            return code
+        return -2 if is_missing(cell) else -1
+
+    @cached_property
+    def _encodings(self) -> Singles:
+        """A row for each category, then for a missing value, and for an unknown one."""
+        rows: Singles = one_hot(np.arange(self.width + 1) % self.width, self.width, np.float32)
+        rows[-2], rows[-1] = np.nan, np.inf
+        return rows
 
     @cached_property
     def _vocabulary(self) -> Vocabulary:

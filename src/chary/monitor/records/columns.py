@@ -216,8 +216,10 @@ def as_columns(inputs: Any) -> Columns | None:
         require(len(set(map(len, columns))) == 1, "The inputs' columns differ in length.")
         keys = list(map(str, names))
         inputs = [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
-    elif isinstance(inputs, str) or getattr(inputs, "ndim", 0) == 1:
-        inputs = [inputs] if isinstance(inputs, str) else _cells(inputs)
+    elif isinstance(inputs, str):
+        inputs = [inputs]
+    elif getattr(inputs, "ndim", 0) == 1 and getattr(inputs.dtype, "kind", "f") in "OUT":
+        inputs = _cells(inputs)
     if not isinstance(inputs, list | tuple) or not inputs:
         return None
     if all(isinstance(record, Mapping) for record in inputs):

@@ -108,7 +108,7 @@ class MemoryV1(Struct, frozen=True, eq=False):
 
 
 def _upgrade_memory(old: MemoryV1) -> Memory:
-    # Its queries were hashed whole, so edits cannot be told. Its wealth is the account's evidence.
+    # Its queries were hashed whole, so edits cannot be told, and its bets were on other tests.
     if isinstance(old.history, DefaultHistoryV1):
         return Memory()
     return Memory((Kept(old.calibration, 0, old.history),))

@@ -22,6 +22,7 @@ TIMEOUT_SECONDS = 2
 CHECK_SECONDS = 60  # a server's settings can change while it runs
 _POSTS = PREFIX + "posts"
 _PAGE = 1000
+_log = logging.getLogger("chary.monitor")
 _UNREACHABLE = (redis.ConnectionError, redis.TimeoutError)
 # Writes a change if the account is still as it was read. The receipt makes it safe to send twice,
 # as happens when the reply is lost.
@@ -77,7 +78,7 @@ class RedisStore(Store):
             with self._reaching():
                 pass
         except _Unreachable as error:  # an API must be able to start while Redis is down
-            logging.getLogger("chary.monitor").error("%s It will be tried again.", error)
+            _log.error("%s It will be tried again.", error)
 
     def change(self, client: str, step: Step, *, history: bool) -> Account:
         keys = [_key(table, client) for table in self.caps][: 1 + history]
@@ -137,7 +138,10 @@ class RedisStore(Store):
     def _reaching(self) -> Iterator[None]:
         try:
             if monotonic() > self._checked + CHECK_SECONDS:
-                _require_fit(self._redis.info())
+                try:
+                    _require_fit(self._redis.info())
+                except redis.ResponseError as error:  # an access list may forbid INFO
+                    _log.warning("Redis's eviction policy cannot be checked: %s", error)
                 self._checked = monotonic()
             yield
         except redis.RedisError as error:

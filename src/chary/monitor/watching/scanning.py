@@ -11,7 +11,7 @@ from chary.core.categories import distinct
 from chary.core.files import StrPath
 from chary.core.progress import track
 from chary.monitor.features.queries import Queries, take
-from chary.monitor.features.roles import Roles, require_fields
+from chary.monitor.features.roles import CLIENT_NAMES, Roles, require_fields, usual_field
 from chary.monitor.records.logs import stream_log
 from chary.monitor.watching.status import Status
 from chary.monitor.watching.watch import BATCH, Monitor
@@ -57,10 +57,10 @@ def scan(watch: Monitor, log: StrPath, *, client: str | None = None) -> Scan:
         roles = replace(mapping.roles, client=client or mapping.roles.client)
         for piece in track(stream_log(log), "Scanning"):
             if not queries:
-                known = [name for name in roles.prediction if name in piece]
-                roles = Roles.find(piece, roles.client, roles.prediction if known else ())
-                roles = roles if made.outcomes.given else replace(roles, prediction=())
-                require_fields(piece, [roles.client or "client"])
+                logged = any(name in piece for name in roles.prediction)
+                usual = roles.client or usual_field(piece, CLIENT_NAMES)
+                roles = Roles(usual, roles.prediction * logged)
+                require_fields(piece, [roles.client or "client", *roles.prediction])
                 absent = [field.name for field in mapping.fields if field.name not in piece]
                 # A JSON record may leave out a missing value; a table may not leave out a column.
                 if not piece.sparse or len(absent) == len(mapping.fields):

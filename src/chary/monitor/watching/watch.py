@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from chary.core.checks import choice, require, whole
 from chary.core.errors import InputError
-from chary.core.files import StrPath
+from chary.core.files import StrPath, open_input
+from chary.core.stored import kind_of
 from chary.monitor.calibration.learned import Calibration, HeldOut
 from chary.monitor.calibration.saved import CALIBRATION
 from chary.monitor.detectors.interface import NOBODY, Context, Reading
@@ -121,8 +122,11 @@ class Monitor:
             path: The file to write.
             replace: Whether it may replace an earlier monitor.
         """
-        if replace and Path(path).exists():
-            CALIBRATION.load(path)  # replace nothing but a monitor
+        if replace and Path(path).is_file():
+            with open_input(path) as file:
+                head = file.read(512)
+            fault = f"{path} already exists and is no monitor. Choose another name."
+            require(not head or kind_of(head) == CALIBRATION.name, fault)
         CALIBRATION.save(path, self.calibration, replace=replace)
 
     def observe(
@@ -258,8 +262,11 @@ class Monitor:
         return self.calibration.mapping.read(records, self._embedder())
 
     def _read(self, inputs: Any) -> Inputs:
-        mapping, records = self.calibration.mapping, as_columns(inputs)
+        mapping = self.calibration.mapping
         names = [field.name for field in mapping.fields]
+        if getattr(inputs, "ndim", 0) == 1 and hasattr(inputs, "keys") and names[0] in inputs:
+            inputs = [dict(inputs)]  # one row of a data frame
+        records = as_columns(inputs)
         if records is not None and len(names) == 1 and list(records.names) == [UNNAMED]:
             records = as_columns([{names[0]: value} for value in records.values(UNNAMED)])
         if records is not None and not any(name in records for name in names):
@@ -295,7 +302,7 @@ class Monitor:
             account = replace(account, queries=total, spent=max(account.spent, total), gaps=flaws)
             if account.reason or account.accepted or client in self.allow:
                 return Change(account)
-            context = Context(client, earlier, account.evidence, account.bets, others)
+            context = Context(client, earlier, account.bets, others)
             reading: Reading = made.detector.update(memory.under(made.id), scored, context)
             account = replace(account, evidence=reading.evidence, bets=reading.bets)
             posts = self._crowd.posts(client, reading.sketches)

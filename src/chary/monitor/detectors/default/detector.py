@@ -21,7 +21,7 @@ from chary.monitor.detectors.default.segments import CUSTOMER, FEW, NO_LIMIT, Se
 from chary.monitor.detectors.default.sketches import Sketcher
 from chary.monitor.detectors.default.wording import Wording
 from chary.monitor.detectors.interface import Alarm, Context, Honest, Reading, Sample
-from chary.monitor.features.parts import Part
+from chary.monitor.features.parts import Part, part_starts
 from chary.monitor.features.queries import Queries, take
 from chary.monitor.options import LEAST_FALSE_ALARM, MAX_TOLERANCE, TOLERANCE, Recipe
 
@@ -159,7 +159,7 @@ class Segmented(Struct, frozen=True, eq=False, dict=True, tag="default"):
         tolerances[NEAR_OWN] += max(self.habit, self._habits.get(context.client, 0))
         bets = context.bets
         if bets is None or bets.shape != betting.BETS:
-            bets = np.full(betting.BETS, min(context.evidence, 0.99) / np.prod(betting.BETS))
+            bets = np.zeros(betting.BETS)
         capital = self._capital * betting.BETTING_SHARE * self.false_alarm
         bets, row = betting.settle(bets, hits, excused, tolerances, context.earlier, capital)
         if row is None:
@@ -277,10 +277,12 @@ class Segmented(Struct, frozen=True, eq=False, dict=True, tag="default"):
 
 
 def _fit_scorer(queries: Queries, honest: Honest, rng: np.random.Generator) -> Scorer:
+    starts = zip(honest.parts, part_starts(honest.parts), strict=False)
+    numbers = [start for part, start in starts if part.kind == "number"]
     return Scorer(
         honest.parts,
         honest.groups,
-        Geometry.fit(queries.rows, rng),
+        Geometry.fit(queries.rows, numbers, rng),
         Cells.fit(queries, honest.parts),
         None if queries.words is None else Wording.fit(queries.words),
     )

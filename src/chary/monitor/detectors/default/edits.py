@@ -26,8 +26,8 @@ ALLOWANCE = 500  # for one record's edits
 #: Another value in a sweep of one field costs 1. One that looks like any new query earns REFUND.
 COSTS, REFUND = ((1, 16), (16, 64)), 16
 BLOCK_COST = 10  # the least in a long list, where probing each feature looks like a sweep
-_MIDWAY = 0.15  # of the distance between the two ends
-_RESOLUTION = 1.5e-3  # of points in half precision
+_ROUNDING = 0.02**2  # two ends may stay a whole number apart
+_RESOLUTION = 1e-6  # of squared distances between points in half precision
 _BITS = (1 << np.arange(BUCKETS)).astype(np.uint16)
 _FAMILY, _CHANGED, _TOUCHED, _SPENT = range(4)
 
@@ -159,7 +159,7 @@ def excuse(
             touched |= int(steps[parent])
             allowed = spent <= ALLOWANCE and touched.bit_count() < BUCKETS
             excused[row] = allowed and not _bisects(
-                window, slot, latest, remembered[row], apart[row]
+                window, int(kin[0]), remembered[row], apart[row]
             )
         else:  # it may be another person's record that happens to be alike
             changed, touched, spent = 0, 0, max(0, spent - REFUND)
@@ -172,12 +172,15 @@ def _latest(lineage: NDArray[np.uint16], remembered: Flags, slot: int) -> int:
     return int((remembered & (lineage[:, _FAMILY] == lineage[slot, _FAMILY])).nonzero()[0][-1])
 
 
-def _bisects(window: Window, slot: int, latest: int, remembered: Flags, apart: Floats) -> bool:
-    """Whether a query lies midway between its family's latest and one with another answer."""
-    across = np.where(remembered & (window.groups != window.groups[latest]), apart, np.inf)
-    other = across.argmin()
-    if not across[other] < 4 * (apart[latest] + _RESOLUTION**2):
+def _bisects(window: Window, latest: int, remembered: Flags, apart: Floats) -> bool:
+    """Whether a query lies between the latest that it edits and one with another answer, the
+    nearest to it on their sides of the decision boundary."""
+    same = window.groups == window.groups[latest]
+    across = np.where(remembered & ~same, apart, np.inf)
+    other = int(across.argmin())
+    if across[other] > 4 * apart[latest] + _ROUNDING:
         return False
-    ends = window.points[[latest, int(other)]].astype(np.float32)
-    astray = np.linalg.norm(ends.mean(axis=0) - window.points[slot])
-    return bool(astray < _MIDWAY * np.linalg.norm(ends[0] - ends[1]) + _RESOLUTION)
+    if apart[remembered & same].min() < apart[latest]:
+        return False
+    span = window.points[latest].astype(np.float32) - window.points[other]
+    return bool(apart[latest] + apart[other] + _RESOLUTION < span @ span)

@@ -18,6 +18,7 @@ _SAMPLE = 512
 _CLOSE = 0.25
 _EXCESS = 0.02  # of rows, beyond what chance gives
 _WIDTH = 32
+_USUAL = 0.8  # the quantile of known customers' habits that a new one is allowed
 #: Only half of the log is seen here, so about half of the near pairs; and customers vary.
 _MARGIN = 4
 
@@ -39,22 +40,25 @@ def find_families(
     _, twins, places = np.unique(marks, axis=0, return_index=True, return_inverse=True)
     first = twins[places.ravel()]
     points = rows @ rng.standard_normal((rows.shape[1], _WIDTH), np.float32)
-    names, owners = np.unique(clients, return_inverse=True)
-    sizes, habit, habits = np.bincount(owners), 0.0, {}
-    # Customers differ, so chance is measured within each that is large enough to be shuffled.
-    shuffled = np.lexsort((rng.random(len(rows)), np.where(sizes[owners] > _SPAN, owners, -1)))
-    _, edited, near = _earlier_kin(points[shuffled], marks[shuffled], changes)
-    chance, near_by_chance = (edited | near).mean(), near.mean()
-    for order in [np.arange(len(rows))] + [owners.argsort(kind="stable")] * (len(names) > 1):
+    habit, habits = 0.0, {}
+    # What the log shows without its ids holds with them too.
+    for ids in [np.zeros(len(rows))] + [clients] * (len(set(clients)) > 1):
+        names, owners = np.unique(ids, return_inverse=True)
+        sizes, order = np.bincount(owners), owners.argsort(kind="stable")
+        # Customers differ, so chance is measured within each that is large enough to be shuffled.
+        shuffled = np.lexsort((rng.random(len(rows)), np.where(sizes[owners] > _SPAN, owners, -1)))
+        _, edited, near = _earlier_kin(points[shuffled], marks[shuffled], changes)
+        chance, near_by_chance = (edited | near).mean(), near.mean()
         parents, edited, near = _earlier_kin(points[order], marks[order], changes)
         if (edited | near).mean() > 2 * chance + _EXCESS:
             kin = order[edited | near]
             first[kin] = np.minimum(first[kin], order[parents[edited | near]])
         excess = np.bincount(owners[order], near) / sizes - 2 * near_by_chance
         allowed = np.where((sizes >= 20) & (excess > _EXCESS), np.minimum(_MARGIN * excess, 1), 0)
-        habits = {str(names[n]): float(allowed[n]) for n in np.flatnonzero(allowed)}
-        # One thief among ten customers widens nobody's allowance but its own.
-        habit = max(habit, float(np.quantile(allowed, 0.8, method="lower")))
+        habits = {
+            str(names[n]): float(allowed[n]) for n in np.flatnonzero(allowed) if ids is clients
+        }
+        habit = max(habit, float(np.quantile(allowed, _USUAL, method="lower")))
     while ((further := first[first]) != first).any():
         first = further
     return Families(first, habit, habits)

@@ -40,10 +40,12 @@ class Geometry(Struct, frozen=True, eq=False, dict=True):
         require(0 <= self.closeness <= MAX_CLOSENESS, "the closeness is out of range")
 
     @classmethod
-    def fit(cls, rows: Singles, rng: np.random.Generator) -> Self:
-        """From scaled rows in random order."""
+    def fit(cls, rows: Singles, numbers: list[int], rng: np.random.Generator) -> Self:
+        """From scaled rows in random order. If a table's `numbers` are few, each gets an axis."""
         # Scaled honest values lie within ±1, but for outliers that must not take over an axis.
         sample = rows[: max(200, _SAMPLE_VALUES // rows.shape[1])].clip(-2, 2)
+        if len(numbers) <= DIMENSION // 2:  # else a skewed one would vary too little to be kept
+            sample[:, numbers] *= 3 / np.maximum(sample[:, numbers].std(axis=0), 1e-3)
         basis = rng.standard_normal((rows.shape[1], 2 * DIMENSION), np.float32)
         for _ in range(3):  # the randomized range finder of Halko, Martinsson and Tropp
             basis = np.linalg.qr(sample.T @ (sample @ basis))[0]
