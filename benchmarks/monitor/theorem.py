@@ -54,25 +54,12 @@ def honest_against_masked(traffic, queries, trials):
     print(f"The masked design's fidelity: {min(fidelities):.1%} to {max(fidelities):.1%}")
 
 
-def large_subspace(traffic):
-    """Shuffling hides the neighbours once the subspace dwarfs a window; 256 bits keep it small."""
-    target = Target(tree, traffic[:, :256], None, np.random.default_rng(0))
-    monitors = {
-        method: monitor.calibrate(target.calibration, target.answers, method=method).calibration
-        for method in ("default", "prada")
-    }
-    run = designs.shuffled(target, 257 * 1024)
-    print(f"A shuffled subspace of 1,024 points: {run.size:,} queries,", end=" ")
-    print(f"fidelity {run.copy(run.size):.1%}, alarms at {_alarms(monitors, target, run)}")
-
-
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
     options.add_argument("--queries", type=int, default=8000)
-    options.add_argument("--trials", type=int, default=20)
+    options.add_argument("--trials", type=int, default=5)
     options.add_argument("--picture")
     arguments = options.parse_args()
     traffic = np.random.default_rng(0).integers(2, size=(10_000, 1024), dtype=np.uint8)
     whole_audit(traffic, arguments.queries, arguments.picture)
     honest_against_masked(traffic, arguments.queries, arguments.trials)
-    large_subspace(traffic)

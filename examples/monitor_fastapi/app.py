@@ -33,6 +33,7 @@ def create_app():
         "digits.monitor",
         state=os.environ.get("CHARY_MONITOR_STATE", "digits.monitor.sqlite"),
         budget=500,
+        per="day",
         allow=["our-own-tests"],
         on_alarm=lambda status: print(f"Page someone: {status.client}, {status.reason}"),
     )

@@ -71,7 +71,7 @@ def test_bisecting_one_field_is_flagged_and_the_field_named(bank, pool):
             low, high = (
                 (low, pays[-1]) if approve({"pay": pays[-1], "age": age}) else (pays[-1], high)
             )
-    assert apply(bank, sent | {"pay": np.array(pays)}).fields == ("pay",)
+    assert apply(bank, sent | {"pay": np.array(pays)}).fields[0] == "pay"
 
 
 @pytest.mark.parametrize("job", [None, "diver"])

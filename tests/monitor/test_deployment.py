@@ -131,6 +131,19 @@ def test_a_hung_store_holds_up_no_request_in_log_mode(budget, code, lender, rng,
     assert (status.queries, status.remaining) == ((0, 50) if budget else (2, None))
 
 
+def test_a_store_that_answers_others_is_waited_for(lender, rng, monkeypatch):
+    watch = lender.using(budget=5)
+    app, admit = monitor.Middleware(any_route, watch), watch.admit
+
+    def queued(*request):
+        app._heard = time.monotonic() + 60  # as if other requests kept getting through
+        time.sleep(2 * middleware.PATIENCE_SECONDS)
+        admit(*request)
+
+    monkeypatch.setattr(watch, "admit", queued)
+    assert TestClient(app).post("/predict", json=loans(rng, 1)[0]).status_code == 200
+
+
 def test_metrics_count_what_happened(lender, rng, patient, monkeypatch, caplog):
     registry = CollectorRegistry()
     api = TestClient(monitor.Middleware(any_route, lender.using(metrics=registry)))

@@ -26,6 +26,7 @@ from chary.monitor.features.queries import Scaler
 from chary.monitor.options import LEAST_FALSE_ALARM
 
 _UNSURE, _MISSING = 2, 3  # among the five scores of version 1
+_RARE = 0.02
 
 
 class ScalerV1(Struct, frozen=True, eq=False):
@@ -79,7 +80,7 @@ def _upgrade(old: CalibrationV1) -> Calibration:
     require(old.mapping.width == scaler.width, "the mapping has the wrong width")
     parts: list[Part] = []
     gaps: list[tuple[float, float]] = []
-    missing = 0.0
+    missing, gain = 0.0, scaler.gain.copy()
     if isinstance(detector, DefaultV1):
         _check(detector, scaler.width, len(old.outcomes.classes))
         missing = float(np.mean(detector.ranking.scores[_MISSING] > 0))
@@ -92,8 +93,11 @@ def _upgrade(old: CalibrationV1) -> Calibration:
         if field.kind == "category":  # a one-hot feature's centre is its frequency
             shares = scaler.centre[span].tolist()
             usual = dict(zip(field.categories, shares, strict=False)).get("", 0), shares[-1]
+            if isinstance(detector, DefaultV1):
+                # No segment can vouch for a rare category's customers, so it must not count.
+                gain[span] *= scaler.centre[span] >= _RARE
         gaps += [usual] * (len(parts) - len(gaps))
-    preparer = Preparer(scaler, old.outcomes, tuple(parts))
+    preparer = Preparer(Scaler(scaler.centre, gain), old.outcomes, tuple(parts))
     if isinstance(detector, DefaultV1):
         shaped(old.scaler.keys, "keys", scaler.width)
         marker = Marker.of(preparer.parts, old.scaler.keys.astype(np.uint32))

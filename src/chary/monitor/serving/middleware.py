@@ -1,6 +1,7 @@
 """ASGI middleware that puts a monitor before a JSON prediction API."""
 
 import inspect
+import math
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -21,7 +22,7 @@ from chary.core.errors import CharyError, InputError
 from chary.monitor.features.roles import client_name
 from chary.monitor.serving.bodies import Asked, read_answers, read_request
 from chary.monitor.serving.paths import Paths
-from chary.monitor.serving.workers import Workers
+from chary.monitor.serving.workers import Workers, wait
 from chary.monitor.stores import MEMORY
 from chary.monitor.stores.base import DamagedState, StateError
 from chary.monitor.watching.budgets import OverBudget
@@ -96,7 +97,7 @@ class Middleware:
         # Whoever enforces something must not answer what it could not count.
         self._strict = self._block or monitor.budget is not None
         self._admitting, self._observing = Workers(8), Workers(4)
-        self._retry_at, self._checked = 0.0, False
+        self._retry_at, self._heard, self._checked = 0.0, -math.inf, False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
@@ -168,16 +169,22 @@ class Middleware:
             return None
         call = _Call(client, asked, len(body), None if self._block else PATIENCE_SECONDS)
         if self._strict and client not in monitor.allow:
-            began = monotonic()
-            reserved = await self._admitting.run(partial(self._reserve, call), call.patience)
-            if not reserved.done():
-                if not reserved.cancel():
-                    reserved.add_done_callback(partial(self._release, call))
-                log.error("The monitor's state is too slow to reserve a budget.")
-                raise _unavailable()
-            reserved.result()
-            call.patience = call.patience and max(0.0, call.patience - (monotonic() - began))
+            await self._await_reservation(call)
         return call
+
+    async def _await_reservation(self, call: _Call) -> None:
+        began, reserved = monotonic(), self._admitting.start(partial(self._reserve, call))
+        await wait(reserved, call.patience)
+        # A store that still answers other requests is busy, not hung.
+        while not reserved.done() and (more := self._heard + PATIENCE_SECONDS - monotonic()) > 0:
+            await wait(reserved, more)
+        if not reserved.done():
+            if not reserved.cancel():
+                reserved.add_done_callback(partial(self._release, call))
+            log.error("The monitor's state does not answer, so no budget can be reserved.")
+            raise _unavailable()
+        reserved.result()
+        call.patience = call.patience and max(0.0, call.patience - (monotonic() - began))
 
     async def _client(self, request: Request, asked: Asked | None) -> str:
         named: Any = asked.client if asked else None
@@ -253,8 +260,8 @@ class Middleware:
     async def _observe(self, call: _Call, answers: NDArray[Any] | None) -> None:
         if self._observing.full and not self._block:
             return self._unwatched("backlog", "The monitor is behind, and skips a request.")
-        job = partial(self._record, call, answers)
-        done = await self._observing.run(job, call.patience, call.size)
+        done = self._observing.start(partial(self._record, call, answers), call.size)
+        await wait(done, call.patience)
         if self._block and call.client not in self._monitor.allow:
             if (status := done.result()) is None:
                 await self._refund(call)
@@ -265,7 +272,7 @@ class Middleware:
 
     async def _refund(self, call: _Call) -> None:
         if self._monitor.budget is not None:
-            await self._admitting.run(partial(self._release, call), call.patience)
+            await wait(self._admitting.start(partial(self._release, call)), call.patience)
 
     async def _refuse(self, refusal: _Refusal, scope: Scope, receive: Receive, send: Send) -> None:
         self._monitor.metrics.count("refused", refusal.response.status_code)
@@ -276,7 +283,9 @@ class Middleware:
             if self._block and self._monitor.status(call.client).alarm:
                 raise _Refusal(403, _FLAGGED)
             self._monitor.admit(call.client, call.count)
+            self._heard = monotonic()
         except OverBudget as error:
+            self._heard = monotonic()
             raise _Refusal(429, str(error), error.retry_after) from None
         except StateError as error:
             log.error("%s", error)
@@ -303,6 +312,7 @@ class Middleware:
             if isinstance(error, StateError) and not isinstance(error, DamagedState):
                 self._retry_at = monotonic() + RETRY_SECONDS
             return None
+        self._heard = monotonic()
         _log_news(status, since=status.queries - call.count)
         return status
 

@@ -21,17 +21,21 @@ class Workers:
     def full(self) -> bool:
         return self._backlog >= MAX_BACKLOG
 
-    async def run(self, job: Callable[[], T], seconds: float | None, size: int = 0) -> Future[T]:
-        """Start a job that holds `size` bytes, and wait that long for it. It may go on after."""
+    def start(self, job: Callable[[], T], size: int = 0) -> Future[T]:
+        """Queue a job that holds `size` bytes."""
         size = max(size, _LEAST_SIZE)
         self._add(size)
         future = self._pool.submit(job)
         future.add_done_callback(lambda _: self._add(-size))
-        waiting = asyncio.wrap_future(future)
-        waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
-        await asyncio.wait([waiting], timeout=seconds)
         return future
 
     def _add(self, size: int) -> None:
         with self._lock:
             self._backlog += size
+
+
+async def wait(job: Future[T], seconds: float | None) -> None:
+    """Wait for a job at most so long. It goes on if it is not done."""
+    waiting = asyncio.wrap_future(job)
+    waiting.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([waiting], timeout=seconds)

@@ -126,7 +126,7 @@ class SqliteStore(Store):
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         with self._database() as database, database:
-            database.execute("BEGIN IMMEDIATE")
+            _when_free(database, "BEGIN IMMEDIATE")
             yield database
 
     @contextmanager
@@ -158,23 +158,32 @@ class SqliteStore(Store):
                 raise sqlite3.DatabaseError("it is another program's database")
             if version != VERSION:
                 raise sqlite3.DatabaseError(f"it has format version {version}. Upgrade Chary")
-            _use_write_ahead_log(database)
+            # A power cut can then lose the last moments, but never damages the file.
+            _when_free(database, "PRAGMA journal_mode = WAL")
+            database.execute("PRAGMA synchronous = NORMAL")
         except sqlite3.Error:
             database.close()
             raise
         return database
 
 
-def _use_write_ahead_log(database: sqlite3.Connection) -> None:
-    """A power cut can then lose the last moments, but never damages the file."""
+def _when_free(database: sqlite3.Connection, statement: str) -> None:
+    """Run a statement that needs the write lock.
+
+    SQLite's own waits grow to 100 ms, in which other workers keep taking the lock, and a change of
+    journal does not always wait at all.
+    """
     deadline = time.monotonic() + WAIT_SECONDS
-    while True:
-        try:
-            database.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:
-            # This switch does not always wait for a lock, as when two workers start together.
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    database.execute("PRAGMA synchronous = NORMAL")
+    database.execute("PRAGMA busy_timeout = 0")
+    try:
+        while True:
+            try:
+                database.execute(statement)
+                return
+            except sqlite3.OperationalError as error:
+                busy = error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY
+                if not busy or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.001)
+    finally:
+        database.execute(f"PRAGMA busy_timeout = {1000 * WAIT_SECONDS}")

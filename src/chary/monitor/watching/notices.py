@@ -14,6 +14,8 @@ from chary.monitor.stores.entries import Gap
 #: or less.
 THRESHOLD = 12.0
 MOST = 32
+# Where gaps are common, one record that has one and is re-scored 20 times must not give a notice.
+_COMMON, _COMMON_WEIGHT = 0.01, 0.25
 _PROBLEMS: tuple[Literal["missing", "unknown"], ...] = ("missing", "unknown")
 
 
@@ -60,7 +62,8 @@ def follow_gaps(
             np.minimum(made.usual_gaps[part].astype(float), 0.99),
             strict=True,
         ):
-            steps = np.where(flawed, -np.log(usual) / 2, -np.log1p(usual**0.5)).cumsum()
+            weight = _COMMON_WEIGHT if usual > _COMMON else 1
+            steps = np.where(flawed, -weight * np.log(usual) / 2, -np.log1p(usual**0.5)).cumsum()
             sums = steps - np.minimum(np.minimum.accumulate(steps), -gap.evidence)
             evidence = min(float(sums[-1]), 1.5 * THRESHOLD)
             since = gap.since
