@@ -77,6 +77,10 @@ class Categories(msgspec.Struct, frozen=True, dict=True, tag="categories"):
         return float(self.levels.mean()), float(self.levels.var())
 
     def on_grid(self) -> Self:
+        """As `for_values`, where values must be rounded to a step.
+
+        :meta private:
+        """
         return self
 
     @cached_property
@@ -216,7 +220,10 @@ class Range(msgspec.Struct, frozen=True, tag="range"):
         return values
 
     def for_values(self, values: Floats) -> "Range":
-        """This range, with a step of 1 if it has none and all is whole."""
+        """This range, with a step of 1 if it has none and all is whole.
+
+        :meta private:
+        """
         whole = not (np.append(values, [self.low, self.high]) % 1).any()
         fits = self.high - self.low <= MAX_STEPS
         return Range(self.low, self.high, 1.0) if self.step is None and whole and fits else self

@@ -163,7 +163,10 @@ class Scheme(msgspec.Struct, Stored, frozen=True, dict=True):
         return self.mean(self.numbers(codes), shares, confidence)
 
     def read_values(self, table: Table, name: str) -> Any:
-        """A column of true values, in the form that `draw` takes."""
+        """A column of true values, in the form that `draw` takes.
+
+        :meta private:
+        """
         if isinstance(self.domain, Range) and self.spread:
             return (self.domain.read(table, name) - self.domain.low) / self.domain.width
         return self.domain.encode(table, name)
@@ -173,7 +176,10 @@ class Scheme(msgspec.Struct, Stored, frozen=True, dict=True):
         return overwrite(genuine, self.sets.reports, self.genuine, coins)
 
     def read_reports(self, table: Table, name: str) -> Indices:
-        """A column of reports. It is refused if it cannot have come from this scheme."""
+        """A column of reports. It is refused if it cannot have come from this scheme.
+
+        :meta private:
+        """
         count, column = self.sets.reports, table.raw(name)
         values = column if column.dtype.kind in "iu" else _unmarked(table, name)
         fractional = values.dtype.kind == "f" and (values % 1).any()
@@ -205,7 +211,10 @@ class Scheme(msgspec.Struct, Stored, frozen=True, dict=True):
         )
 
     def numbers(self, reports: Indices) -> Floats:
-        """A number for each report. It averages α·value + (1 - α)·the middle of the domain."""
+        """A number for each report. It averages α·value + (1 - α)·the middle of the domain.
+
+        :meta private:
+        """
         sets, middle = self.sets, self.domain.moments[0]
         if isinstance(sets, Windows):
             assert isinstance(self.domain, Range)

@@ -100,11 +100,17 @@ class Recipe(msgspec.Struct, Stored, frozen=True):
         return total_epsilon(spent, self.one_each) if self.private else None
 
     def asked(self, table: Table, name: str) -> Table:
-        """The rows that report on a column."""
+        """The rows that report on a column.
+
+        :meta private:
+        """
         return answered(table, name) if self.one_each and self.find(name) else table
 
     def check(self, table: Table) -> None:
-        """Refuse a table other than the one that this recipe was written with."""
+        """Refuse a table other than the one that this recipe was written with.
+
+        :meta private:
+        """
         bound = [column for column in self.columns if column.digest]
         present = [column for column in bound if column.name in table]
         if bound and not present:

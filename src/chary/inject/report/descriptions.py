@@ -99,6 +99,8 @@ def _findings(findings: Findings, top: int | None) -> Description:
             if listed
             else f"None of the {len(findings.labels):,} categories stands out from the noise."
         )
+        if listed and findings.groups:
+            summary.append("The groups' intervals hold one at a time.")
     else:
         summary[0] += f" Intervals are at {level}."
 

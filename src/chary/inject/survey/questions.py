@@ -62,7 +62,10 @@ class Answer:
     rows: int
 
     def figures(self, entry: int) -> tuple[float | None, float, float, float]:
-        """One entry's estimate, the two ends of its interval, and its face value."""
+        """One entry's estimate, the two ends of its interval, and its face value.
+
+        :meta private:
+        """
         found = self.estimate
         value = None if found.value is None else float(found.value[entry])
         return (
