@@ -29,7 +29,7 @@ def simulate(shares, epsilon, records, runs, random):
 
 def main():
     random = np.random.default_rng(0)
-    for categories, records, runs in ((10, 2000, 1000), (1000, 20_000, 500), (40_000, 10**6, 40)):
+    for categories, records, runs in ((10, 2000, 1000), (1000, 20_000, 500), (40_000, 10**6, 200)):
         for name, exponent in (("even", 0), ("Zipf", 1)):
             shares = np.arange(1.0, categories + 1) ** -exponent
             for epsilon in (1, 4):
