@@ -289,7 +289,7 @@ def best_scheme(domain: Domain, epsilon: float) -> Scheme:
         sets = option.sets
         assert isinstance(sets, Hyperplanes)
         unused = 1 / domain.size - 1 / sets.prime**sets.digits
-        return (1 / sets.prime + option.genuine * unused) / (option.genuine * option.rates[1])
+        return float(1 / sets.prime + option.genuine * unused) / (option.genuine * option.rates[1])
 
     def worst_ratio(option: Scheme) -> float:
         """Where the numbers lie is unknown, so the choice must be good wherever that is."""
