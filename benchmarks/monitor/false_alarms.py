@@ -142,7 +142,7 @@ def mnist_behaviours(mnist, runs):
 if __name__ == "__main__":
     options = parser(__doc__)
     options.add_argument("--runs", type=int, default=50)
-    options.add_argument("--pairs", type=int, default=8, help="to calibrate with ids")
+    options.add_argument("--pairs", type=int, default=5, help="to calibrate with ids")
     arguments = options.parse_args()
     census = Adult(arguments.data)
     adult_behaviours(census, arguments.runs)

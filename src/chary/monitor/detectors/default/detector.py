@@ -208,7 +208,8 @@ class Segmented(Struct, frozen=True, eq=False, dict=True, tag="default"):
             remembered = (ages > 0) & (ages <= MEMORY)
             apart = squared_distances(run.points[first:], run.points)
             near = remembered & (apart < run.reach**2)
-            odd, close = hits[start:stop, :SCORES].any(axis=(1, 2)), near.any(axis=1)
+            odd = np.asarray(hits[start:stop, :SCORES].any(axis=(1, 2)))
+            close = np.asarray(near.any(axis=1))
             excused[start:stop] = edits.excuse(run, remembered, apart, odd, close, self.marker)
             neighbours[start:stop] = oldest + near.argmax(axis=1)
             for row in (start + np.flatnonzero(close & ~excused[start:stop])).tolist():

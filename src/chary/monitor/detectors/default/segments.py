@@ -16,6 +16,9 @@ from chary.monitor.detectors.default.betting import LEVELS, SCORES
 EVERYONE, CUSTOMER, CLASS, CLUSTER = range(4)
 FEW = 3  # ranked rows; a segment with fewer excuses nothing
 NO_LIMIT = np.float32(1e30)
+#: A small segment's limits take less confidence. Where its rows give not even that, a limit lies so
+#: far beyond the highest score, in units of that score's distance from the median.
+_SMALL_SURPRISE, _BEYOND = 3.0, np.array([1.0, 0.4, 0.2], np.float32)
 _SLACK = 2e-3  # rounding differs between batch sizes, and must not break a tie against a client
 
 
@@ -139,13 +142,13 @@ def _limits(
                 continue
             own = ordered[end - size : end].T
             covered[segment] = axis == EVERYONE or size >= least
-            if covered[segment]:
-                counts = np.arange(int(size * LEVELS[-1]) + 1)
-                above = betting.vouched(counts, size, surprises[segment]).sum(axis=0) - 1
-                limits[segment] = np.where(above >= 0, own[:, above], NO_LIMIT)
-            else:  # too small to vouch for anything, and so for a thief who hides in it
-                top, spread = own[:, :1], own[:, :1] - own[:, size // 2, None]
-                limits[segment] = np.hstack([top + spread, own[:, [size // 25, size // 7]]])
+            surprise, beyond = surprises[segment], np.full((SCORES, len(LEVELS)), NO_LIMIT)
+            if not covered[segment]:  # outside the bound, so that a thief cannot hide in it
+                surprise, top = _SMALL_SURPRISE, own[:, :1]
+                beyond = top + (top - own[:, size // 2, None]) * _BEYOND
+            counts = np.arange(int(size * LEVELS[-1]) + 1)
+            above = betting.vouched(counts, size, surprise).sum(axis=0) - 1
+            limits[segment] = np.where(above >= 0, own[:, above], beyond)
     classes = slice(offsets[CLASS], offsets[CLUSTER] - 1)
     limits[classes.stop], covered[classes.stop] = limits[classes].max(axis=0), True
     limits += _SLACK * np.maximum(np.abs(limits), 1)
