@@ -30,7 +30,7 @@ from tests.certify.helpers import random_network, rows, tiny_service
         ({"box": (1, -1)}, InputError, "below its high end"),
         ({"box": (0, 1)}, InputError, "outside the box"),
         ({"calibration": rows(4)}, InputError, "shape"),
-        ({"calibration": rows(3) * np.nan}, InputError, "NaN"),
+        ({"calibration": rows(3) * np.nan}, InputError, "finite"),
         ({"model": random_network(3, 101)}, InputError, "too many classes"),
         ({"model": random_network(4097, 2), "calibration": rows(4097, 5)}, InputError, "too wide"),
         ({"model": certify.Network([certify.Affine([[0, 0, 0]], [1])])}, InputError, "depend"),

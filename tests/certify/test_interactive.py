@@ -163,10 +163,8 @@ def test_the_mask_is_as_wide_as_stated():
 
 
 def test_that_check_catches_a_twin_without_the_mask(monkeypatch):
-    def nothing(backend, _, count):
-        return np.zeros((count, backend.ring.parameters.slots), complex)
-
-    monkeypatch.setattr(Encrypted, "_masks", nothing)
+    masks = Encrypted._masks
+    monkeypatch.setattr(Encrypted, "_masks", lambda *given: 0 * masks(*given))
     assert tell_apart(service_of("counts", (3, 1))) < 1e-50
 
 
@@ -176,7 +174,7 @@ def test_the_stated_leak_bounds_the_distance_between_the_values_that_are_masked(
     refresh, sent = backend.refresh, []
 
     def watched(values, *rest):
-        sent.extend(value.values for value in values)
+        sent.extend(value.values for value in values[-1])
         return refresh(values, *rest)
 
     monkeypatch.setattr(backend, "refresh", watched)
@@ -207,10 +205,11 @@ def test_the_noise_of_a_refresh_is_within_its_bound_and_not_far_below():
     (client, session), plan = connect(service), service.plan
     backend, holder, seed = session._open()[0], client._holder, Coins().token()
     zero = backend.rescale(backend.ring.unpack_fresh(holder.encrypt(np.zeros(1), 2), 2), 1)
-    (masked,) = backend.mask([zero], seed)
-    fresh = holder.encrypt(holder.decrypt(masked, 1), 2)
-    (value,) = backend.unmask([fresh], Part(0, Mix(), 1.0), 2, seed, 1)
-    error = np.abs(holder.decrypt(backend.ring.pack_ciphertext(value), 2)).max()
+    level = service.card.course.refreshes[0].level
+    (masked,) = backend.mask([zero], [seed])
+    fresh = holder.encrypt(holder.decrypt(masked, 1), level)
+    (value,) = backend.unmask([fresh], Part(0, Mix(), 1.0), [seed])
+    error = np.abs(holder.decrypt(backend.ring.pack_ciphertext(value), level)).max()
     bounds = NoiseModel(plan.layout, plan.program.depth, 60, 60)
     assert bounds.sent / 10 < error < bounds.sent
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.certify.ckks.parameters import Parameters
-from chary.certify.protocol.refresh import Part
+from chary.certify.protocol.refresh import Choice, Part
 from chary.core.types import Floats
 
 V = TypeVar("V")
@@ -58,8 +58,10 @@ class Backend(Protocol[V]):
 class Simulation(Backend[V], Protocol[V]):
     """A back end that plays the client too. Under encryption, a real client splits the refresh."""
 
-    def refresh(self, sent: list[V], part: Part, level: int) -> list[V]:
-        """One part of a refresh, from ciphertexts at their last prime."""
+    def refresh(self, sent: Sequence[list[V]], part: Part, level: int) -> list[V]:
+        """One part of a refresh, from the ciphertexts that each refresh so far has sent."""
+
+    def choose(self, scores: list[V], choice: Choice) -> list[V]: ...
 
 
 def route(step: int, keys: Iterable[int]) -> list[int]:
@@ -136,10 +138,16 @@ class Rehearsal:
     def lower(self, value: Slots, primes: int) -> Slots:
         return Slots(value.values, value.level - primes)
 
-    def refresh(self, sent: list[Slots], part: Part, level: int) -> list[Slots]:
-        rows = np.stack([value.values for value in sent])
+    def refresh(self, sent: Sequence[list[Slots]], part: Part, level: int) -> list[Slots]:
         # A slot this large wraps around the last prime, which leaves its whole ciphertext random.
-        rows[~(np.abs(rows).max(axis=1) < self._parameters.slots * self._parameters.primes[0])] = (
-            np.nan
-        )
-        return [Slots(row, level) for row in part(rows)]
+        wrapping = self._parameters.slots * self._parameters.primes[0]
+
+        def seen(number: int) -> Floats:
+            rows = np.stack([value.values for value in sent[number]])
+            rows[~(np.abs(rows).max(axis=1) < wrapping)] = np.nan
+            return rows
+
+        return [Slots(row, level) for row in part(seen)]
+
+    def choose(self, scores: list[Slots], choice: Choice) -> list[Slots]:
+        return [Slots(choice(scores[0].values[None])[0], 1)]

@@ -7,10 +7,11 @@ from typing import Literal
 from msgspec import UNSET, UnsetType
 
 from chary.certify.ckks.parameters import Parameters
-from chary.certify.protocol.refresh import Mix, Refresh, Rounds
+from chary.certify.protocol.refresh import Choice, Mix, Refresh, Rounds
 from chary.core.errors import InputError
 
 LARGEST_AMPLITUDE = 2.0**200
+_UNMIXED = Mix()
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Pause:
     spread: float
     forced: bool = False
     growth: float = 1.0
+    #: The client chooses a class here, by scores in this unit.
+    choice: Choice | None = None
+    #: Maps of the results of so many stages earlier, which the client adds.
+    plus: tuple[tuple[int, Mix], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Stage:
 
     A "plain" stage multiplies the amplitude by at least `factor`. A "square" squares it and
     multiplies by `factor`. A "product" multiplies it by the result of `partner` stages earlier. A
-    refresh recalls that result, at an amplitude of at least `factor`.
+    refresh recalls that result through the map `recall`, at an amplitude of at least `factor`.
     The floors are for the amplitude `before` a drop, `after` the stage, and after a drop. If
     the next stage carries this one's input over, `feeds` is the least gain that it needs for that.
 
@@ -56,6 +61,7 @@ class Stage:
     work: float = 1.0
     mix: Mix | None = None
     pause: Pause | None = None
+    recall: Mix = _UNMIXED
 
 
 @dataclass(frozen=True)

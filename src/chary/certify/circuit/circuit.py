@@ -30,6 +30,10 @@ class _Roles(NamedTuple):
     selecting: bool = False  # that block is kept, and all the others die out
 
 
+def _everywhere(name: Hashable, value: float) -> Plain:
+    return Plain(name, partial(np.full, 1, value))
+
+
 class Circuit(Generic[V]):
     """Run each `segment` in turn, with a refresh between them.
 
@@ -46,12 +50,14 @@ class Circuit(Generic[V]):
         self._on = backend
 
     def simulate(self, client: Simulation[V], request: list[V], noise: Floats) -> list[V]:
-        """The whole circuit, on a back end that plays the client as well."""
-        sent = [self.segment(0, [request], noise, None)]
+        """The reply, on a back end that plays the client as well, and then any choice it made."""
+        sent, chosen = [self.segment(0, [request], noise, None)], []
         for refresh in self._chain.rounds.refreshes:
-            parts = [client.refresh(sent[p.source], p, refresh.level) for p in refresh.parts]
+            if refresh.choice:
+                sent[-1] = chosen = client.choose(sent[-1], refresh.choice)
+            parts = [client.refresh(sent, part, refresh.level) for part in refresh.parts]
             sent.append(self.segment(len(sent), parts, noise, None))
-        return sent[-1]
+        return sent[-1] + chosen
 
     def segment(
         self, number: int, parts: Sequence[list[V]], noise: Floats, coins: Coins | None
@@ -62,8 +68,8 @@ class Circuit(Generic[V]):
         """
         steps, (values, *recalled) = self._span(number), parts
         if number == 0:
-            if self._program.gates:
-                return self._first_gated(values, noise)
+            if self._program.noise_first:
+                return self._noisy_first(values, noise)
             values = self.first_layer(values)
             if self._steps[0].refresh:
                 return values
@@ -83,6 +89,8 @@ class Circuit(Generic[V]):
         return range(ends[number] + 1, ends[number + 1] + 1)
 
     def _blocks(self, step: int) -> Blocks:
+        if step < self._first_fold and self._operations[step].kind in ("elect", "pick"):
+            return Blocks(self._layout.slots, self._layout.slots, 1)  # all in one batch
         return self._ballots if step >= self._first_fold else self._layout
 
     def first_layer(self, request: Sequence[V]) -> list[V]:
@@ -90,8 +98,8 @@ class Circuit(Generic[V]):
         values = self._dropped(0, self._matrix(0, request))
         return values if self._steps[0].refresh else self._mixed(self._mixes[0], values)
 
-    def _first_gated(self, request: Sequence[V], noise: Floats) -> list[V]:
-        """A gate recalls its input, so each sample has its noise before the first refresh."""
+    def _noisy_first(self, request: Sequence[V], noise: Floats) -> list[V]:
+        """The first layer of every batch, with its noise."""
         first = self._mixed(self._layout.terms, self._matrix(0, request))
         return [
             value
@@ -126,7 +134,7 @@ class Circuit(Generic[V]):
         def run(batch: int) -> list[V]:
             selector = self._program.selects_by_block and batch == 0
             roles = _Roles(blocks.samples_in(batch), selector)
-            if steps.start == 1 and not self._program.gates:
+            if steps.start == 1 and not self._program.noise_first:
                 own = self._noisy(values, noise, batch, self._steps[0].after)
             else:
                 own = share(values, batch)
@@ -221,6 +229,11 @@ class Circuit(Generic[V]):
             )
             carry = Plain(("carry", index, roles), gains) if self._folds[fold].carry else None
             return [self._fold(index, values[0], previous[0], carry)]
+        if kind == "elect":
+            assert self._program.election
+            gain = self._carry(index, self._program.election.folds[fold])
+            carry = _everywhere(("carry", index), gain) if gain else None
+            return [self._fold(index, *pair, carry) for pair in zip(values, previous, strict=True)]
         if kind == "gate":
             return self._gate_fold(index, values, previous)
         # A refresh has recalled the other factor, at the level where this segment began.
@@ -288,7 +301,10 @@ class Circuit(Generic[V]):
             _, layer, number = self._operations[index + 1]
             centres = self._program.live(layer) * self._program.gates[layer].folds[number].centre
             return self._plus(values, ("centres", index), layer, -amplitude * centres)
-        if (
+        if fold < 0 and self._program.election and self._operations[index + 1].kind == "elect":
+            centre = self._program.election.folds[self._operations[index + 1].fold].centre
+            plain = _everywhere(("centres", index), -amplitude * centre)
+        elif (
             index == self._last_batched
             and self._folds
             and not (self._program.compares or roles.selecting)
@@ -353,8 +369,9 @@ class Circuit(Generic[V]):
         return np.roll(pattern, giant) * self._steps[self._program.step_of(layer)].gain
 
     def _count_slots(self) -> slice:
-        rivals = self._program.classes - 1
-        return slice(0, self._program.classes * rivals, rivals)
+        assert self._program.schedule
+        rivals = self._program.schedule.rivals
+        return slice(0, self._program.candidates * rivals, rivals)
 
     def _by_role(
         self, fold: int, roles: _Roles, voting: float, idle: float, spare: float

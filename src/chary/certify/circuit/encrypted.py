@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -22,12 +23,14 @@ from chary.certify.ckks.ring import Ciphertext, Packed, ring_for
 from chary.certify.protocol.refresh import Part, SlotRows
 from chary.core.randomness import Coins
 
+_BLUR = 0.05  # on the scores that a client chooses by, as a share of a clear win
+
 
 class Constants:
     """A plan's plaintexts, encoded once for all clients, as many as the cache holds."""
 
     def __init__(self, plan: Plan) -> None:
-        self.ring = ring_for(plan.chain.parameters)
+        self.ring, self.rounds = ring_for(plan.chain.parameters), plan.chain.rounds
         self._plaintexts: dict[Hashable, Any] = {}
         self._room = PLAINTEXT_CACHE_BYTES
         for plain, level in measure(plan).constants.values():
@@ -59,7 +62,7 @@ class Encrypted:
     """Slot arithmetic on SEAL ciphertexts, under one client's evaluation keys."""
 
     def __init__(self, keys: Iterable[tuple[KeySpec, Packed]], constants: Constants) -> None:
-        self.ring, self._constants = constants.ring, constants
+        self.ring, self._rounds, self._constants = constants.ring, constants.rounds, constants
         self._seal = seal.Evaluator(self.ring.context)
         self._keys = {spec.step: self.ring.unpack_key(packed, spec) for spec, packed in keys}
 
@@ -110,11 +113,14 @@ class Encrypted:
             value = self._new(self._seal.mod_switch_to_next, value)
         return value
 
-    def mask(self, values: list[Ciphertext], seed: bytes) -> list[Packed]:
-        """The first half of a refresh. A `seed` must never be used twice."""
+    def mask(self, values: list[Ciphertext], seeds: Sequence[bytes]) -> list[Packed]:
+        """The first half of a refresh. The last of the `seeds` is its own, and must be new."""
         encryptor = seal.Encryptor(self.ring.context, self._keys[PUBLIC])
-        masked = []
-        for value, mask in zip(values, self._masks(seed, len(values)), strict=True):
+        masks, masked = self._masks(seeds, len(seeds) - 1), []
+        if choice := self._rounds.refreshes[len(seeds) - 1].choice:
+            blur = Coins().normal(2 * choice.classes).view(np.complex128) * _BLUR * choice.unit
+            masks = np.resize(blur, masks.shape)  # the same on each copy of a score
+        for value, mask in zip(values, masks, strict=True):
             plaintext = self.ring.encode(mask, 2)  # SEAL encodes only a quarter of a modulus
             self._seal.mod_switch_to_next_inplace(plaintext)
             # Encrypting the mask also hides the second polynomial, which depends on the weights.
@@ -122,20 +128,22 @@ class Encrypted:
             masked.append(self.ring.pack_ciphertext(self.add(value, cover)))
         return masked
 
-    def unmask(
-        self, fresh: list[Packed], part: Part, level: int, seed: bytes, sent: int
-    ) -> list[Ciphertext]:
-        """The second half, for a part made of the `sent` ciphertexts that `seed` has masked."""
+    def unmask(self, fresh: list[Packed], part: Part, seeds: Sequence[bytes]) -> list[Ciphertext]:
+        """The second half, for one part."""
+        level = self._rounds.refreshes[len(seeds) - 1].level
         values = [self.ring.unpack_fresh(packed, level) for packed in fresh]
-        for value, mask in zip(values, part(self._masks(seed, sent)), strict=True):
+        for value, mask in zip(values, part(partial(self._masks, seeds)), strict=True):
             self._seal.sub_plain_inplace(value, self.ring.encode(mask, level))
         return values
 
-    def _masks(self, seed: bytes, count: int) -> SlotRows:
+    def _masks(self, seeds: Sequence[bytes], number: int) -> SlotRows:
         """Independent Gaussian slots, which make independent Gaussian coefficients."""
-        slots = self.ring.parameters.slots
-        deviation = mask_deviation(self.ring.primes[0]) * math.sqrt(slots)
-        return (Coins.from_key(seed).normal((count, 2 * slots)) * deviation).view(np.complex128)
+        refresh, slots = self._rounds.refreshes[number], self.ring.parameters.slots
+        deviation = (
+            0.0 if refresh.choice else mask_deviation(self.ring.primes[0]) * math.sqrt(slots)
+        )
+        normal = Coins.from_key(seeds[number]).normal((refresh.ciphertexts, 2 * slots))
+        return (normal * deviation).view(np.complex128)
 
     def _new(self, operation: Any, *operands: Any, polynomials: int = 2) -> Ciphertext:
         # SEAL's pool never frees, and reuses a buffer only at exactly its size. So all levels

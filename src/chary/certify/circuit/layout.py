@@ -93,7 +93,7 @@ class Layout(Blocks):
             and 1 <= len(self.layers) <= MAX_LAYERS
             and (self.sources is UNSET or len(self.sources) == len(self.layers) - 1)
             and is_power_of_two(self.ballots.block)
-            and self.ballots.block <= self.block
+            and self.ballots.block <= self.slots
             and self.layers[0].width == self.packing.period
             and self.layers[-1].groups == 1
             and all(

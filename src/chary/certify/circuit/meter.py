@@ -10,7 +10,7 @@ from chary.certify.circuit.backend import PLAINTEXT_CACHE_BYTES, Matrix, Plain, 
 from chary.certify.circuit.circuit import Circuit
 from chary.certify.circuit.plan import Plan
 from chary.certify.ckks.parameters import CONJUGATION, RELINEARIZATION
-from chary.certify.protocol.refresh import Part
+from chary.certify.protocol.refresh import Choice, Part
 
 # Seconds for each prime at ring 2¹⁵, on a core where a rotation with 23 primes takes 0.3 s.
 _ADD, _MULTIPLY_PLAIN, _MULTIPLY, _RESCALE, _ENCODE = 0.1e-3, 0.3e-3, 0.5e-3, 1.1e-3, 0.8e-3
@@ -101,10 +101,16 @@ class Meter:
     def lower(self, value: int, primes: int) -> int:
         return value - primes
 
-    def refresh(self, sent: list[int], part: Part, level: int) -> list[int]:
-        count = part.mix.outputs(len(sent), self._degree // 2)
-        self._other_seconds += refresh_seconds(len(sent), count, level)
+    def refresh(self, sent: Sequence[list[int]], part: Part, level: int) -> list[int]:
+        masked = len(sent[part.source])
+        count = part.mix.outputs(masked, self._degree // 2)
+        self._other_seconds += refresh_seconds(
+            masked * (part.source == len(sent) - 1), count, level
+        )
         return [level] * count
+
+    def choose(self, scores: list[int], choice: Choice) -> list[int]:
+        return scores
 
 
 def measure(plan: Plan) -> Meter:

@@ -11,6 +11,7 @@ from msgspec import UNSET, UnsetType
 
 from chary.certify.circuit.chain import Chain
 from chary.certify.circuit.layout import Blocks, Layout
+from chary.certify.circuit.runoff import Runoff
 from chary.certify.folds.enclosure import Fold
 from chary.certify.folds.gates import Gate
 from chary.certify.folds.proof import COUNT_NOISE, Schedule
@@ -33,7 +34,7 @@ def selector_residue(samples: int) -> float:
 class Operation(NamedTuple):
     """What a step multiplies. The layer is the last one so far, and `fold` counts in its chain."""
 
-    kind: Literal["layer", "square", "gate", "rectify", "vote", "select"]
+    kind: Literal["layer", "square", "gate", "rectify", "elect", "pick", "vote", "select"]
     layer: int
     fold: int = 0
 
@@ -47,6 +48,7 @@ class Program:
 
     With `gates`, a chain of folds stands in the place of each square, and there is no energy. If a
     layer has twice the outputs that the next one reads, every second one is a range guard.
+    With an `election`, only one class is counted, and the outputs are as `runoff` describes.
 
     In label mode, the counts are multiplied by a selector that vanishes for all classes but one.
     With `compares`, the `selector` folds compare each count with the threshold, and take the real
@@ -62,6 +64,7 @@ class Program:
     logit_unit: float = 1.0
     compares: int | UnsetType = UNSET
     gates: tuple[Gate, ...] | UnsetType = UNSET
+    election: Schedule | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if (
@@ -74,8 +77,8 @@ class Program:
         ):
             raise InputError("the layers do not fit together")
         if self.schedule and not (
-            self.schedule.rivals == self.classes - 1
-            and self.classes * self.schedule.rivals < self.layers[-1].outputs
+            self.schedule.rivals == self.classes - (not self.election)
+            and self.candidates * self.schedule.rivals < self.layers[-1].outputs
         ):
             raise InputError("the schedule does not fit the classes")
         if self.selector and not self.schedule:
@@ -98,6 +101,9 @@ class Program:
             else:
                 operations.append(Operation("square", layer))
             operations.append(Operation("layer", layer + 1))
+        if self.election:
+            operations += [Operation("elect", last, k) for k in range(len(self.election.folds))]
+            operations.append(Operation("pick", last))
         operations += [Operation("vote", last, fold) for fold in range(len(self.folds))]
         return (*operations, *[Operation("select", last)] * bool(self.selector))
 
@@ -115,8 +121,21 @@ class Program:
 
     @cached_property
     def first_fold(self) -> int:
-        """The step of the first fold of the votes. The layers take the steps before it."""
-        return self.step_of(len(self.layers) - 1) + 1
+        """The step of the first fold of the votes."""
+        return self.depth - len(self.folds) - bool(self.selector)
+
+    @property
+    def candidates(self) -> int:
+        """The classes whose votes are counted."""
+        return 1 if self.election else self.classes
+
+    @property
+    def noise_first(self) -> bool:
+        """Whether the first layer is recalled later, and so needs its noise before its refresh."""
+        return bool(self.gates or (self.election and len(self.layers) == 1))
+
+    def runoff(self, layout: Layout) -> Runoff:
+        return Runoff(layout, self.classes, self.layers[-1].outputs, bool(self.gates))
 
     @property
     def last_batched(self) -> int:
@@ -132,11 +151,16 @@ class Program:
 
     def mixes(self, layout: Layout) -> dict[int, Mix]:
         """The linear map that follows a step, for the steps that have one."""
-        mixes = {} if self.gates else {0: layout.terms}
+        mixes = {} if self.noise_first else {0: layout.terms}
         for layer in range(1, len(self.layers)) if self.gates else ():
             moves = layout.moves_into(layer, np.flatnonzero(self.live(layer - 1)))
             mixes[self.step_of(layer) - 1] = Mix(real=True, take=moves[None])
-        if layout.ballot_block:
+        if self.election:
+            runoff, last = self.runoff(layout), self.step_of(len(self.layers) - 1)
+            mixes[last], mixes[last + self.election.gather] = runoff.pairs, runoff.gather
+            mixes[self.first_fold - 2] = runoff.factors[0]
+            mixes[self.first_fold - 1] = runoff.ballots[0]
+        elif layout.ballot_block:
             moves = layout.moves_into_ballots(self.layers[-1].outputs)
             mixes[self.first_fold - 1] = Mix(take=moves[None])
         ballots = layout.ballots
@@ -183,7 +207,7 @@ class Program:
         """
         wrapped = 64 * self.silence(layout) / math.sqrt(layout.block)
         if self.schedule:
-            counts = 2.5 * self.classes * layout.samples / layout.block
+            counts = 2.5 * self.candidates * layout.samples / layout.block
             return wrapped if self.selector else max(wrapped, counts)
         return max(wrapped, 4 * self.largest_output)
 
@@ -233,4 +257,4 @@ class Plan:
     @property
     def noisy_segment(self) -> int:
         """The segment of the circuit that adds the smoothing noise."""
-        return int(bool(self.chain.steps[0].refresh) and not self.program.gates)
+        return int(bool(self.chain.steps[0].refresh) and not self.program.noise_first)

@@ -27,14 +27,15 @@ class Query:
     ) -> None:
         self._card, self._holder, self._radius = card, holder, radius
         self._key_id = request.key_id
-        self._seen: list[SlotRows | None] = []
+        self._refreshes = 0
+        self._seen: dict[int, SlotRows] = {}
         self._verdict: Verdict | None = None
         self.message: bytes | None = request.to_bytes()
 
     @property
     def limit(self) -> int:
         """The most bytes that the server's next answer may have."""
-        return self._card.message_bytes[2 * len(self._seen) + 1]
+        return self._card.message_bytes[2 * self._refreshes + 1]
 
     @property
     def verdict(self) -> Verdict:
@@ -52,7 +53,7 @@ class Query:
         if self.message is None:
             raise InputError("This query is over. Start a new one.")
         self.message, card = None, self._card
-        refreshing = len(self._seen) < len(card.course.refreshes)
+        refreshing = self._refreshes < len(card.course.refreshes)
         try:
             parsed = Relay.from_bytes(answer) if refreshing else Reply.from_bytes(answer)
             parsed.check_address("It was", card.id, self._key_id)
@@ -61,21 +62,26 @@ class Query:
         if isinstance(parsed, Relay):
             self.message = self._refreshed(parsed).to_bytes()
             return
-        self._seen.clear()
         slots = open_slots(self._holder, parsed, card.reply_ciphertexts, card.readout.level)
+        if card.course.choosing is not None:
+            slots.append(self._seen[card.course.choosing][0])
+        self._seen.clear()
         self._verdict = card.verdict(read_slots(card, slots), self._radius)
 
     def _refreshed(self, masked: Relay) -> Relay:
-        refresh, *later = self._card.course.refreshes[len(self._seen) :]
-        self._seen.append(np.stack(open_slots(self._holder, masked, refresh.ciphertexts, 1)))
-        fresh = []
-        for part in refresh.parts:
-            seen = self._seen[part.source]
-            assert seen is not None
-            fresh += [self._holder.encrypt(row, refresh.level) for row in part(seen)]
-        recalled = {part.source for each in later for part in each.parts}
-        self._seen = [seen if i in recalled else None for i, seen in enumerate(self._seen)]
-        return Relay(masked.card_id, masked.key_id, tuple(fresh), masked.ticket)
+        course, number = self._card.course, self._refreshes
+        refresh, *later = course.refreshes[number:]
+        rows = np.stack(open_slots(self._holder, masked, refresh.ciphertexts, 1))
+        self._seen[number] = refresh.choice(rows) if refresh.choice else rows
+        fresh = tuple(
+            self._holder.encrypt(row, refresh.level)
+            for part in refresh.parts
+            for row in part(self._seen.__getitem__)
+        )
+        needed = {term.source for each in later for part in each.parts for term in part.terms}
+        self._seen = {i: seen for i, seen in self._seen.items() if i in {*needed, course.choosing}}
+        self._refreshes += 1
+        return Relay(masked.card_id, masked.key_id, fresh, masked.ticket)
 
 
 def open_slots(holder: KeyHolder, answer: Relay | Reply, count: int, level: int) -> list[SlotRows]:

@@ -20,6 +20,8 @@ from chary.core.types import Floats
 
 BOX_WIDENING = 4
 FEW_ROWS = 100
+MOST_PAIRED = 22  # classes; with more, one is chosen first and only its margins are counted
+_MOST_LOGITS = 1 << 24
 _MOST_SAMPLES = 2048
 _WORK = 1.5e9  # multiplications to spend on the noisy forward passes
 _CHUNK = 1 << 18  # values at a time
@@ -81,7 +83,8 @@ def run_trial(
     """`layers` take scaled inputs and have squares between them, unless `finish` runs the rest."""
     samples = min(samples, _MOST_SAMPLES)
     work = 300 + sum(layer.weights.size + 8 * layer.inputs for layer in layers[1:])
-    rows = spread_rows(x, max(256, int(_WORK / work / samples)))
+    most = min(_WORK / work, _MOST_LOGITS / layers[-1].outputs) / samples
+    rows = spread_rows(x, max(256, int(most)))
     first, centred = layers[0](box.scaled(rows)), centring(layers[-1].outputs)
     coins, draw = public_coins(), noise and noise.through(layers[0].weights / box.half_widths)
     logits = np.empty((len(rows), samples, len(centred)), np.float32)
@@ -181,7 +184,9 @@ class Calibration:
         unclear = self._least < schedule.margin * stretch
 
         def score(margins: NDArray[np.float32]) -> Floats:
-            return schedule.score(np.clip(margins.astype(float) / stretch, -1, 1))
+            scaled = np.ones((len(margins), schedule.rivals))  # a chosen class beats itself by 1
+            scaled[:, : margins.shape[1]] = np.clip(margins.astype(float) / stretch, -1, 1)
+            return schedule.score(scaled)
 
         some_clear = self._margins[:64][~unclear[:64]][:1024]
         clear = float(score(some_clear).mean()) if len(some_clear) else 1.0
@@ -192,7 +197,7 @@ class Calibration:
 def _shape_of_range(lowest: Floats, highest: Floats) -> LogitRange:
     """Bounds that most rows keep, class by class if there are rows enough to tell them apart."""
     rows, classes = lowest.shape
-    if rows < 50 * classes:
+    if rows < 50 * classes or classes > MOST_PAIRED:
         size = np.full(classes, max(-lowest.min(), highest.max(), 1e-300))
         return LogitRange(-size, size)
     tail = max(0.005, 5 / rows)

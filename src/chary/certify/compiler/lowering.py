@@ -186,6 +186,18 @@ class Lowered:
         bias[len(margins) :][:guards] = offsets[:guards]
         return self._with_head(Affine(weights, bias), schedule=schedule)
 
+    def runoff(self, bounds: LogitRange, schedule: Schedule, election: Schedule) -> Program:
+        """The program that counts one chosen class, on the range of the widest margin."""
+        centred, reach = centring(self.outputs), bounds.pair_ranges().max() + self.most_doubt
+        scales = 2 * schedule.guard / (bounds.high - bounds.low)
+        weights = np.zeros((2 * self.classes + 1, self.outputs + 1))
+        weights[:-1, :-1] = np.vstack([-centred / reach, centred * scales[:, None]])
+        weights[-1, -1] = -1 / reach if self.gates else schedule.guard
+        bias = np.zeros(len(weights))
+        bias[self.classes : -1] = -scales * (bounds.high + bounds.low) / 2
+        head = Affine(weights[:, : self.layers[-1].outputs], bias)
+        return self._with_head(head, schedule=schedule, election=election)
+
     def _with_head(self, head: Affine, **rest: Any) -> Program:
         hidden = [_interleaved(a, b.inputs) for a, b in pairwise(self.layers)]
         layers = (*hidden, _then(self.layers[-1], head))

@@ -95,7 +95,7 @@ def _interactive_cost(program: Program, layout: Layout) -> float:
     """In rotations. A step on one ciphertext costs several, with its share of the refreshes."""
     steps = sum(
         layout.ballots.batches
-        if operation.kind in ("vote", "select")
+        if operation.kind in ("elect", "pick", "vote", "select")
         else layout.batches * layout.layers[operation.layer].groups
         for operation in program.operations
     )
@@ -107,8 +107,10 @@ def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> 
     """For each block size, the layout that costs least."""
     slots, widths = degree // 2, [layer.outputs for layer in program.layers]
     most = 32 if program.gates else min(8, REQUEST_BYTES // (MODULUS_BITS[degree] * degree // 8))
-    idle = program.classes - 2 if program.schedule else 8
+    idle = program.schedule.rivals - 1 if program.schedule else 8
     block = smallest = power_of_two_from(max(_SMALLEST_BLOCK, widths[-1] + idle))
+    if program.election and smallest <= slots // 4:
+        block = power_of_two_from(widths[-1])
     largest = min(slots // 4, max(block, 2 * power_of_two_from(max(widths))))
     while block <= largest:
         sources = tuple(_spread(layer.inputs, block, block) for layer in program.layers[1:])
@@ -122,7 +124,7 @@ def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> 
                 placements,
                 baby,
                 sources if program.gates else UNSET,
-                smallest if moved else UNSET,
+                smallest if moved or program.election else UNSET,
             )
             for placements in _placements(program, block)
             for packing in _packings(program.layers[0].inputs, placements[0].width, slots, most)
@@ -204,7 +206,7 @@ def _price(program: Program, layout: Layout, sizes: tuple[int, int]) -> Priced |
 
 def one_message_plan(program: Program, samples: int) -> Priced:
     """The fastest plan for `samples` blocks without a refresh, or TooDeep."""
-    if program.gates or 25 * program.depth > max(MODULUS_BITS.values()):
+    if program.gates or program.election or 25 * program.depth > max(MODULUS_BITS.values()):
         raise TooDeep(f"This circuit has {program.depth} levels, too many for one message.")
     options: list[Priced] = []
     needed = math.inf

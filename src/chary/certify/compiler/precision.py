@@ -23,7 +23,7 @@ from chary.certify.ckks.parameters import MAX_PRIME_BITS, NOISE_TAIL, mask_devia
 from chary.certify.folds.enclosure import Fold
 from chary.certify.folds.gates import Gate
 from chary.certify.model.network import Affine
-from chary.certify.protocol.refresh import Mix
+from chary.certify.protocol.refresh import Choice, Mix
 from chary.core.errors import UnsafeParameters
 
 MAX_ENERGY = 1.1  # the guard keeps the sum of a hidden layer's squares below this
@@ -124,14 +124,23 @@ def stages_of(
 ) -> tuple[float, list[Stage]]:
     """The amplitude of a request, and a stage for each step of the circuit."""
     mixes = program.mixes(layout)
-    layers = _gated_stages if program.gates else _network_stages
+    layers = _gated_stages if program.noise_first else _network_stages
     amplitude, stages = layers(program, layout, noise, hops)
-    if layout.ballot_block:
+    if program.election:
+        stages[-1:] = _runoff_stages(program, layout, noise, stages[-1])
+    elif layout.ballot_block:
         stages[-1] = _forced(stages[-1])
     stages += _vote_stages(program, layout.ballots, noise, hops, mixes)
     if program.selector:
         stages.append(_selection_stage(program, layout, noise, stages[program.last_batched]))
     return amplitude, [replace(stage, mix=mixes.get(i)) for i, stage in enumerate(stages)]
+
+
+def _tolerance(program: Program) -> float:
+    """The error allowed on the last layer. In a runoff, a margin adds three outputs and a pick."""
+    if not program.schedule:
+        return SCORE_NOISE
+    return program.schedule.margin_noise / (4 if program.election else 1)
 
 
 def _network_stages(
@@ -143,7 +152,7 @@ def _network_stages(
     MAX_ENERGY. An error e in every hidden unit then moves an output by under 2.2·‖row‖₂·e.
     """
     layers, terms = program.layers, layout.terms
-    tolerance = program.schedule.margin_noise if program.schedule else SCORE_NOISE
+    tolerance = _tolerance(program)
     share = tolerance / (3 * len(layers) + 1)
     small = share / max(8, 2 * len(layers) + 2)
     weight = [1.0]
@@ -236,13 +245,12 @@ def _gated_stages(
     Each layer need only be accurate on its actual input, which is within MAX_GATED. A refresh can
     hide less the more precise it is, so it gets most of the tolerance.
     """
-    assert program.gates
-    last = program.schedule.margin_noise if program.schedule else SCORE_NOISE
+    gates = program.gates or ()
     stages: list[Stage] = []
     amplitude = 0.0
     for index, layer in enumerate(program.layers):
-        gate = program.gates[index] if index < len(program.gates) else None
-        tolerance = gate.input_noise if gate else last
+        gate = gates[index] if index < len(gates) else None
+        tolerance = gate.input_noise if gate else _tolerance(program)
         small, (sum_norm, norm) = tolerance / 16, _norms(layer)
         if _FLOAT_ERROR * (sum_norm + np.abs(layer.bias).max() + 1) > small:
             raise UnsafeParameters(_TOO_FINE)
@@ -296,6 +304,44 @@ def _gate_stages(gate: Gate, layer: Stage, layout: Layout, noise: NoiseModel) ->
             ciphertexts=layer.ciphertexts,
             pause=noise.pause(0.875 * allowed, before, MAX_GATED),
         )
+
+
+def _runoff_stages(
+    program: Program, layout: Layout, noise: NoiseModel, last: Stage
+) -> Iterator[Stage]:
+    """The `last` layer again, the election, and the pick."""
+    election, runoff = program.election, program.runoff(layout)
+    assert election and last.pause
+    yield _forced(last, growth=runoff.voters)
+    terms, rounding, count = 2 * election.rivals, noise.rounding(1), len(election.folds)
+    gathering = _Sums(runoff.gather, terms, squarings=2, mean=terms, spread=1 / terms)
+    allowed = _tolerance(program)
+    # The errors of K products add up, and each factor is at most 1.
+    factor = 8 * program.classes * noise.returned / allowed
+    for done in range(1, count + 1):
+        sums = gathering if done == election.gather else None
+        stage = _fold_stage(election.folds, done - 1, noise, rounding, rounding, sums)
+        stage = _forced(stage) if sums else stage
+        if done == count:
+            choice = Choice(program.classes, election.one - election.zero)
+            stage = _forced(stage, choice=choice, spread=0.0, returned=factor)
+        yield replace(
+            stage, ciphertexts=runoff.election_ciphertexts if done <= election.gather else 1
+        )
+    picked, chosen, kept = runoff.ballots
+    before = 8 * noise.switch(program.classes) / allowed
+    pause = noise.pause(0.625 * allowed, before, 2 / math.sqrt(program.classes), picked)
+    yield Stage(
+        "product",
+        factor,
+        before,
+        0.0,
+        math.inf,
+        partner=count + 1,
+        ciphertexts=runoff.pick_ciphertexts,
+        pause=replace(pause, forced=True, plus=((1, chosen), (count + 1, kept))),
+        recall=runoff.factors[1],
+    )
 
 
 def _fold_stage(

@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import UNSET
+
 from chary.certify.circuit.chain import LARGEST_AMPLITUDE, Chain, Stage, Step
 from chary.certify.circuit.meter import refresh_seconds, ring_factor, step_seconds, switch_seconds
 from chary.certify.ckks.parameters import Parameters, mask_deviation
@@ -55,6 +57,8 @@ class Search:
         self._parameters, self._primes = parameters, parameters.primes[:-1]
         self._request, self._amplitude = request, amplitude
         self._stages, self._headroom, self._most_leak = stages, headroom, leak
+        chosen = (i for i, stage in enumerate(stages) if stage.pause and stage.pause.choice)
+        self._choosing = next(chosen, None)
         self._ring = ring_factor(parameters.degree)
 
     def best(self) -> Placed | None:
@@ -155,37 +159,41 @@ class Search:
             for part in parts
         )
         size = returned * fresh + sent * self._parameters.ciphertext_bytes(1)
-        if size <= MAX_MESSAGE_BYTES and all(encodable(part, degree, primes) for part in parts):
+        if size <= MAX_MESSAGE_BYTES and all(
+            encodable(part, degree, primes, self._choosing) for part in parts
+        ):
             seconds = refresh_seconds(sent, returned, segment.level) * self._ring
             cost = seconds + size * _BYTE_SECONDS + _ROUND_TRIP_SECONDS
             yield start, segment._replace(cost=segment.cost + cost)
 
     def _parts(self, start: int, segment: _Segment, pauses: Sequence[int]) -> tuple[Part, ...]:
         """The value that the segment goes on with, and then what each of its products recalls."""
-        wanted = [(start - 1, segment.amplitude)] + [
-            (index - self._stages[index].partner, step.gain)
+
+        def part(index: int, mix: Mix, amplitude: float) -> Part:
+            pause = self._stages[index].pause
+            assert pause
+            return Part(pauses.index(index), mix, amplitude / (1 if pause.choice else pause.sent))
+
+        last, amplitude = self._stages[start - 1], segment.amplitude
+        assert last.pause
+        plus = tuple(part(start - 1 - back, mix, amplitude) for back, mix in last.pause.plus)
+        live = part(start - 1, last.mix or Mix(), amplitude / last.pause.growth)
+        return replace(live, plus=plus or UNSET), *(
+            part(index - stage.partner, stage.recall, step.gain)
             for index, step in enumerate(segment.steps, start)
-            if self._stages[index].kind == "product"
-        ]
-        parts = []
-        for index, amplitude in wanted:
-            stage = self._stages[index]
-            assert stage.pause
-            parts.append(
-                Part(
-                    pauses.index(index),
-                    stage.mix or Mix(),
-                    amplitude / (stage.pause.sent * stage.pause.growth),
-                )
-            )
-        return tuple(parts)
+            if (stage := self._stages[index]).kind == "product"
+        )
 
     def _joined(self, path: tuple[_Segment, ...]) -> Placed:
         steps, pauses = list(path[0].steps), list[int]()
         for segment in path[1:]:
             pauses.append(len(steps) - 1)
-            sent = self._stages[pauses[-1]].ciphertexts
-            refresh = Refresh(sent, segment.level, self._parts(len(steps), segment, pauses))
+            stage, parts = self._stages[pauses[-1]], self._parts(len(steps), segment, pauses)
+            refresh = Refresh(stage.ciphertexts, segment.level, parts)
+            if stage.pause and (choice := stage.pause.choice):
+                refresh = replace(
+                    refresh, choice=replace(choice, unit=choice.unit * stage.pause.sent)
+                )
             steps[-1:] = (
                 replace(steps[-1], after=segment.amplitude, refresh=refresh),
                 *segment.steps,

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from chary.certify.circuit.plan import Program, selector_residue
-from chary.certify.compiler.calibration import Calibration, Choice
+from chary.certify.compiler.calibration import MOST_PAIRED, Calibration, Choice
 from chary.certify.compiler.lowering import Lowered
 from chary.certify.compiler.planner import Priced, TooDeep, interactive_plan, one_message_plan
 from chary.certify.compiler.threshold import with_threshold
@@ -42,7 +42,8 @@ def voting_routes(
 
     With a `threshold`, the reply holds only the class that reaches it.
     """
-    rivals = lowered.classes - 1
+    runoff = lowered.classes > MOST_PAIRED
+    rivals = lowered.classes - (not runoff)
 
     @cache
     def choose(folds: int) -> Choice | None:
@@ -58,6 +59,14 @@ def voting_routes(
 
     def candidates(interactive: bool) -> Iterator[_Candidate]:
         for choice in filter(None, map(choose, range(wanted, _FEWEST_FOLDS - 1, -1))):
+            if runoff:
+                # The election sees an average of samples, so it need not be as sharp.
+                folds = len(choice.schedule.folds)
+                elections = (sharpest_schedule(rivals - 1, n) for n in range(folds - 2, folds + 1))
+                if election := next(filter(None, elections), None):
+                    program = lowered.runoff(choice.bounds, choice.schedule, election)
+                    yield _Candidate(program, samples - (threshold is not None), choice)
+                continue
             program = lowered.voting(choice.bounds, choice.schedule)
             if threshold is None:
                 yield _Candidate(program, samples, choice)
@@ -70,7 +79,7 @@ def voting_routes(
                 program = replace(program, selector=selector, threshold=threshold)
                 yield _Candidate(program, samples, choice)
 
-    return _fitting(() if lowered.gates else candidates(False), candidates(True))
+    return _fitting(() if lowered.gates or runoff else candidates(False), candidates(True))
 
 
 def _fitting(one_message: Iterable[_Candidate], interactive: Iterable[_Candidate]) -> list[Planned]:

@@ -30,7 +30,7 @@ from chary.core.types import Floats
 
 Reveal = Literal["counts", "label", "scores"]
 
-MAX_CLASSES, MAX_OUTPUTS = 44, 1000  # the second for scores without a certificate
+MAX_CLASSES, MAX_OUTPUTS = 100, 1000  # the second for scores without a certificate
 MAX_KEYS = 32
 _FRAMING = 512  # bytes that an envelope adds to each ciphertext or key, at most
 
@@ -112,6 +112,8 @@ class Card(Stored):
             raise InputError("votes need noise")
         check_radius(self.radius, self.noise)
         used = readout.outputs + 1 if self.reveal == "scores" else self.classes * (self.classes - 1)
+        if self.chooses:
+            used = self.classes if self.reveal != "scores" else slots
         if not (
             self.schema.inputs == self.features <= self.packing.capacity
             and self.packing.terms * self.packing.period <= slots
@@ -156,7 +158,12 @@ class Card(Stored):
     @property
     def selects(self) -> bool:
         """Whether the reply holds one class's count, times a selector."""
-        return self.reveal == "label" and self.smoothing is not None
+        return self.reveal == "label" and self.smoothing is not None and not self.chooses
+
+    @property
+    def chooses(self) -> bool:
+        """Whether the client picks a class on the way, and only that one is counted."""
+        return self.course.choosing is not None
 
     @property
     def features(self) -> int:
@@ -231,6 +238,9 @@ class Card(Stored):
         """The certificate that `tally` supports, or an abstention if it falls short of `radius`."""
         check_radius(radius, self.noise)
         wanted = self.radius if radius is None else radius
+        if self.reveal == "label":
+            wanted = max(wanted or 0.0, self.radius or 0.0)
+        all_counted = self.noise and self.reveal != "label" and not self.chooses
         votes, reason, reached = max(tally.counts, default=0), tally.reason, 0.0
         if self.noise and not reason:
             probability = probability_bound(votes, self.samples, self.alpha)
@@ -251,7 +261,7 @@ class Card(Stored):
             norm=self.noise.norm if self.noise else None,
             error_probability=(self.alpha if self.noise else 0.0) + NOISE_TAIL,
             reason=reason,
-            counts=tally.counts if tally.counts and self.noise and self.reveal != "label" else None,
+            counts=tally.counts if tally.counts and all_counted else None,
             scores=tally.scores,
             value=value,
         )

@@ -15,8 +15,11 @@ def read_slots(card: Card, slots: list[NDArray[Any]]) -> Tally:
     """Each count is a lower bound on the true one.
 
     A tripped guard wraps around the modulus and leaves every slot random, so all the slots that
-    should be silent are checked, and a failure there is the only thing reported.
+    should be silent are checked, and a failure there is the only thing reported. If the client
+    has chosen a class, the slots of that choice come last.
     """
+    if card.chooses:
+        return _read_chosen(card, *slots)
     blocks = np.concatenate(slots).reshape(-1, card.readout.block) / card.readout.unit
     if card.reveal == "scores":
         return _read_scores(card, blocks[: card.samples])
@@ -40,6 +43,13 @@ def _within(values: NDArray[Any], bound: float) -> bool:
 def _whole_votes(card: Card, lower_bounds: NDArray[Any]) -> Tally:
     """A count is whole, so its lower bound may be rounded up."""
     return Tally(tuple(np.clip(np.ceil(lower_bounds), 0, card.samples).astype(int).tolist()))
+
+
+def _read_chosen(card: Card, reply: NDArray[Any], choice: NDArray[Any]) -> Tally:
+    counts, idle = np.split(reply.reshape(-1, card.readout.block) / card.readout.unit, [1], axis=1)
+    if not (_within(idle, card.readout.silence) and _within(counts, 4 * card.samples)):
+        return Tally(reason=OUT_OF_RANGE)
+    return _whole_votes(card, choice[: card.classes] * (counts[0, 0].real - card.readout.error))
 
 
 def _read_selected(card: Card, values: Blocks) -> Tally:

@@ -94,7 +94,7 @@ class Session:
         if len(seeds) == len(card.course.refreshes):
             return Reply(card.id, self.key_id, tuple(map(self._ring.pack_ciphertext, values))), None
         progress = Progress(self.key_id, coins.token(16).hex(), (*seeds, coins.token()))
-        masked = tuple(backend.mask(values, progress.seeds[-1]))
+        masked = tuple(backend.mask(values, progress.seeds))
         return Relay(card.id, self.key_id, masked, progress.ticket), progress
 
     def _segment(
@@ -118,13 +118,7 @@ class Session:
             return [[self._ring.unpack_fresh(packed, course.level) for packed in fresh]]
         refresh, remaining = course.refreshes[number], iter(fresh)
         return [
-            self._open()[0].unmask(
-                list(islice(remaining, count)),
-                part,
-                refresh.level,
-                seeds[part.source],
-                course.refreshes[part.source].ciphertexts,
-            )
+            self._open()[0].unmask(list(islice(remaining, count)), part, seeds)
             for part, count in zip(refresh.parts, counts, strict=True)
         ]
 
