@@ -1,6 +1,7 @@
 """The interactive route on real SEAL: what it computes, and what each party sees."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from chary.certify.ckks.parameters import mask_deviation
 from chary.certify.ckks.ring import pack
 from chary.certify.compiler.precision import NoiseModel
 from chary.certify.protocol.messages import Relay
-from chary.certify.protocol.refresh import Mix, Part
+from chary.certify.protocol.refresh import Choice, Mix, Part
 from chary.certify.smoothing.verdict import NEAR_TIE, NO_SELECTION, OUT_OF_RANGE
 from chary.core.randomness import Coins
 from tests.certify.helpers import (
@@ -289,3 +290,43 @@ def test_a_regression_gives_its_value_and_takes_no_noise():
     assert str(certify.explain(service.card, verdict)).startswith("Value: 16")
     with pytest.raises(InputError, match="`threshold`"):
         certify.compile(model, rows(3), 0.3)
+
+
+@cache
+def many_classes():
+    network = certify.Network([certify.Affine(np.eye(30), np.zeros(30))])
+    return certify.compile(network, rows(30), 0.02, samples=40, agreement=0.97)
+
+
+def test_of_many_classes_the_chosen_one_is_counted_under_encryption():
+    service = many_classes()
+    x = 0.9 * np.eye(30)[17] + 0.85 * np.eye(30)[4]
+    noise, theirs = same_noise(service)
+    verdict, _ = converse(service, x, noise)
+    assert verdict == service.card.verdict(rehearsed(service, x, noise))
+    assert (verdict.label, verdict.counts) == (17, None)
+    assert 30 < verdict.votes <= service._exact_tally(x, theirs).counts[17] < 40
+    noise[3] += 30 * service._first_weights[:, 9]
+    assert converse(service, x, noise)[0].reason == OUT_OF_RANGE
+
+
+def test_of_many_classes_no_tie_outlier_or_wrong_choice_adds_a_vote(monkeypatch):
+    service, rng = many_classes(), np.random.default_rng(0)
+
+    def tally_and_wins(logits):
+        ordered = np.sort(logits, axis=1)
+        wins = np.bincount(logits.argmax(axis=1)[ordered[:, -1] > ordered[:, -2]], minlength=30)
+        return rehearsed(service, np.zeros(30), logits @ service._first_weights.T), wins
+
+    for closeness in (0.0, 1e-6, 1e-3, 0.03, 0.3):
+        logits = 0.5 * (np.arange(30) < 2) + closeness * rng.normal(size=(40, 30))
+        tally, wins = tally_and_wins(logits)
+        assert (tally.counts <= wins).all()
+    logits = np.tile(np.eye(30)[5] / 2, (40, 1))
+    for size in np.linspace(0.3, 1.2, 40) * service.report.logit_range:
+        logits[7, 20] = size
+        tally, wins = tally_and_wins(logits)
+        assert tally.reason == OUT_OF_RANGE or tally.counts == tuple(wins * np.eye(30)[5])
+    assert tally.reason
+    monkeypatch.setattr(Choice, "__call__", lambda _, rows: np.eye(1, rows.shape[1], 6))
+    assert not any(tally_and_wins(np.tile(np.eye(30)[5] / 2, (40, 1)))[0].counts)

@@ -256,7 +256,7 @@ class Circuit(Generic[V]):
         assert self._program.gates
         _, layer, number = self._operations[index]
         gate, live = self._program.gates[layer], self._program.live(layer)
-        gains = live * self._carry(index, gate.folds[number])
+        gains = np.where(live, self._carry(index, gate.folds[number]), 0.0)
         values = [
             self._fold(
                 index,

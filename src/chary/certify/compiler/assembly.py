@@ -100,6 +100,7 @@ def _report(network: Network, card: Card, priced: Priced, rows: int) -> Compilat
         + 200_000_000,
         seconds=priced.seconds,
         calibration_rows=rows,
+        summary=network.summary,
         warnings=tuple(warnings),
         exchange=ExchangeCost(len(card.message_bytes) // 2, sum(card.message_bytes), priced.leak)
         if card.rounds
@@ -123,7 +124,7 @@ def _with_abstentions(
     return replace(
         report,
         logit_range=logit_range,
-        margin=logit_range * choice.schedule.margin,
+        margin=(logit_range + choice.most_doubt) * choice.schedule.margin,
         reference_radius=reference,
         extra_abstentions=extra / choice.rows,
         extra_abstentions_bound=upper_bound(extra, choice.rows, 0.05),

@@ -110,6 +110,7 @@ class Choice:
 
     schedule: Schedule
     bounds: LogitRange
+    most_doubt: float
     expected_loss: float
     rows: int
     out_of_range: int
@@ -123,8 +124,8 @@ class Calibration:
     is a share of the samples. A wider range trades the first for the second.
     """
 
-    def __init__(self, trial: Trial, needed: float, samples: int) -> None:
-        logits = trial.logits
+    def __init__(self, trial: Trial, needed: float, samples: int, most_doubt: float) -> None:
+        logits, self._most_doubt = trial.logits, most_doubt
         self._rows, self._samples, classes = logits.shape
         lowest, highest = logits.min(axis=1).astype(float), logits.max(axis=1).astype(float)
         self._bounds = _shape_of_range(lowest, highest)
@@ -163,16 +164,19 @@ class Calibration:
         stretch = reach * schedule.guard / schedule.quiet
         tripped = int((self._excess > reach).sum())
         unseen = min(1.0, (self._excess[-1] / reach) ** min(1 / self._tail, 50))
-        votes = self._votes(schedule, stretch)
+        # Room for the doubt widens the range that the margins are scaled by.
+        widened = stretch + self._most_doubt / self._bounds.pair_ranges().mean()
+        votes = self._votes(schedule, widened)
         lost = (self._counts[:, None] >= self._thresholds) & (votes[:, None] < self._thresholds)
         # With few rows, go by the share of a borderline input's samples that are near-ties.
-        rule = min(1.0, 0.2 * schedule.margin * stretch / self._noisiness)
+        rule = min(1.0, 0.2 * schedule.margin * widened / self._noisiness)
         near_ties = (lost.sum() / len(self._thresholds) + _PRIOR_ROWS * rule) / (
             self._rows + _PRIOR_ROWS
         )
         return Choice(
             schedule,
             self._bounds.stretched(stretch),
+            self._most_doubt,
             min(1.0, float(near_ties + (tripped + unseen) / (self._rows + 1))),
             self._rows,
             tripped,

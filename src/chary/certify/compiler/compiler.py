@@ -144,7 +144,7 @@ def compile(
             )
             if reveal == "label":
                 fewest = votes_needed(counted, alpha, smoothing.probability(radius or 0.0))
-        judge = Calibration(trial, needed / counted, counted)
+        judge = Calibration(trial, needed / counted, counted, lowered.most_doubt)
         routes = voting_routes(lowered, judge, samples, fewest, agreement)
     stored, fixed = (
         smoothing.stored() if smoothing else None,

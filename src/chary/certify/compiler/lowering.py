@@ -74,6 +74,7 @@ def squared_form(network: Network, box: Box, noisy: Floats) -> tuple[Affine, ...
     layers = [Affine(first.weights * box.half_widths, first(box.centre))]
     inputs = scaled = box.scaled(noisy)
     for activation, following in zip(network.activations, network.layers[1:], strict=True):
+        assert isinstance(activation, Quadratic)
         layers[-1:] = _as_squares(layers[-1], activation, following, inputs)
         inputs = layers[-2](inputs) ** 2
     if not all(layer.weights.any() for layer in layers):

@@ -427,4 +427,5 @@ def _selection_stage(program: Program, layout: Layout, noise: NoiseModel, counts
         0.0,
         noise.rescale / allowed,
         partner=len(program.selector) + 1,
+        recall=program.mixes(layout)[program.last_batched],
     )

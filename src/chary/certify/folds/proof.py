@@ -26,6 +26,8 @@ from chary.core.types import Floats
 COUNT_NOISE = 0.004  # CKKS noise allowed after the last fold, where it meets the sum, not each term
 _EXPLODED = 2.0**64
 _DIED_OUT = 1e-3
+# The mean over more rivals than this magnifies earlier noise so much that less of it is allowed.
+_MANY_RIVALS, _QUIETER = 21, 4
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,8 @@ def _designed(proposal: Proposal, rivals: int) -> tuple[list[list[Fold]], int]:
         edges = eroded(edges, move.erosion)
         moves.append([*folds[:-1], replace(folds[-1], noise=float(allowed))])
     moves[-1][-1] = replace(moves[-1][-1], noise=COUNT_NOISE)
+    if rivals > _MANY_RIVALS:
+        moves[:gather] = [[replace(f, noise=f.noise / _QUIETER) for f in m] for m in moves[:gather]]
     return moves, gather
 
 
@@ -202,7 +206,8 @@ def guard_limits(
 @cache
 def sharpest_schedule(rivals: int, folds: int) -> Schedule | None:
     """The proven schedule of at most `folds` folds that loses the fewest votes, if there is one."""
-    proposals = [each for cushion in (0.001, 0.004) for each in propose(rivals, folds, cushion)[:3]]
+    cushions, tries = ((0.001,), 12) if rivals > _MANY_RIVALS else ((0.001, 0.004), 3)
+    proposals = [each for cushion in cushions for each in propose(rivals, folds, cushion)[:tries]]
     proven = filter(None, (prove(proposal, rivals) for proposal in proposals))
     # On trained networks, near-ties cost about two votes in every 1 / margin.
     best = min(proven, key=lambda schedule: 2 * schedule.margin + schedule.shortfall, default=None)

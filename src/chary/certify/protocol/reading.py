@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.certify.protocol.card import Card
-from chary.certify.smoothing.verdict import NO_SELECTION, OUT_OF_RANGE, Tally
+from chary.certify.smoothing.verdict import IN_DOUBT, NO_SELECTION, OUT_OF_RANGE, Tally
 
 Blocks = NDArray[Any]
+
+_MOST_DOUBT = 2.0**-7  # of the outputs' typical size, on scores that are given out
 
 
 def read_slots(card: Card, slots: list[NDArray[Any]]) -> Tally:
@@ -88,6 +90,8 @@ def _read_scores(card: Card, blocks: Blocks) -> Tally:
     counts = tuple(np.bincount(winners, minlength=card.classes).tolist())
     if card.noise:
         return Tally(counts)
+    if readout.doubt and energy[0, 0].real > _MOST_DOUBT:
+        return Tally(reason=IN_DOUBT)
     # The last digits are CKKS noise, which would tell of the secret key.
     step = readout.error / 16
     rounded = np.round(logits[0].real / step) * step * readout.logit_unit

@@ -110,7 +110,7 @@ class Choice:
     def __call__(self, rows: SlotRows) -> SlotRows:
         """Slots that are 1 for the class with the best score, and 0 elsewhere."""
         best = np.argmax(rows[0, : self.classes].real * np.sign(self.unit))
-        return np.eye(1, rows.shape[1], best)
+        return np.eye(1, rows.shape[1], int(best))
 
 
 @dataclass(frozen=True, eq=False)

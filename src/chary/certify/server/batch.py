@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from chary.certify.protocol.keys import EvaluationKeys
 from chary.certify.protocol.messages import Reply, Request
@@ -67,15 +67,14 @@ def _replies(
     with ExitStack() as stack:
         lodging = stack.enter_context(workers.lodge(service, keys))
         if isinstance(executor, int):
-            executor = stack.enter_context(workers.process_pool(executor))
-        submit: Callable[[Request], Any]
-        resend: Callable[[Any, Lodging, Request], Reply | None]
-        if isinstance(executor, Executor):
-            submit, resend = partial(executor.submit, _evaluate, lodging), _with_files
-            stack.callback(_release, lodging)
-        else:
-            submit, resend = partial(executor.submit, _evaluate, lodging, pure=False), _after_files
+            executor = cast(Any, stack.enter_context(workers.process_pool(executor)))
+        on_dask = not isinstance(executor, Executor)
+        options, resend = ({"pure": False}, _after_files) if on_dask else ({}, _with_files)
+        submit = partial(executor.submit, _evaluate, lodging, **options)
+        if on_dask:
             stack.callback(executor.run, _release, lodging, on_error="ignore")
+        else:
+            stack.callback(_release, lodging)
         try:
             for request, reply in _in_order(submit, requests, window):
                 # The worker may have been sent the files since, so ask once more without them.

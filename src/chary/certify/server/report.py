@@ -60,6 +60,7 @@ class Compilation:
     out_of_range: float = 0.0
     out_of_range_bound: float = 0.0
     warnings: tuple[str, ...] = ()
+    summary: str | UnsetType = UNSET
     exchange: ExchangeCost | UnsetType = UNSET
     interactive: "Compilation | UnsetType" = UNSET
 
@@ -73,7 +74,7 @@ class Compilation:
         costs = [route._costs() for route in routes]
         width = max(map(len, costs[0].values()))
         lines = [
-            ("Network", "-".join(map(str, self.shape))),
+            ("Model", self.summary or "-".join(map(str, self.shape))),
             *routes[0]._quality(),
             *(
                 (name, "   ".join(each[name].ljust(width) for each in costs).rstrip())

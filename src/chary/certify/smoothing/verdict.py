@@ -18,6 +18,7 @@ OUT_OF_RANGE = "the model's logits left the range that the service was calibrate
 OUTSIDE_BOX = "the input is outside the card's box"
 NO_SELECTION = "no class was selected with enough votes for a certificate"
 NEAR_TIE = "the two best classes are too close to tell apart"
+IN_DOUBT = "the input is too near a threshold of the model for its scores to be exact"
 NO_MAJORITY = "no class has a clear majority of the votes"
 
 
