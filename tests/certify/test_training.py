@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from chary import certify
-from chary.certify.training import train
+from chary.certify.training import fitting, train
 from chary.core.errors import InputError
 from chary.core.onnx_files import OnnxModel
 from chary.core.tables import write_table
@@ -64,14 +64,13 @@ def test_images_are_learned_within_a_small_range_of_logits():
 
 
 def test_noise_is_fresh_in_every_batch(monkeypatch):
-    seen = []
-    loss = certify.training.fitting._loss
+    seen, step = [], fitting._Learner.step
 
-    def watched(weights, rows, targets):
-        seen.extend(rows[:, 0].tolist())
-        return loss(weights, rows, targets)
+    def watched(self, rows, noise, targets):
+        seen.extend([*noise[:, 0].tolist(), *(-noise[:, 0]).tolist()])
+        step(self, rows, noise, targets)
 
-    monkeypatch.setattr("chary.certify.training.fitting._loss", watched)
+    monkeypatch.setattr(fitting._Learner, "step", watched)
     train(np.zeros((200, 2)), [0, 1] * 100, noise=1.0, epochs=5, held_out=0)
     assert len(seen) == 2000
     assert len(set(seen)) > 1990  # Drawn once, there would be 400 values.
@@ -153,7 +152,8 @@ def test_rates_by_group_are_those_of_the_service():
     ("options", "words"),
     [
         ({"label": None}, "no column of classes"),
-        ({"label": "age"}, "52 classes"),
+        ({"label": "income"}, "If they are amounts"),
+        ({"label": "income", "regression": True}, "no label to certify"),
         ({"label": [0, 1]}, "600 rows but 2 labels"),
         ({"hidden": [4, 4, 4]}, "at most two"),
         ({"epochs": 0}, "at least 1"),

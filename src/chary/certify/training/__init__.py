@@ -8,30 +8,28 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from msgspec import UNSET
 from numpy.typing import ArrayLike
-from scipy.special import logit
 
 from chary.certify.compiler.compiler import compile
-from chary.certify.model.annotated import Model
-from chary.certify.model.datasets import Dataset
+from chary.certify.model.annotated import Model, log_odds
+from chary.certify.model.datasets import UNLABELLED, Dataset
 from chary.certify.model.network import Affine, Network
 from chary.certify.model.schema import Input, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
 from chary.certify.training import examples as preparing
 from chary.certify.training import teachers
-from chary.certify.training.assessment import Assessment, judged
+from chary.certify.training.assessment import MAX_ASSESSED, Assessment, judged
 from chary.certify.training.examples import Examples
-from chary.certify.training.fitting import BATCH, fit
-from chary.core.checks import probability, real, whole
+from chary.certify.training.fitting import BATCH, QuickCoins, fit
+from chary.core.categories import one_hot
+from chary.core.checks import probability, real, require, whole
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.randomness import Coins
 from chary.core.types import Floats
 
 if TYPE_CHECKING:
     from chary.certify.server.service import Service
 
 MAX_UNITS = 256
-MAX_HELD_OUT = 4000
 # Without `epochs`, training takes about this many steps, within these bounds on passes.
 USUAL_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 12_000, 2, 200
 
@@ -40,7 +38,14 @@ ClassWeights = Mapping[str, float] | Literal["balanced"]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Training:
-    """A trained model, with the rows to calibrate it on and the rows to judge it by."""
+    """What `train` returns.
+
+    Args:
+        model: The trained model.
+        calibration: All the rows, encoded.
+        held_out: The rows that it was not trained on.
+        epochs: The passes that were made over the others.
+    """
 
     model: Model
     calibration: Floats
@@ -74,41 +79,68 @@ def train(
     class_weights: ClassWeights | None = None,
     positive: str | None = None,
     threshold: float | None = None,
+    regression: bool = False,
     epochs: int | None = None,
     held_out: float = 0.1,
     seed: int = 0,
 ) -> Training:
-    """Train a network with quadratic activations under `noise`, given in the data's own units.
+    """Train a small network with quadratic activations under smoothing noise.
 
-    `data` is a CSV, xlsx or npz file, an array, or cells by column name. `labels` is the name of
-    a column, or the classes themselves. With a `teacher` (an ONNX classifier) or `teacher_scores`
-    (columns of probabilities) the network learns their answers, and labels only judge it.
-    The `positive` one of two classes wins where its probability is above `threshold`.
+    Args:
+        data: A CSV, xlsx or npz file, an array, a data frame, or a dict of columns.
+        labels: The name of the column of classes, or the classes themselves.
+        noise: The noise to certify under, in the data's own units. None gives no certificate.
+        hidden: The widths of up to two hidden layers.
+        teacher: An ONNX model whose answers the network learns. Labels then only judge it.
+        teacher_scores: Columns of another model's probabilities, to learn in the same way.
+        columns: The names of the columns of a file that has no header.
+        leave_out: Columns that the model must not see.
+        categorical: Columns of numbers that are codes, not amounts.
+        groups: Columns by which `Training.assess` reports approvals and abstentions.
+        class_weights: "balanced", or a weight for some of the classes.
+        positive: Of two classes, the one that approves.
+        threshold: The probability above which the positive class wins. For a regression, the
+            value that divides its two classes.
+        regression: The labels, or the teacher's outputs, are values and not classes.
+        epochs: Passes over the data. By default, about 12,000 batches.
+        held_out: The share of the rows that is kept back to judge the model by.
+        seed: Fixes the split, the first weights and the training noise, none of which is secret.
     """
     _check_options(hidden, epochs, held_out)
     scores = [teacher_scores] if isinstance(teacher_scores, str) else list(teacher_scores)
     dataset = Dataset.of(data, labels, columns)
     schema = preparing.learn_schema(dataset, leave_out, categorical, scores)
-    schema = replace(schema, header=tuple(columns or ()))
+    schema = replace(schema, header=tuple(columns or ()), regression=regression or UNSET)
     inputs = dataset.encoded(schema)
     smoothing = None if noise is None else noise_for(schema, noise)
     check_noise(smoothing, inputs)
-    schema, taught = _classes(dataset, schema, inputs, teacher, scores, positive, threshold)
-    if schema.cut is not UNSET:  # the threshold was a regressor's value, and made the classes
+    schema, taught = _lessons(dataset, schema, inputs, teacher, scores)
+    if schema.regression and taught is not None and threshold is not None:
+        schema, taught = _split(schema, taught, real(threshold, "threshold"), teacher is not None)
         threshold = None
-    elif threshold is not None:
-        probability(threshold, "threshold")
+    require(
+        not (schema.regression and (smoothing or groups or class_weights)),
+        "A regressor has no label to certify. Leave out the noise and any groups to get its "
+        "value, or give a `threshold` to decide on which side of it the value lies.",
+    )
+    if positive is not None:
+        classes, schema = schema.classes, schema.with_positive(positive)
+        # A single column of scores already speaks of the positive class, whichever that is.
+        if taught is not None and schema.classes != classes and len(scores) != 1:
+            taught = taught[:, ::-1]
     if threshold is not None and len(schema.classes) != 2:
-        raise InputError("A threshold needs two classes. With more, give class weights.")
+        raise InputError("A `threshold` needs two classes. With more, give `class_weights`.")
+    threshold = probability(0.5 if threshold is None else threshold, "threshold")
+    truth = np.full(len(inputs), UNLABELLED) if schema.regression else dataset.truth(schema)
     grouped = {name: preparing.read_groups(dataset.columns, name) for name in groups}
-    examples = Examples(inputs, dataset.truth(schema), taught, grouped)
+    examples = Examples(inputs, truth, taught, grouped)
 
-    # Nothing here is secret, so a seed may fix the split, the first weights and the noise.
     random = np.random.default_rng(abs(seed))
-    coins = Coins.from_key(random.bytes(32))
+    coins = QuickCoins(random)
     order = random.permutation(examples.usable())
-    aside = min(int(len(order) * held_out), MAX_HELD_OUT)
+    aside = min(int(len(order) * held_out), MAX_ASSESSED)
     seen = examples[order[aside:]]
+    require(len(seen), "No row has a label to learn from.")
     targets = seen.targets(len(schema.classes))
     usual = USUAL_STEPS // math.ceil(len(seen) / BATCH)
     epochs = epochs or min(max(usual, FEWEST_EPOCHS), MOST_EPOCHS)
@@ -120,14 +152,14 @@ def train(
 
     network = fit(
         seen.inputs,
-        targets * _weights(class_weights, schema, targets),
+        targets if schema.regression else targets * _weights(class_weights, schema, targets),
         draw_noise,
         hidden=hidden,
         epochs=epochs,
         random=random,
+        regression=bool(schema.regression),
     )
-    threshold = 0.5 if threshold is None else threshold
-    model = Model(_shifted(network, -float(logit(threshold))), schema, smoothing, None)
+    model = Model(_shifted(network, -log_odds(threshold)), schema, smoothing, link=None)
     skipped = len(examples) - len(order)
     return Training(model, inputs, examples[order[:aside]], epochs, skipped, threshold)
 
@@ -140,38 +172,38 @@ def _check_options(hidden: Sequence[int], epochs: int | None, held_out: float) -
     real(held_out, "held_out", least=0, below=1)
 
 
-def _classes(
-    data: Dataset,
-    schema: Schema,
-    inputs: Floats,
-    teacher: StrPath | None,
-    scores: Sequence[str],
-    positive: str | None,
-    threshold: float | None,
+def _lessons(
+    data: Dataset, schema: Schema, inputs: Floats, teacher: StrPath | None, scores: Sequence[str]
 ) -> tuple[Schema, Floats | None]:
-    """The schema with its classes named, and the teacher's probabilities in their order."""
-    classes, taught, source = preparing.learn_classes(data), None, data.columns.source
-    if teacher is not None and scores:
-        raise InputError("Give a teacher's model or its scores, not both.")
+    """The schema with its classes named, and the probabilities in their order or the values."""
+    taught, source = None, data.columns.source
+    require(teacher is None or not scores, "Give `teacher` or `teacher_scores`, not both.")
+    require(not (schema.regression and scores), "For a `regression`, give the scores as `labels`.")
     if teacher is not None:
-        taught, schema = teachers.ask_teacher(teacher, schema, data, inputs, threshold)
-        classes, source = schema.classes or classes, str(teacher)
-    elif scores:
+        (taught, schema), source = teachers.ask_teacher(teacher, schema, data, inputs), str(teacher)
+    elif not scores and data.label is None:
+        raise InputError(f"{source} has no column of classes that is named so. Give `label`.")
+    if schema.regression:
+        return schema, data.columns.matrix([str(data.label)]) if taught is None else taught
+    classes = schema.classes or preparing.learn_classes(data)
+    if scores:
         taught = teachers.read_scores(data.columns, scores)
         if len(scores) > 1:
             classes = preparing.classes_of_scores(scores, classes)
-    elif data.label is None:
-        raise InputError(f"{source} has no column of classes that is named so. Give `label`.")
     if taught is not None and len(classes) != taught.shape[1]:
         classes = tuple(map(str, range(taught.shape[1])))
     preparing.check_classes(classes, source)
-    schema = replace(schema, classes=classes)
-    if positive is not None:
-        schema = schema.with_positive(positive)
-    # A single column of scores already speaks of the positive class, whichever that is.
-    if taught is not None and schema.classes != classes and len(scores) != 1:
-        taught = taught[:, ::-1]
-    return schema, taught
+    return replace(schema, classes=classes), taught
+
+
+def _split(
+    schema: Schema, values: Floats, cut: float, taught: bool
+) -> tuple[Schema, Floats | None]:
+    """A regression as the decision whether its value is above `cut`."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    require(low <= cut < high, f"`threshold` must lie among the values, from {low:g} to {high:g}.")
+    schema = schema.split_at(cut)
+    return schema, one_hot(schema.sides(values[:, 0]), 2) if taught else None
 
 
 def _weights(stated: ClassWeights | None, schema: Schema, targets: Floats) -> Floats:

@@ -110,6 +110,8 @@ def judged(
     if not len(examples):
         return Assessment(0)
     logits = service.network(examples.inputs)
+    if service.card.schema.regression and examples.taught is not None:
+        return _fit(logits[:, 0], examples.taught[:, 0])
     answers = [verdict.label for verdict in service.rehearse(examples.inputs)] if rehearse else []
     labelled = examples.labels != UNLABELLED
     truth, predicted = examples.labels[labelled], winners(logits)

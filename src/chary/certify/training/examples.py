@@ -18,6 +18,7 @@ from chary.core.tables.cells import readings
 from chary.core.types import Floats
 
 MAX_GROUPS = 50
+_MOST_CODES = 10  # More different numbers than this, with fractions among them, are no classes.
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class Examples:
     inputs: Floats
     #: Each row's class, or UNLABELLED.
     labels: NDArray[np.intp]
-    #: The teacher's class probabilities, if there is a teacher.
+    #: The teacher's class probabilities, if there is a teacher, or the values of a regression.
     taught: Floats | None
     #: For each column that results are broken down by, each row's group.
     groups: dict[str, NDArray[np.str_]]
@@ -45,7 +46,9 @@ class Examples:
         return np.eye(classes)[self.labels] if self.taught is None else self.taught
 
     def usable(self) -> NDArray[np.intp]:
-        return np.flatnonzero((self.labels != UNLABELLED) | (self.taught is not None))
+        if self.taught is None:
+            return np.flatnonzero(self.labels != UNLABELLED)
+        return np.flatnonzero(~np.isnan(self.taught[:, 0]))
 
 
 def learn_schema(
@@ -94,10 +97,11 @@ def learn_classes(data: Dataset) -> tuple[str, ...]:
 
 
 def check_classes(classes: Sequence[str], source: str) -> None:
-    if not 2 <= len(classes) <= MAX_CLASSES:
+    amounts = len(classes) > _MOST_CODES and any(readings(c).get(".", 0) % 1 for c in classes)
+    if amounts or not 2 <= len(classes) <= MAX_CLASSES:
         raise InputError(
             f"{source} has {len(classes):,} classes ({listing(classes)}), "
-            f"and a model needs 2 to {MAX_CLASSES}."
+            f"and a model needs 2 to {MAX_CLASSES}. If they are amounts, give `regression=True`."
         )
 
 

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 from chary.certify.model.datasets import Dataset
 from chary.certify.model.schema import Schema
 from chary.core.categories import one_hot
-from chary.core.checks import numbers, real
+from chary.core.checks import numbers, require
 from chary.core.errors import InputError
 from chary.core.files import StrPath
 from chary.core.onnx_files import OnnxModel
@@ -20,9 +20,9 @@ from chary.core.types import Floats
 
 
 def ask_teacher(
-    path: StrPath, schema: Schema, data: Dataset, inputs: Floats, threshold: float | None
+    path: StrPath, schema: Schema, data: Dataset, inputs: Floats
 ) -> tuple[Floats, Schema]:
-    """An ONNX model's class probabilities for each row, and `schema` with any names it gives."""
+    """A model's probabilities or values for each row, and `schema` with what they mean."""
     from chary.certify.onnx_import.graph import is_regressor
 
     teacher = OnnxModel(path)
@@ -31,14 +31,9 @@ def ask_teacher(
     outputs = teacher.outputs(data.columns if by_name else _rows(teacher, schema, data, inputs))
     scores = max((each for each in outputs if each.dtype.kind == "f"), key=np.size, default=None)
     labels = next((each[:, 0].astype(str) for each in outputs if each.dtype.kind != "f"), None)
-    if is_regressor(teacher.proto) and scores is not None:
-        if threshold is None or scores.shape[1] > 1:
-            raise InputError(
-                f"{path} is a regressor, and a student learns classes. Give `threshold`, the "
-                "value that divides its one output into two."
-            )
-        schema = schema.split_at(real(threshold, "threshold"))
-        taught = one_hot(schema.sides(numbers(scores[:, 0], f"The output of {path}")), 2)
+    if (schema.regression or is_regressor(teacher.proto)) and scores is not None:
+        require(scores.shape[1] == 1, f"{path} gives several values, and a student learns one.")
+        taught, schema = numbers(scores, f"The output of {path}"), replace(schema, regression=True)
     elif scores is None:
         names, chosen = np.unique(np.asarray(labels), return_inverse=True)
         taught, schema = (
@@ -48,10 +43,8 @@ def ask_teacher(
     else:
         taught = _as_probabilities(numbers(scores, f"The output of {path}"))
         schema = replace(schema, classes=_class_names(teacher, taught, labels))
-    if len(taught) > 1 and np.ptp(taught, axis=0).max() < 1e-6:
-        raise InputError(
-            f"The teacher {path} answers every row alike. Check its inputs' scale, and `threshold`."
-        )
+    if len(taught) > 1 and np.ptp(taught, axis=0).max() <= 1e-6 * np.abs(taught).max():
+        raise InputError(f"The teacher {path} answers every row alike. Check its inputs' scale.")
     return taught, schema
 
 
