@@ -56,7 +56,8 @@ class Graph:
         return path
 
 
-def relu_classifier(path, first, last):
-    """Save max(0, x @ first) @ last, with a trailing Softmax."""
+def classifier(path, first, last, activation="Relu"):
+    """Save activation(x @ first) @ last, with a trailing Softmax."""
     graph = Graph("N", len(first))
-    return graph.save(path, graph.Softmax(graph.MatMul(graph.Relu(graph.MatMul("x", first)), last)))
+    hidden = getattr(graph, activation)(graph.MatMul("x", first))
+    return graph.save(path, graph.Softmax(graph.MatMul(hidden, last)))

@@ -14,7 +14,7 @@ from PIL import Image
 from chary import PeerError, certify
 from chary.core.tables import read_table
 from tests.certify.examples import ROWS, digits, loans, network, plain_service, write_csv
-from tests.certify.graphs import Graph, relu_classifier
+from tests.certify.graphs import Graph, classifier
 
 APPLICANTS = {
     "sex": ["female", "male"],
@@ -47,7 +47,7 @@ def exchange(chary):
 
 
 def test_from_a_table_to_a_fairness_certificate_by_files(chary, lender):
-    assert "whose values the public card lists: home." in lender.out
+    assert "card lists the categories of: home." in lender.out
     assert "decided granted" in lender.out
     assert "sex: female" in lender.out
     chary("certify keygen model.card")
@@ -114,16 +114,16 @@ def test_rehearse_plots_beside_exact_smoothing(chary, lender):
     assert "100.0%" in text
 
 
-def test_a_relu_model_is_refused_with_a_command_that_works(chary):
+def test_a_tanh_model_is_refused_with_a_command_that_works(chary):
     random = np.random.default_rng(0)
-    relu_classifier("relu net.onnx", random.normal(size=(4, 6)), random.normal(size=(6, 3)))
+    classifier("tanh net.onnx", random.normal(size=(4, 6)), random.normal(size=(6, 3)), "Tanh")
     np.savez("x.npz", x=random.normal(size=(500, 4)))
-    Path("model.onnx").write_bytes(Path("relu net.onnx").read_bytes())
+    Path("model.onnx").write_bytes(Path("tanh net.onnx").read_bytes())
     assert "did not write it" in chary("certify train x.npz --sigma 1", code=2).err
-    line = "certify compile 'relu net.onnx' --calibration x.npz"
+    line = "certify compile 'tanh net.onnx' --calibration x.npz"
     assert "--sigma SIGMA" in chary(line, code=2).err
     refusal = chary(line, "--sigma", 0.1, "--reveal", "scores", code=2).err
-    assert "Relu (node 1" in refusal
+    assert "Tanh (node 1" in refusal
     command = shlex.split(refusal.splitlines()[-1])[1:]
     assert (
         chary("", *command, "--epochs", 40, "--json").json["held_out"]["teacher_agreement"] > 0.85
@@ -174,7 +174,7 @@ def test_compile_prints_the_plan_and_warns_of_one_calibration_row(chary):
 
 @pytest.mark.parametrize(
     ("values", "words"),
-    [([1.0, 2.0], "shape"), ([np.nan, 0, 0, 0], "NaN"), ([1e9, 0, 0, 0], "outside the card's box")],
+    [([1.0, 2.0], "shape"), ([np.nan, 0, 0, 0], "must be finite"), ([1e9, 0, 0, 0], "outside the card's box")],
 )
 def test_bad_inputs(chary, exchange, values, words):
     np.save("bad.npy", values)

@@ -10,7 +10,7 @@ from chary.core.errors import InputError
 from chary.core.onnx_files import OnnxModel
 from chary.core.tables import write_table
 from tests.certify.examples import digits, loans, write_csv
-from tests.certify.graphs import Graph, relu_classifier
+from tests.certify.graphs import Graph, classifier
 
 LOANS, NEW = loans(), loans(400, seed=1)
 GRANTED = np.array(NEW["decision"]) == "granted"
@@ -115,7 +115,7 @@ def test_columns_of_scores_are_matched_to_classes_by_name():
 
 def test_distilling_a_relu_network_needs_no_labels(tmp_path):
     random = np.random.default_rng(0)
-    teacher = relu_classifier(
+    teacher = classifier(
         tmp_path / "t.onnx", random.normal(size=(4, 6)), random.normal(size=(6, 3))
     )
     training = train(random.normal(size=(2000, 4)), noise=0.05, teacher=teacher, epochs=30)
@@ -130,7 +130,7 @@ def test_teachers_that_give_logits_or_only_labels(head, tmp_path):
     logits = g.MatMul("x", [[9.0], [0.0]] if head == "logit" else [[-9.0, 9.0], [0.0, 0.0]])
     teacher = g.save(tmp_path / "t.onnx", g.ArgMax(logits, axis=1) if head == "label" else logits)
     x = np.random.default_rng(0).normal(size=(500, 2))
-    network = train(x, noise=0.05, teacher=teacher, hidden=[], epochs=60).model.network
+    network = train(x, noise=0.05, teacher=teacher, hidden=[], epochs=150).model.network
     assert (network.predict(x) == (x[:, 0] > 0)).mean() > 0.95
 
 
@@ -180,7 +180,7 @@ def test_refusals(options, words):
 
 
 def test_a_teacher_of_another_shape_is_pointed_to_scores(tmp_path):
-    teacher = relu_classifier(tmp_path / "t.onnx", np.eye(3), np.eye(3))
+    teacher = classifier(tmp_path / "t.onnx", np.eye(3), np.eye(3))
     with pytest.raises(InputError, match="`teacher_scores`"):
         trained(teacher=teacher)
 
@@ -217,6 +217,6 @@ def test_a_model_of_bytes_gets_pixels_from_0_to_255(tmp_path):
 
 
 def test_a_teacher_that_ignores_its_input_is_refused(tmp_path):
-    teacher = relu_classifier(tmp_path / "t.onnx", -np.eye(2), np.eye(2))
+    teacher = classifier(tmp_path / "t.onnx", -np.eye(2), np.eye(2))
     with pytest.raises(InputError, match="every row alike"):
         train(np.arange(20.0).reshape(10, 2), noise=1, teacher=teacher)
