@@ -174,7 +174,11 @@ def test_compile_prints_the_plan_and_warns_of_one_calibration_row(chary):
 
 @pytest.mark.parametrize(
     ("values", "words"),
-    [([1.0, 2.0], "shape"), ([np.nan, 0, 0, 0], "must be finite"), ([1e9, 0, 0, 0], "outside the card's box")],
+    [
+        ([1.0, 2.0], "shape"),
+        ([np.nan, 0, 0, 0], "must be finite"),
+        ([1e9, 0, 0, 0], "outside the card's box"),
+    ],
 )
 def test_bad_inputs(chary, exchange, values, words):
     np.save("bad.npy", values)
