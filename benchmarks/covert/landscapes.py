@@ -15,7 +15,7 @@ from sklearn.linear_model import LassoCV
 from chary.covert.space import bits
 
 BUDGETS = {
-    "poelwijk2019": (96, 384, 400),
+    "poelwijk2019": (96, 384),
     "llvm": (96, 200, 384),
     "phillips2021_cr9114_h3": (96, 384, 1500),
 }
@@ -51,6 +51,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--runs", type=int, default=10, help="four times as many at 96 rows")
+    parser.add_argument("--lasso", action=argparse.BooleanOptionalAction, default=True)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
     rng = np.random.default_rng()
@@ -62,9 +63,9 @@ def main():
         for budget in budgets:
             runs = arguments.runs * (4 if budget < 100 else 1)
             true, reported = chary(path, budget, runs)
-            peer = [lasso(table, budget, rng) for _ in range(runs)]
+            peer = mean([lasso(table, budget, rng) for _ in range(runs)]) if arguments.lasso else ""
             gaps.append(np.mean(reported - true))
-            cells = name, budget, runs, mean(true), mean(peer), mean(reported - true)
+            cells = name, budget, runs, mean(true), peer, mean(reported - true)
             print(*cells, sep=" | ", flush=True)
     print(f"Reported less true: mean {np.mean(gaps):.3f}, mean size {np.mean(np.abs(gaps)):.3f}")
 

@@ -51,7 +51,12 @@ def play(kind, studies, generator):
         oracle = covert.planted(FACTORS, 3, options["max_degree"], **noise)
         strength = 10 ** generator.uniform(-2.5, -1 if kind == "huge" else 0)
         cheat = kind and covert.Cheat(kind, strength, cheaters)
-        rehearsal = rehearse(covert.design(FACTORS, **options), oracle, cheat, Coins())
+        rehearsal = rehearse(
+            covert.design(FACTORS, ledger=covert.Ledger(dry_run=True), **options),
+            oracle,
+            cheat,
+            Coins(),
+        )
         finding, tally = rehearsal.finding, tallies[form]
         tally.update(studies=1, accused=finding is None)
         if finding is not None and finding.verified:

@@ -26,7 +26,7 @@ def _finding(scale):
 def _filled(scale):
     study, _, results = _study(scale)
     study.save("study.chary")
-    for path, values in zip(study.write_sheets("."), results, strict=True):
+    for path, values in zip(study.write_sheets("sheets"), results, strict=True):
         header, *lines = path.read_bytes().splitlines()
         filled = [line + b"%.3f" % value for line, value in zip(lines, values, strict=True)]
         path.write_bytes(b"\n".join([header, *filled]))
@@ -73,7 +73,7 @@ def analyze(scale):
 @case("covert.Study.analyze with verification", SIZE)
 def verify(scale):
     study, oracle, results = _study(
-        scale, reference=200 * scale, response_range=(-20, 20), false_alarm=1e-9
+        scale, ledger="ledger", reference=200 * scale, response_range=(-20, 20), false_alarm=1e-9
     )
     own = oracle(study.reference_rows)
     return lambda: study.analyze(results, reference=own)
@@ -82,13 +82,13 @@ def verify(scale):
 @case("covert.Study.write_sheets", SIZE)
 def write_sheets(scale):
     study = _study(scale)[0]
-    return _fresh(lambda: study.write_sheets("."))
+    return _fresh(lambda: study.write_sheets("sheets"))
 
 
 @case("covert.Study.read_sheets", SIZE)
 def read_sheets(scale):
     study = _filled(scale)
-    return lambda: study.read_sheets(["lab-1.csv", "lab-2.csv"])
+    return lambda: study.read_sheets(["sheets/lab-1.csv", "sheets/lab-2.csv"])
 
 
 @case("covert.Study.save and load", SIZE)
@@ -135,14 +135,14 @@ def sheets_command(scale):
 @case("chary covert analyze", SIZE)
 def analyze_command(scale):
     _filled(scale)
-    return command("covert analyze study.chary lab-1.csv lab-2.csv")
+    return command("covert analyze study.chary sheets/lab-1.csv sheets/lab-2.csv")
 
 
 @case("chary covert predict", "700 factors, 750 rows")
 def predict_command(scale):
     _finding(1).model.save("model.chary")
     _filled(scale)
-    return command("covert predict model.chary lab-1.csv --out predicted.csv")
+    return command("covert predict model.chary sheets/lab-1.csv --out predicted.csv")
 
 
 @case("chary covert simulate", "a table of 5,000 rows, budget 150")

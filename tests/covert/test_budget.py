@@ -9,20 +9,21 @@ from chary.covert.space import bits
 from tests.covert.planted import observe, random_terms
 
 
-@pytest.mark.parametrize(("factors", "degree", "count", "size"), [(80, 3, 12, 1), (400, 4, 8, 2)])
+@pytest.mark.parametrize(("factors", "degree", "count", "size"), [(80, 3, 12, 1), (150, 4, 8, 2)])
 def test_the_budget_succeeds_and_a_third_of_it_does_not(factors, degree, count, size):
-    def successes(rows, effort):
+    """Only the rows differ. The search is the default one, and can try every term of these."""
+
+    def successes(rows):
         found = 0
         for seed in range(5):
             terms = random_terms(np.random.default_rng(seed), factors, count, degree)
             seen = observe(seed, terms, factors, rows, size=size, degree=degree, count=count)
-            fit = learn(seen, max_degree=degree, max_terms=count, effort=effort)
-            found += fit.terms.keys() == {(), *terms}
+            found += learn(seen, max_degree=degree, max_terms=count).terms.keys() == {(), *terms}
         return found
 
     budget = rows_needed(factors, degree, count, relation_size=size, noise=0.5)
-    assert successes(budget, 1.0) == 5
-    assert successes(budget // 3, 0.02) <= 3  # a failing search at full effort takes seconds
+    assert successes(budget) == 5
+    assert successes(budget // 3) <= 3
 
 
 @pytest.mark.parametrize(

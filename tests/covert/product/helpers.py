@@ -9,11 +9,38 @@ from chary.covert.studies.study import draw_study
 
 FACTORS = 64
 SMALL = {"max_degree": 2, "max_terms": 3}
+REACTION = {
+    "ligand": ["XPhos", "SPhos", "RuPhos", "BrettPhos", "PPh3"],
+    "base": ["KOH", "CsF", "K3PO4"],
+    "solvent": ["DMF", "THF", "water"],
+    "heat": covert.Range(60, 120, step=10),
+}
+FORBID = [{"ligand": "XPhos", "base": "KOH"}, {"solvent": "THF", "heat": covert.Range(80, 120)}]
+MUTATIONS = [f"A{site}{acid}" for site in range(1, 13) for acid in "GVP"[: 1 + site % 3]]
 TERMS = {(): 2.0, (3,): 1.0, (5, 40): -0.8, (7, 63): 0.6}
 
 
 def design(factors=FACTORS, budget=400, seed=0, **options):
     return draw_study(Coins._seeded(seed), factors, budget, **options)
+
+
+def reaction(rows, noise=0.0, seed=0):
+    """A yield from 0 to 100, which peaks at RuPhos, CsF, DMF and 100 degrees."""
+    ligand, base, solvent = (np.asarray(rows[name]) for name in ("ligand", "base", "solvent"))
+    hidden = 2.0 * (ligand == "RuPhos") - 3 * (ligand == "PPh3") + (base == "CsF")
+    hidden += (solvent == "DMF") * (0.5 + (base == "CsF")) - (
+        (np.asarray(rows["heat"]) - 100) / 30
+    ) ** 2
+    return 100 / (1 + np.exp(1 - hidden)) + np.random.default_rng(seed).normal(0, noise, len(base))
+
+
+def can_react(rows):
+    ligand, base, solvent, heat = (np.asarray(rows[name]) for name in REACTION)
+    return not (((ligand == "XPhos") & (base == "KOH")) | ((solvent == "THF") & (heat >= 80))).any()
+
+
+def reactions(budget=60, **options):
+    return design(covert.define(REACTION, forbid=FORBID), budget, **options)
 
 
 def oracle(noise=0.0, flip_rate=None, seed=0, terms=None, factors=FACTORS):

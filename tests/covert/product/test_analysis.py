@@ -129,8 +129,8 @@ def test_a_two_valued_response_stays_one_despite_a_huge_value():
 
 
 def test_too_few_rows_give_advice_and_no_terms():
-    hard = covert.planted(300, 20, 4, noise=0.5, seed=1)
-    finding = analyze(hard, factors=300, budget=40, labs=2, max_degree=4, max_terms=20)
+    hard = covert.planted(100, 20, 4, noise=0.5, seed=1)
+    finding = analyze(hard, factors=100, budget=40, labs=2, max_degree=4, max_terms=20)
     assert list(finding.terms) == [()]
     assert finding.best() == []
     assert finding.suggested_budget == finding.study.plan.budget

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ from chary.covert.designs import covers
 from chary.covert.designs import drawing as designing
 from chary.covert.designs.uniformity import uniformity
 from chary.covert.learning.probes import sparse_probes
+from chary.covert.planning.plans import make_plan
 from chary.covert.space import bits
+from chary.covert.space.balance import balanced
 from chary.covert.studies.study import draw_study
-from tests.covert.product.helpers import SMALL, design
+from tests.covert.product.helpers import FORBID, MUTATIONS, REACTION, SMALL, design, reactions
 
 RARE = 1e-6  # a correct design fails each statistical check once in a million runs
 
@@ -135,3 +138,71 @@ def test_designs_are_fresh_and_keep_secrets_out_of_repr():
     assert not np.array_equal(first.sheets[0], second.sheets[0])
     assert "17" not in repr(first)
     assert "array" not in repr(first)
+
+
+SPACES = {
+    "rules": lambda: covert.define(REACTION, forbid=FORBID),
+    "mutations": lambda: covert.define(MUTATIONS, changes=(1, 3)),
+    "candidates": lambda: covert.define(candidates=reactions(100).tables[0]),
+    "free": lambda: covert.define(6),
+}
+
+
+def sheets_by_suspects(space, labs):
+    """Under the same coins. If those never differ, the sheets' distributions are the same."""
+    options = {"labs": labs, "reference": 10, "blind": True, "wells": 96}
+    studies = [design(space, 40, suspects=chosen, **options) for chosen in (None, [0], [1, 2])]
+    longer = [designing.extend(study, Coins._seeded(9), 12) for study in studies]
+    return {b"".join(sheet.tobytes() for sheet in study.sheets) for study in longer}
+
+
+@pytest.mark.parametrize("labs", [1, 2])
+@pytest.mark.parametrize("name", SPACES)
+def test_sheets_do_not_depend_on_the_suspects(name, labs):
+    assert len(sheets_by_suspects(SPACES[name](), labs)) == 1
+
+
+def test_that_test_catches_a_design_that_is_balanced_only_for_few_suspects(monkeypatch):
+    def revealing(request, space, suspects, budget):
+        return replace(make_plan(request, space, suspects, budget), rows_needed=suspects)
+
+    monkeypatch.setattr(designing, "make_plan", revealing)
+    monkeypatch.setattr(designing, "_may_balance", lambda plan, *_: plan.rows_needed < 3)
+    assert len(sheets_by_suspects(SPACES["rules"](), 1)) > 1
+
+
+def test_few_suspects_among_many_factors_do_not_show_as_a_balanced_sheet():
+    """With all 40 suspected the cover is split, whose sheets are independent rows."""
+    assert design(40, 64, labs=2, max_degree=12).cover == "split"
+    study = design(40, 64, labs=2, max_degree=12, suspects=range(5))
+    assert study.cover == "uniform"
+    assert np.vstack(study.sheets).sum(axis=0).std() > 2.5  # 4 if independent, under 1 if balanced
+
+
+def canary_hints(runs):
+    """p-values for three ways to spot canaries: by place, by repeats, and by upsetting balance."""
+    space, hints, is_canary = covert.define(REACTION, forbid=FORBID), [], []
+    for seed in range(runs):
+        study = design(space, 80, seed, reference=40, canaries=20, replicates=8)
+        (sheet,), (rows,) = study.sheets, study.sheet_rows
+        shared = (sheet[:, None] == sheet).sum(axis=2)
+        hints.append(
+            np.column_stack([range(80), (shared == 4).sum(axis=1), (shared**2).sum(axis=1)])
+        )
+        copies = rows >= study.canary_rows.stop
+        source = np.where(copies, study.origins[(rows - study.canary_rows.stop) * copies], rows)
+        is_canary.append(source >= study.canary_rows.start)
+    hints, is_canary = np.concatenate(hints), np.concatenate(is_canary)
+    return stats.mannwhitneyu(hints[is_canary], hints[~is_canary]).pvalue
+
+
+def test_canaries_cannot_be_told_from_the_rows_of_a_balanced_design():
+    assert canary_hints(30).min() > RARE
+
+
+def test_that_test_catches_canaries_drawn_apart_from_the_design(monkeypatch):
+    def apart(space, coins, count):
+        return np.concatenate([balanced(space, coins, count - 20), space.draw(coins, 20)])
+
+    monkeypatch.setattr(designing.balance, "balanced", apart)
+    assert canary_hints(30).min() < RARE

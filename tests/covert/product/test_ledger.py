@@ -3,9 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from chary import covert
 from chary.core.errors import InputError
 from chary.covert.designs import ledger
-from tests.covert.product.helpers import SMALL, design, random_rows
+from tests.covert.product.helpers import REACTION, SMALL, design, random_rows, reactions
 
 
 def study_of(rows, factors=None, **options):
@@ -82,3 +83,34 @@ def test_a_ledger_that_cannot_be_used_stops_the_design(own_ledger):
         study_of(random_rows(60))
     with pytest.raises(InputError, match="Cannot record"):
         study_of(random_rows(60), ledger=own_ledger / "inside")
+
+
+@pytest.mark.parametrize("factors", [12, 64])
+def test_drawn_rows_that_were_sent_are_no_later_study_s_hold_out(factors):
+    first = design(factors, reference=100, **SMALL)
+    second = study_of(first.reference_rows, seed=1)
+    assert held_out(second) == set(range(first.reference.canaries, 100))
+    assert not canaries(second)
+
+
+def test_the_same_holds_in_any_space_whatever_the_order_of_the_table():
+    first = reactions(reference=30, canaries=6)
+    table = {name: column[::-1] for name, column in reversed(first.reference_table.items())}
+    second = design(
+        covert.define(dict(reversed(REACTION.items()))), 40, reference=(table, range(29, -1, -1))
+    )
+    assert len(held_out(second)) > 20 and min(held_out(second)) >= 6
+
+
+def test_without_a_writable_home_no_own_row_is_sent_and_the_notes_say_so(monkeypatch, tmp_path):
+    monkeypatch.delenv("CHARY_COVERT_LEDGER")
+    (tmp_path / "home").write_text("a file, so that nothing can be made inside")
+    monkeypatch.setattr(ledger, "user_data_path", lambda name, **_: tmp_path / "home" / name)
+    drawn, own = design(reference=20, **SMALL), study_of(random_rows(60))
+    assert (drawn.reference.canaries, own.reference.canaries) == (10, 0)
+    assert all("no ledger records" in study.notes[-1] for study in (drawn, own))
+
+
+def test_a_rehearsal_records_nothing(own_ledger):
+    covert.simulate(covert.planted(64, 1, 1, seed=0), 200, reference=20, **SMALL)
+    assert not own_ledger.exists()

@@ -89,4 +89,5 @@ def _short(text: str) -> str:
 
 def _size(effect: "Effect | Contrast") -> str:
     uncertain = effect.high - effect.low > 1e-4 * abs(effect.value)
-    return f"{effect.value:+.3g}" + f" ({effect.low:+.3g} to {effect.high:+.3g})" * uncertain
+    value, low, high = (f"{float(f'{v:.3g}'):+,g}" for v in (effect.value, effect.low, effect.high))
+    return value + f" ({low} to {high})" * uncertain

@@ -1,11 +1,10 @@
-"""Two covert studies: one of a model of real data, and one that a lab cannot repeat."""
+"""Two covert studies: a blind reaction screen, and a response that a lab cannot learn."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.datasets import load_breast_cancer
-from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import Lasso
 from sklearn.metrics import r2_score
 
@@ -14,49 +13,70 @@ from chary.cli.demo.stage import Demo
 from chary.core.tables import read_table, write_table
 
 Rows = NDArray[np.uint8]
-Bench = Callable[[Rows], NDArray[np.float64]]
 
 _HARD_FACTORS = 1024
+_STRENGTHS = {
+    "ligand": {
+        "PPh3": -2.0,
+        "XPhos": 0.6,
+        "SPhos": 0.2,
+        "RuPhos": 1.2,
+        "BrettPhos": -0.5,
+        "dppf": -1,
+    },
+    "base": {"KOH": 0.0, "CsF": 0.7, "K3PO4": 0.4, "Et3N": -1.2},
+    "solvent": {"THF": 0.0, "DMF": 0.3, "dioxane": 0.6, "toluene": -0.6},
+}
 
 
 def run(demo: Demo) -> None:
-    _real_study(demo)
+    _reaction_screen(demo)
     _hard_study(demo)
 
 
-def _real_study(demo: Demo) -> None:
-    data = load_breast_cancer()
-    high = data.data > np.median(data.data, axis=0)
-    model = GradientBoostingClassifier(n_estimators=30, max_depth=2).fit(high, data.target == 0)
-    noise = np.random.default_rng()
+def _yields(recipes: str) -> NDArray[np.float64]:
+    """A made-up reaction, which needs the right ligand, base and solvent, and peaks at 100 °C."""
+    table = read_table(recipes, expect=["ligand"])
+    hidden: Any = sum(
+        np.array([by[c] for c in table.text(name)]) for name, by in _STRENGTHS.items()
+    )
+    hidden -= ((table.numbers("heat") - 100) / 30) ** 2
+    noise = np.random.default_rng().normal(0, 2, len(table))
+    return np.asarray(np.clip(100 / (1 + np.exp(-1.5 * hidden)) + noise, 0, 100))
 
-    def bench(rows: Rows) -> NDArray[np.float64]:
-        return np.asarray(model.decision_function(rows) + noise.normal(0, 0.1, len(rows)))
 
+def _reaction_screen(demo: Demo) -> None:
+    rows = [[name, "; ".join(levels), "", "", ""] for name, levels in _STRENGTHS.items()]
     write_table(
-        "factors.csv", ["name", "off", "on"], [[n, "low", "high"] for n in data.feature_names]
+        "factors.csv",
+        ["name", "levels", "low", "high", "step"],
+        [*rows, ["heat", "", "60", "120", "10"]],
     )
     demo.say(
-        "Two labs can run an experiment that you cannot. Here it is a model fitted to the "
-        "Wisconsin breast cancer data: it turns 30 measurements, each low or high, into the "
-        "log-odds of malignancy. You also measure a few reference rows yourself."
+        "A contract lab will screen a made-up reaction: six ligands, four bases, four solvents and "
+        "seven temperatures. XPhos does not go with KOH. One party makes the samples and another "
+        "measures them, so neither sees both recipes and results. You run 100 rows yourself."
     )
     demo.command(
-        "covert design --factors factors.csv --responses risk --labs 2 --budget 800 "
-        "--max-degree 2 --noise 0.1 --reference 400 --response-range -5 5 --false-alarm 1e-6"
+        "covert design --factors factors.csv --forbid ligand=XPhos,base=KOH --responses yield "
+        "--budget 192 --blind --wells 96 --reference 100 --noise 2 --response-range 0 100 "
+        "--false-alarm 1e-6"
     )
-    study = covert.Study.load("study.chary")
-    _fill("study-reference.csv", "study-reference.csv", bench(study.reference_rows))
-    for lab, sheet in enumerate(study.sheets, 1):
-        _fill(f"sheets/lab-{lab}.csv", f"filled/lab-{lab}.csv", bench(sheet))
-    demo.say("The labs fill in their sheets, and you fill in yours.")
-    analyze = "covert analyze study.chary filled/lab-1.csv {} --reference study-reference.csv"
-    demo.command(analyze.format("filled/lab-2.csv"))
+    _fill("study-reference.csv", "study-reference.csv", _yields("study-reference.csv"))
+    honest = _yields("sheets/make-1.csv")
+    _fill("sheets/measure-1.csv", "filled/measured.csv", honest)
+    demo.say("The measurer fills in its sheet, and you fill in yours.")
+    analyze = "covert analyze study.chary filled/{}.csv --reference study-reference.csv"
+    demo.command(analyze.format("measured"))
 
-    demo.say("Had lab 2 inflated the effect of one factor, the canaries would have shown it.")
-    sheet = study.sheets[1]
-    _fill("sheets/lab-2.csv", "filled/lab-2-altered.csv", bench(sheet) + sheet[:, 0])
-    demo.command(analyze.format("filled/lab-2-altered.csv"), exit_code=1)
+    demo.say("Finish at home: try a few suggested rows on your own bench.")
+    demo.command("covert suggest study-finding/model.chary --count 8")
+    demo.say(f"The best of those eight yields {_yields('suggested.csv').max():.0f}%.")
+
+    demo.say("Had the measurer guessed a third of its results, the checks would have shown it.")
+    guessed = np.where(np.arange(len(honest)) % 3, honest, honest.mean())
+    _fill("sheets/measure-1.csv", "filled/guessed.csv", guessed)
+    demo.command(analyze.format("guessed"), exit_code=1)
 
 
 def _hard_study(demo: Demo) -> None:
@@ -67,7 +87,8 @@ def _hard_study(demo: Demo) -> None:
         return np.where(odd ^ (rows[:, secret[5:]].sum(axis=1) >= 2), -1.0, 1.0)
 
     demo.say(
-        "With 30 factors a lab can fit that model too. Now a harder response: of 1,024 factors, "
+        "A lab that is not blind could fit that model too. Now a harder response: of 1,024 "
+        "factors, "
         "the XOR of five with the majority of three more."
     )
     demo.command(

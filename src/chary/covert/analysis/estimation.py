@@ -12,7 +12,7 @@ from chary.covert.analysis.terms import Task, find_terms, worth_smoothing
 from chary.covert.learning.fitting import USEFUL_R2, Effect, Fit, without_data
 from chary.covert.learning.observations import Observations
 from chary.covert.learning.outliers import raw_deviations, wild_rows
-from chary.covert.learning.sample import Offsets, Sample
+from chary.covert.learning.sample import Offsets
 from chary.covert.models.model import Model
 from chary.covert.space import bits
 from chary.covert.surface.features import describe
@@ -123,7 +123,6 @@ def _attempt(task: Task, evidence: Evidence) -> Estimate:
 
 def _with_surface(task: Task, plain: Estimate, usable: Flags) -> Estimate:
     seen, typical = plain.evidence.seen, plain.evidence.typical
-    Sample(seen, usable).levels  # noqa: B018  (refuses a column of wells given as plates)
     points = task.space.factors.unpack(seen.rows[usable])
     groups = np.array([group[usable] for group in seen.groups], np.int64).reshape(-1, len(points))
     units = seen.identities.copy()

@@ -9,6 +9,7 @@ from chary.core.types import Flags, Floats, Indices
 from chary.covert import decoders
 from chary.covert.decoders import junta
 from chary.covert.learning.fitting import Effect, Fit, fit_terms
+from chary.covert.learning.learner import learn
 from chary.covert.learning.observations import Observations
 from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.predictor import Predictor
@@ -76,8 +77,6 @@ def find_terms(task: Task, seen: Observations) -> tuple[Fit, decoders.Tree | Non
 def _fit(task: Task, seen: Observations) -> Fit:
     request = task.request
     if task.probing is None:
-        from chary.covert.learning.learner import learn  # it loads Numba, which is slow
-
         return learn(
             seen,
             suspects=task.suspects.tolist(),

@@ -83,7 +83,7 @@ def deal(coins: Coins, space: Space, rows: Packed, extras: Extras, first: int = 
         sheets.append(_with_controls(coins, listed, added[extras.replicates :], extras))
     source = np.array(origins, np.int32)
     later = np.where(
-        (source == CONTROL)[:, None], space.factors.pack(space.baseline), rows[source.clip(0)]
+        (source == CONTROL)[:, None], space.factors.pack(space.control), rows[source.clip(0)]
     )
     return Batch(
         np.concatenate([rows, later]) if origins else rows,

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from chary.core.errors import listing
-from chary.covert.designs.record import Design
+from chary.covert.designs.record import CONTROL, Design
 from chary.covert.planning.plans import OUT_OF_REACH
 from chary.covert.space import bits
 
@@ -22,6 +22,9 @@ def search_bits(factors: int, degree: int) -> float:
 
 def disclosure(study: Design) -> list[str]:
     notes = [_rows(study), study.plan.hiding, _learned(study)]
+    if controls := np.count_nonzero(study.origins == CONTROL):
+        recipe = study.factors.recipe(study.space.control)[:200]
+        notes.append(f"{controls:,} wells are controls, which all hold the row {recipe}.")
     if study.plan.rows < study.plan.rows_needed and study.batches == 1:
         notes.append(f"This budget may be too small: the plan suggests {study.plan.budget:,} rows.")
     if not study.plan.within_reach:
@@ -55,7 +58,7 @@ def _rows(study: Design) -> str:
         named = listing([f"{name[:30]} ({size:,})" for name, size in sizes]).replace("'", "")
         many = f"{space.size:,.0f}" if space.size < 1e12 else "over a trillion"
         return f"The rows are drawn from {many} that can be made. Factors (levels): {named}."
-    on = bits.weights(study.rows)
+    on = bits.weights(study.rows[: study.canary_rows.stop])
     counts = f"{on.mean():,.0f} on average, from {on.min():,} to {on.max():,}."
     if space.changes or space.candidates is not None:
         return f"Each row switches on some of the {width:,} factors: {counts}"

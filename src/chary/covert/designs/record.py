@@ -146,9 +146,20 @@ class Design:
         return np.flatnonzero(chosen) + int(self.canary_rows.stop)
 
     def row_id(self, row: int) -> str:
-        lab = self.lab_of[row]
-        before, listed = self.batch_rows(lab, self.batch_of[row])
-        return self.ids(lab, before, len(listed))[int(np.flatnonzero(listed == row)[0])]
+        lab, (places, ends) = self.lab_of[row], self._listed
+        return f"{self.codes[lab]}-{places[row]:0{len(str(ends[lab, self.batch_of[row]]))}}"
+
+    @cached_property
+    def _listed(self) -> tuple[Indices, Indices]:
+        """Each row's place in its lab's sheets, and the last place of each lab's batches."""
+        places, counts = (
+            np.empty(len(self.rows), np.intp),
+            np.zeros((self.labs, self.batches), np.intp),
+        )
+        for rows in self.sheet_rows:
+            places[rows] = np.arange(1, len(rows) + 1)
+        np.add.at(counts, (self.lab_of, self.batch_of), 1)
+        return places, counts.cumsum(axis=1)
 
     def ids(self, lab: int, before: int, count: int) -> list[str]:
         return row_ids(self.codes[lab], before, count)

@@ -1,7 +1,10 @@
 """The learner of the uniform and split covers: screen, search, refit, and again."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +13,16 @@ from chary.covert.learning import fitting
 from chary.covert.learning.budget import ASSUMED_TERMS, HIGHEST_DEGREE, MOST_WORK, SEARCHED_DEGREE
 from chary.covert.learning.observations import Observations
 from chary.covert.learning.regression import Regression, prune, thresholds
-from chary.covert.learning.screening import Screen
-from chary.covert.learning.search import Search
 from chary.covert.space.bits import Term
 
+if TYPE_CHECKING:
+    from chary.covert.learning.screening import Screen
+
+_MOST_SCORED = 10**6  # terms times rows; so few are tried without Numba, which is slow to load
 _WORK = (MOST_WORK / 1000, MOST_WORK / 100, MOST_WORK / 10, MOST_WORK)  # tried in turn
 _TRIAL_RATE = 0.5  # terms are taken on trial at this false-term rate, as each may uncover others
+_FEW_ROWS = 500
+_UNHINTED_EFFORT = 0.02
 _ROUNDS = 60
 _ROOM = 200  # for terms, at least
 _MOST_CELLS = 10**8  # terms times rows, which bounds the memory
@@ -44,6 +51,9 @@ def learn(
     if small and (classical := fitting.main_effects(sample, factors)):
         return classical
     degree = min(max_degree or SEARCHED_DEGREE, HIGHEST_DEGREE, len(factors))
+    # Few rows seldom prove a term of a degree that the user had no reason to expect.
+    if max_degree is None and observations.relations is None and len(sample) <= _FEW_ROWS:
+        effort = min(effort, _UNHINTED_EFFORT)
     pursuit = _Pursuit(observations, factors, degree, max_terms or ASSUMED_TERMS, effort)
     fit = prune(sample, fitting.shortlist(sample, candidates), len(factors), _TRIAL_RATE)
     return fitting.conclude(pursuit.run(fit), factors)
@@ -58,8 +68,13 @@ class _Pursuit:
         self._degree = degree
         self._terms = terms
         self._effort = effort
-        self._screen = Screen(observations, suspects)
         self._tried: set[Term] = set()
+
+    @cached_property
+    def _screen(self) -> "Screen":
+        from chary.covert.learning.screening import Screen
+
+        return Screen(self._observations, self._suspects)
 
     def run(self, fit: Regression) -> Regression:
         room = min(max(_ROOM, 2 * self._terms), len(fit.sample) // 3)
@@ -80,6 +95,16 @@ class _Pursuit:
 
     def _find(self, fit: Regression) -> list[Term]:
         """New terms worth a trial, best first, from the least work that finds any."""
+        seen, degrees = self._tried.union(fit.terms), range(1, self._degree + 1)
+        if (
+            sum(math.comb(len(self._suspects), d) for d in degrees) * len(fit.sample)
+            <= _MOST_SCORED
+        ):
+            every = (t for d in degrees for t in itertools.combinations(self._suspects.tolist(), d))
+            scored = self._promising(fit, [term for term in every if term not in seen])
+            return [term for _, term in sorted(scored, reverse=True)]
+        from chary.covert.learning.search import Search
+
         missing = max(self._terms - len(fit.terms), 2)
         residuals = np.full(len(self._observations.values), np.nan)
         residuals[fit.sample.index] = fit.tamed
@@ -90,11 +115,9 @@ class _Pursuit:
             self._observations, rows, residuals[rows], self._suspects, chances, self._degree
         )
         share = max(fit.sample.likeness(fit.tamed), 0.5) / missing
-        seen = self._tried.union(fit.terms)
         for work in _WORK[: self._levels(fit)]:
             found: list[tuple[float, Term]] = []
             dear = work > _WORK[1]
-            degrees = range(1, self._degree + 1)
             # With the factors ranked, cheap searches leave mostly terms of high degree.
             for degree in reversed(degrees) if dear and self._screen.sees_likeness else degrees:
                 terms = search.candidates(degree, work * self._effort, share)
@@ -115,12 +138,22 @@ class _Pursuit:
         """How far to go in `_WORK`: not far, once there is no sign of anything left."""
         sure = fit.z_scores >= thresholds(fit.terms, len(self._suspects))
         complete = sure.sum() >= self._terms
+        if _additive_share(fit, self._suspects) > 0.5:  # many small effects, which no search finds
+            return 2
         if not self._screen.sees_likeness:
             return 2 if complete else len(_WORK)
         likeness_z = fit.sample.likeness(fit.tamed) * math.sqrt(fit.sample.pairs)
         if likeness_z > 3:
             return 3 if complete else len(_WORK)
         return 1 if complete else 2
+
+
+def _additive_share(fit: Regression, suspects: Indices) -> float:
+    """A cautious estimate of the residuals' variance that main effects hold between them."""
+    if len(suspects) > fit.sample.units or fit.sample.units > 5000:
+        return 0.0
+    scores = fit.score([(factor,) for factor in suspects.tolist()])
+    return float(scores @ scores - len(suspects) - math.sqrt(2 * len(suspects))) / fit.sample.units
 
 
 def _independent_rows(fit: Regression) -> Indices:

@@ -14,6 +14,7 @@ from chary.covert.space import bits
 
 LARGEST_VALUE = 1e100
 """Results are capped here, so that no square of a falsified one overflows."""
+MOST_OFFSETS = 2_000
 _MOST_COMPARED = 10_000  # among more rows of over 64 factors, the few repeats do not matter
 
 
@@ -43,6 +44,11 @@ class Observations:
         for column in per_row:
             if np.shape(column) != (len(self.rows),):
                 raise InputError(f"expected one value for each of {len(self.rows):,} rows")
+        if (count := sum(len(np.unique(group)) for group in self.groups)) > MOST_OFFSETS:
+            raise InputError(
+                f"The results name {count:,} labs and plates, and the limit is {MOST_OFFSETS:,}. "
+                "Check that the plate column does not hold a well or a row id."
+            )
         capped = np.clip(np.asarray(self.values, np.float64), -LARGEST_VALUE, LARGEST_VALUE)
         object.__setattr__(self, "values", capped)
 

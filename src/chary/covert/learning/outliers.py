@@ -50,7 +50,7 @@ def _stand_apart(sizes: Floats, allowed: int, count: int) -> NDArray[np.bool_]:
     """
     logs = np.log(np.maximum(sizes, 1e-12 * sizes[0] * (sizes == 0) + 1e-300))
     gaps = logs[:-1] - logs[1:]
-    spacings, tail = gaps * np.arange(1, len(gaps) + 1), min(_TAIL, count // 4)
+    spacings, tail = gaps * np.arange(1, len(gaps) + 1), int(np.clip(count // 8, 4, _TAIL))
     below = np.convolve(spacings[1:], np.ones(tail) / tail, "valid")[:allowed]
     return np.asarray((gaps[:allowed] > np.log(_GAP)) & (spacings[:allowed] > _SURPRISE * below))
 

@@ -6,12 +6,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.core.errors import InputError
 from chary.core.types import Floats, Indices
 from chary.covert.learning.observations import Observations
 from chary.covert.space import bits
-
-MOST_OFFSETS = 2_000
 
 Offsets = tuple[dict[int, float], ...]
 """For each way of grouping the rows, how far each group lies from the overall mean."""
@@ -65,13 +62,7 @@ class Sample:
     @cached_property
     def levels(self) -> list[NDArray[np.int64]]:
         """The groups that these rows fall in, for each way of grouping them."""
-        found = [np.unique(g[self.index]).astype(np.int64) for g in self.observations.groups]
-        if (count := sum(map(len, found))) > MOST_OFFSETS:
-            raise InputError(
-                f"the results name {count:,} labs and plates, and the limit is {MOST_OFFSETS:,};"
-                " check that the plate column does not hold a well or a row id"
-            )
-        return found
+        return [np.unique(g[self.index]).astype(np.int64) for g in self.observations.groups]
 
     def nuisance(self) -> Floats:
         """One centred indicator per group, so that the constant stays the overall mean."""

@@ -1,12 +1,14 @@
 """Effects as scientists read them: what a level does to the baseline, and what a pair adds."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from chary.core.types import Floats
 from chary.covert.models.model import Model
+from chary.covert.space import bits
 from chary.covert.space.factors import Codes
 
 _MOST_LEVELS = 2000
@@ -49,6 +51,9 @@ def level_effects(model: Model) -> list[Contrast]:
             rows[place] = (
                 space.examples[having[distances[having].argmin()]] if len(having) else base
             )
+    # Where options exclude each other, one row may be the nearest for two levels.
+    first = np.unique(bits.keys(model.factors.pack(rows)), return_index=True)[1]
+    kept &= np.isin(np.arange(len(rows)), first)
     rows, levels = rows[kept], list(itertools.compress(levels, kept))
     compared = np.stack([rows, np.broadcast_to(base, rows.shape)], axis=1)
     return _contrasts(model, compared, np.array([1.0, -1.0]), [(level,) for level in levels])
@@ -83,7 +88,7 @@ def _codes(model: Model, factor: int) -> list[int]:
     return [round(code) for code in np.linspace(0, size - 1, steps)]
 
 
-def _with(base: Codes, levels: "tuple[tuple[int, int], ...] | list[tuple[int, int]]") -> Codes:
+def _with(base: Codes, levels: Iterable[tuple[int, int]]) -> Codes:
     row = base.copy()
     for factor, code in levels:
         row[factor] = code

@@ -68,7 +68,8 @@ class Model(Stored):
 
         Args:
             rows: A data frame, a dict of columns, a file, a list of variants such as
-                "A12G; L45M", or a matrix of 0 and 1. A number may lie between a factor's levels.
+                "A12G; L45M", or a matrix: one of `Study.sheets`, of 0 and 1, or of numeric levels.
+                A number may lie between a factor's levels.
         """
         return self._decided(self._mean(locate(self.factors, rows, between=True)))
 

@@ -144,7 +144,7 @@ class Handling(Options):
     )
     wells: int | None = option(None, "Lay the rows out on plates of 96 or 384 wells.", whole)
     controls: int | None = option(
-        None, "Wells of each plate that hold the baseline row; 1 in 24 if left out.", whole
+        None, "Wells of each plate that hold the control row; 1 in 24 if left out.", whole
     )
 
     def __post_init__(self) -> None:

@@ -1,6 +1,7 @@
 """The report's plots."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,24 +21,26 @@ _MOST_SIDE = 40  # rows or columns of a heat map
 _MOST_SITES = 60
 
 
+@dataclass(frozen=True, eq=False)
 class HeatMap:
-    """Cells with their labels. `centred` ones are effects, about 0."""
-
-    def __init__(
-        self, caption: str, cells: Floats, down: list[str], across: list[str], centred: bool
-    ) -> None:
-        self.caption, self.cells, self.down, self.across = caption, cells, down, across
-        self.centred = centred
+    caption: str
+    cells: Floats
+    down: list[str]
+    across: list[str]
+    titles: tuple[str, str] | None = None
+    """The two factors of a map of predictions. Without them, the cells are effects about 0."""
 
     def draw(self, axes: "Axes", response: str) -> None:
         reach = float(np.nanmax(np.abs(self.cells))) or 1.0
-        limits = (-reach, reach) if self.centred else (None, None)
-        colours = "RdBu_r" if self.centred else "viridis"
+        limits = (-reach, reach) if self.titles is None else (None, None)
+        colours = "RdBu_r" if self.titles is None else "viridis"
         image = axes.imshow(self.cells, colours, aspect="auto", vmin=limits[0], vmax=limits[1])
         upright = max(map(len, self.across)) * len(self.across) < 70
         across = [shortened(label, 24) for label in self.across]
         axes.set_xticks(range(len(across)), across, fontsize=7, rotation=0 if upright else 90)
         axes.set_yticks(range(len(self.down)), [shortened(v, 32) for v in self.down], fontsize=7)
+        if self.titles is not None:
+            axes.set(ylabel=shortened(self.titles[0], 40), xlabel=shortened(self.titles[1], 40))
         axes.set_facecolor("#dfe2e6")
         axes.figure.colorbar(image, ax=axes, label=shortened(response, 40))
 
@@ -86,6 +89,7 @@ def heat_map(finding: Analysis) -> HeatMap | None:
         order = {acid: at for at, acid in enumerate(AMINO_ACIDS)}
         down = sorted({after for after, _ in cells}, key=lambda after: order.get(after, 20))
         caption = "What each mutation does to the wild type, by position and new residue."
+        caption += f" The {_MOST_SITES} positions that matter most." * (len(kept) == _MOST_SITES)
     elif len({frozenset(levels) for levels in factors.levels}) == 1 and not factors.two_level:
         levels = sorted((*e.levels[0], e.value) for e in singles)
         cells = {(factors.names[at], str(factors.levels[at][code])): v for at, code, v in levels}
@@ -95,7 +99,7 @@ def heat_map(finding: Analysis) -> HeatMap | None:
         return _by_two_factors(finding)
     across = list(dict.fromkeys(label for _, label in cells))[:_MOST_SITES]
     grid = np.array([[cells.get((row, column), np.nan) for column in across] for row in down])
-    return HeatMap(caption, grid, down, across, True) if cells else None
+    return HeatMap(caption, grid, down, across) if cells else None
 
 
 def _by_two_factors(finding: Analysis) -> HeatMap | None:
@@ -122,5 +126,9 @@ def _by_two_factors(finding: Analysis) -> HeatMap | None:
         "Grey cells cannot be made, or are too rare to show."
     )
     return HeatMap(
-        caption, (means / np.where(counts, counts, np.nan)).reshape(sides), down, across, False
+        caption,
+        (means / np.where(counts, counts, np.nan)).reshape(sides),
+        down,
+        across,
+        (first, second),
     )

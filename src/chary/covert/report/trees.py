@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from chary.core.printable import printable
 from chary.covert.decoders.tree import HIGH, LOW, Tree
 
 if TYPE_CHECKING:
@@ -58,4 +59,4 @@ def draw_tree(
 
 
 def _shortened(name: str, width: int) -> str:
-    return "\n".join(textwrap.wrap(name, width, max_lines=2, placeholder="…"))
+    return "\n".join(textwrap.wrap(printable(name), width, max_lines=2, placeholder="…"))

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chary.core.categories import Vocabulary, spelling
 from chary.core.errors import InputError, listing
@@ -186,11 +187,28 @@ def _is_listing(data: Any) -> bool:
 
 
 def locate(factors: Factors, data: Any, *, between: bool = False) -> Points:
-    """The codes of a user's rows: named columns, a file, lists of changes, or a matrix of codes."""
+    """The codes of a user's rows: named columns, a file, lists of changes, or a matrix."""
     found, reader = [], None
     for piece in pieces(data) if is_named(data) else ():
         reader = reader or LevelReader(factors, piece)
         if not reader.understands and getattr(data, "shape", ())[1:] == (len(factors),):
             break
         found.append(reader.read(piece, between=between))
-    return np.concatenate(found) if found else factors.unpack(factors.pack(data))
+    if found:
+        return np.concatenate(found)
+    try:
+        matrix = np.atleast_2d(data)
+    except ValueError:
+        raise InputError("The rows must all have one entry for each factor.") from None
+    if len(matrix) and matrix.shape[1:] == (len(factors),) and _holds_levels(factors, matrix):
+        return locate(factors, dict(zip(factors.names, matrix.T, strict=True)), between=between)
+    return factors.unpack(factors.pack(matrix))
+
+
+def _holds_levels(factors: Factors, matrix: NDArray[Any]) -> bool:
+    """Whether a matrix holds the levels themselves. Sheets, which are unsigned, hold positions."""
+    if matrix.dtype.kind not in "if":
+        return matrix.dtype.kind in "OU"
+    if not factors.two_level:
+        return all(map(factors.numeric, range(len(factors))))
+    return set(factors.levels) != {(0, 1)} and not ((matrix == 0) | (matrix == 1)).all()

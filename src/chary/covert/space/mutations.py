@@ -9,7 +9,9 @@ AMINO_ACIDS = "ARNDCQEGHILKMFPSTWYV"
 _THREE_LETTERS = "Ala Arg Asn Asp Cys Gln Glu Gly His Ile Leu Lys Met Phe Pro Ser Thr Trp Tyr Val"
 _LETTER = dict(zip(_THREE_LETTERS.split(), AMINO_ACIDS, strict=True))
 _RESIDUE = f"{'|'.join(_LETTER)}|[{AMINO_ACIDS}]"
-_NAME = re.compile(rf"(\w+[:_]|p\.)?({_RESIDUE})(\d{{1,6}})({_RESIDUE}|\*|Ter|del)", re.ASCII)
+_NAME = re.compile(
+    rf"([A-Za-z]+\d?[:_]|p\.)?({_RESIDUE})(\d{{1,6}})({_RESIDUE}|\*|Ter|del)", re.ASCII
+)
 
 
 class Mutation(NamedTuple):

@@ -108,10 +108,10 @@ class Space:
 
     @cached_property
     def baseline(self) -> Codes:
-        """The row that effects are read against, and that controls repeat.
+        """The row that effects are read against.
 
-        It has every first level if it can, and otherwise is the first candidate, or a row with
-        as few changes as can be found.
+        It is the wild type, or has every first level if that can be made. Otherwise it is the
+        first candidate, or a row with as few changes as can be found.
         """
         first = np.zeros((1, len(self.factors)), self.factors.code_type)
         if self.candidates is not None and not self.mutational:
@@ -120,3 +120,12 @@ class Space:
         if not any(breaks(rule, first)[0] for rule in self.forbidden):
             return np.asarray(first[0])
         return np.asarray(self.examples[np.count_nonzero(self.examples, axis=1).argmin()])
+
+    @cached_property
+    def control(self) -> Codes:
+        """The row that controls repeat: the baseline, unless the candidates lack it."""
+        if self.candidates is None or self.allows(self.baseline[None])[0]:
+            return self.baseline
+        return np.asarray(
+            self.factors.unpack(self.candidates[[bits.weights(self.candidates).argmin()]])[0]
+        )

@@ -26,7 +26,7 @@ from chary.covert.sheets.reading import column_results, listed_results
 from chary.covert.space import bits
 from chary.covert.space.defining import Changes, Forbidden, SpaceSpec, define
 from chary.covert.space.factor_table import infer_factors
-from chary.covert.space.factors import check_names
+from chary.covert.space.factors import Factors, check_names
 from chary.covert.space.levels import is_named, locate, pieces
 
 _UNIFORM = 1e-4
@@ -90,6 +90,8 @@ def fit(
     inferred = factors is None and candidates is None
     if inferred:
         factors, rows = infer_factors(columns, skipped, labels=False)
+        if set(factors.levels) == {(0, 1), (0,)}:  # a switch that happens never to be on
+            factors = Factors.of(factors.names)
     space = define(
         factors, forbid=forbid, changes=changes, candidates=candidates, responses=skipped
     )

@@ -103,7 +103,7 @@ class Study(Design, Stored):
             plates: For each lab, each row's plate or batch, if not those of the design.
             response_range: It takes the place of the design's, and must be what is possible,
                 not what was seen.
-            control_value: The known result of the baseline row, to hold the controls against.
+            control_value: The known result of the control row, to hold the controls against.
 
         Raises:
             Tampering: If a lab is caught cheating.

@@ -1,6 +1,6 @@
 """The fitted surface: a weighted set of processes that share their training rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from chary.covert.space.factors import Points
 from chary.covert.surface.features import Features
 from chary.covert.surface.process import Process, indicators
 
-_BLOCK_CELLS = 1 << 20
+_BLOCK_CELLS = 1 << 18
 _GRID = np.linspace(-12, 12, 481)
 
 
@@ -67,8 +67,10 @@ class Surface:
         for kind in sorted(weight, key=weight.__getitem__)[-2:]:
             at = next(at for at, each in enumerate(self.processes) if each.kind == kind)
             process, solved = self.processes[at], self._solved[at][1]
+            single = solved.astype(np.float32)
             for block, vectors in self._blocks(points):
-                hidden = process.kernel(vectors, self._centred) @ solved
+                curved, _, linear = process.kernel.parts(vectors, self._centred)
+                hidden = (curved @ single + linear @ single).astype(np.float64) + solved.sum()
                 total[block] += weight[kind] * (process.link(hidden) + 1e-3 * hidden)
         return total
 
@@ -109,7 +111,7 @@ class Surface:
         ]
 
     def _blocks(self, points: Points) -> Iterator[tuple[slice, Singles]]:
-        step = max(512, _BLOCK_CELLS // max(self.rows.shape))
+        step = max(128, _BLOCK_CELLS // max(self.rows.shape))
         for start in range(0, len(points), step):
             block = slice(start, start + step)
             yield block, self.features.of(points[block]) - self._middle
@@ -129,5 +131,5 @@ class Surface:
                 variances[at, block] = np.maximum(left, 0) + kernel.nugget
         return zip(self.processes, zip(centres, variances, strict=True), strict=True)
 
-    def _in_units(self, by_process: "list[Floats] | tuple[Floats, ...]") -> Floats:
+    def _in_units(self, by_process: Sequence[Floats]) -> Floats:
         return np.asarray(self.centre + self.spread * (self.weights @ np.array(by_process)))

@@ -108,15 +108,18 @@ class _Judge:
         canaries, twins = numbers[study.canary_rows], numbers[study.twin_rows]
         copies, controls = map(study.later_rows, (study.origins >= 0, study.origins == CONTROL))
         originals = study.origins[study.origins >= 0]
+        first = " (first batch)" * (study.batches > 1)
         for lab in range(study.labs):
             name, own = f"Lab {lab + 1}", study.lab_of[canaries] == lab
             mine = self.reported.reference[: len(canaries)][own]
             trusted = Readings(mine, np.zeros(len(mine), np.int8))
-            yield self._pairs(f"{name} and your reference", (lab + 1,), canaries[own], trusted)
+            yield self._pairs(
+                f"{name} and your reference{first}", (lab + 1,), canaries[own], trusted
+            )
             own = study.lab_of[copies] == lab
             yield self._pairs(f"{name}'s replicates", (lab + 1,), copies[own], originals[own])
             yield self._controls(lab, controls[study.lab_of[controls] == lab])
-        yield self._pairs("The two labs", (1, 2), twins[::2], twins[1::2])
+        yield self._pairs(f"The two labs{first}", (1, 2), twins[::2], twins[1::2])
 
     def _readings(self, rows: Indices) -> Readings:
         results = self.reported.results
