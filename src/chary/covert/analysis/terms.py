@@ -151,7 +151,7 @@ def worth_smoothing(task: Task, seen: Observations, fit: Fit, usable: Flags) -> 
     sums = (errors.astype(np.float32) @ signs)[suspects]
     if (sums @ sums / len(rows) - len(suspects)) / math.sqrt(2 * len(suspects)) > 3:
         return suspects
-    few = np.unique(fit.model.members)
+    few: Indices = np.unique(fit.model.members)
     few = suspects if len(suspects) <= _FEW_FACTORS and not len(few) else few
     # For two values, a tree has tried such patterns already.
     if not 0 < len(few) <= _FEW_FACTORS or (task.labels and len(values) >= _FEWEST_FOR_A_TREE):
