@@ -1,6 +1,6 @@
 """One round beside Flower's SecAgg+, with the same neighbours, bound and weights.
 
-python -m benchmarks.aggregate.versus_flower [--runs 3]
+python -m benchmarks.aggregate.versus_flower [--runs 3] [--row 0]
 """
 
 import argparse
@@ -65,7 +65,9 @@ def compare(clients, neighbours, values, dropouts, runs):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=3, help="the median of this many is shown")
-    runs = parser.parse_args().runs
+    parser.add_argument("--row", type=int, action="append", help="only this shape, from 0")
+    options = parser.parse_args()
+    runs, rows = options.runs, [ROWS[row] for row in options.row or range(len(ROWS))]
     names = [
         "clients, neighbours, values, dropouts",
         "",
@@ -75,7 +77,7 @@ def main():
         "bytes",
         "error",
     ]
-    print(*aligned(names, [line for row in ROWS for line in compare(*row, runs)]), sep="\n")
+    print(*aligned(names, [line for row in rows for line in compare(*row, runs)]), sep="\n")
 
 
 if __name__ == "__main__":

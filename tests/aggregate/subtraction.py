@@ -40,7 +40,7 @@ def _lies(federation, chance):
     """For each client, whose shares it gets and which survivor list it is shown."""
     everyone, seats = set(range(len(federation.roster))), federation.seating
     most = max(1, federation.plan.tolerance.dropouts)
-    dropouts = chance.sample(sorted(everyone), chance.randint(1, most))
+    dropouts = chance.sample(sorted(everyone), chance.choice([1, chance.randint(1, most)]))
     whole, victim = set(federation.without(*dropouts)), dropouts[0]
     with_victim = set(federation.without(*dropouts[1:]))
     near = {victim, *seats.neighbours(victim)}

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from chary.aggregate.encoding.layout import (
     BALANCE,
-    BLOCK,
     CHECKSUM,
     METRICS,
     WEIGHT,
@@ -18,6 +17,7 @@ from chary.aggregate.encoding.layout import (
     Layout,
     blocks,
     check_metric_names,
+    scratch,
 )
 from chary.aggregate.encoding.task import Task
 from chary.aggregate.errors import UnfitUpdate
@@ -166,7 +166,7 @@ def _changes(
     new = arrays[field.slot.name].reshape(-1)
     old = model[field.slot.name].reshape(-1) if model else None
     # Converting whole blocks into the same two buffers is faster than a ufunc's own casting.
-    buffers = np.empty((2, min(len(new), BLOCK)))
+    buffers = scratch()
     for span in blocks(len(new)):
         change, start = buffers[:, : len(new[span])]
         change[:] = new[span]

@@ -11,6 +11,7 @@ in the update, so an unmasked sum says nothing about its parts.
 """
 
 import math
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -23,13 +24,16 @@ from chary.aggregate.encoding.task import Task
 from chary.aggregate.models.tensors import Slot
 from chary.aggregate.planning.plans import EVERY_TENSOR, Plan
 from chary.core.errors import InputError
+from chary.core.types import Floats
 
 MAX_METRICS = 128
 MAX_METRIC_NAME = 128
 TALLY_BITS = 64
 BALANCE, CHECKSUM, WEIGHT, METRICS = range(4)
 _EXACT_IN_FLOAT64 = 2.0**53
-BLOCK = 1 << 15
+_BLOCK = 1 << 15
+_CACHE_LINE = 64
+_thread = threading.local()
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class Layout:
         return self.packed_bytes + self.tally_count * TALLY_BITS // 8
 
     def zeros(self) -> Lanes:
-        return Lanes(np.zeros(self.value_count, self.word), np.zeros(self.tally_count, "<u8"))
+        return Lanes(_aligned_zeros(self.value_count, self.word), np.zeros(self.tally_count, "<u8"))
 
     def checksum(self, values: NDArray[Any]) -> int:
         """The sum modulo 2ᵇ, in a word's top bits.
@@ -145,7 +149,25 @@ def upload_bytes(plan: Plan, like: object = None) -> int:
 
 def blocks(length: int) -> Iterator[slice]:
     """Spans short enough that several passes over one stay in cache."""
-    return (slice(start, start + BLOCK) for start in range(0, length, BLOCK))
+    return (slice(start, start + _BLOCK) for start in range(0, length, _BLOCK))
+
+
+def scratch() -> Floats:
+    """This thread's two blocks of room, for one loop at a time.
+
+    Fresh memory would cost a page fault every 512 values, which is more than the arithmetic.
+    """
+    if not hasattr(_thread, "room"):
+        _thread.room = _aligned_zeros(2 * _BLOCK, np.dtype(np.float64)).reshape(2, -1)
+    room: Floats = _thread.room
+    return room
+
+
+def _aligned_zeros(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """NumPy's own arrays start anywhere in a cache line, so each wide load would touch two."""
+    room = np.zeros(count * dtype.itemsize + _CACHE_LINE, np.uint8)
+    start = -room.ctypes.data % _CACHE_LINE
+    return room[start : start + count * dtype.itemsize].view(dtype)
 
 
 def check_metric_names(names: tuple[str, ...]) -> None:

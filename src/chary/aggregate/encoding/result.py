@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.aggregate.encoding.layout import (
-    BLOCK,
     CHECKSUM,
     METRICS,
     WEIGHT,
@@ -16,6 +15,7 @@ from chary.aggregate.encoding.layout import (
     Lanes,
     Layout,
     blocks,
+    scratch,
 )
 from chary.aggregate.encoding.task import WORDS, Task
 from chary.aggregate.errors import Aborted
@@ -98,7 +98,7 @@ class Result:
         slot, model = field.slot, self._tally.task.model
         words, mean = self._tally.lanes.of(field), np.empty(slot.size, slot.dtype)
         start = model[slot.name].reshape(-1) if model else None
-        buffers = np.empty((2, min(slot.size, BLOCK)))
+        buffers = scratch()
         try:
             with np.errstate(over="raise"):
                 for span in blocks(slot.size):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from chary.aggregate.encoding.layout import Lanes
+from chary.aggregate.encoding.layout import Lanes, scratch
 
 _BLOCK_BYTES = 1 << 17  # A block of words stays in cache while every stream is added to it.
 _ZEROS = memoryview(bytes(_BLOCK_BYTES))
@@ -31,7 +31,7 @@ class Mask:
 
 def apply(lanes: Lanes, masks: Sequence[Mask]) -> None:
     """Add the masks in place. Each stream covers the tally first and then the values."""
-    buffer = np.empty(_BLOCK_BYTES + _CIPHER_SLACK, np.uint8)
+    buffer = scratch().reshape(-1).view(np.uint8)[: _BLOCK_BYTES + _CIPHER_SLACK]
     room = buffer.data
     for first in range(0, len(masks), _STREAMS_AT_ONCE):
         streams = [
