@@ -111,7 +111,8 @@ def main():
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(f"{sum(array.size for array in first.values()):,} values in {len(first)} tensors.")
     print(f"Sites in each round: {list(map(len, included))}. Counters moved by {steps}.")
-    print(f"Largest gap to plain averaging: {gap:.2g}.")
+    if not options.private:
+        print(f"Largest gap to plain averaging: {gap:.2g}.")
     print(f"All parties: {usage.ru_utime + usage.ru_stime:.0f} CPU seconds.")
     print(f"The largest process: {usage.ru_maxrss // 1024} MiB.")
 
