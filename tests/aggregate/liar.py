@@ -113,11 +113,12 @@ class Liar:
         seeds, secrets = self._rebuild()
         hidden, lanes = np.zeros((len(self.roster),) * 2), {}
         layout = Layout(self.plan, self.federation.task)
-        for client in self.uploads.keys() & seeds.keys():
-            if not len(self.uploads[client].values):
+        for client, upload in self.uploads.items():
+            has_own = self.seating.has_self_mask(client)
+            if not len(upload.values) or (has_own and client not in seeds):
                 continue
             subject = derivation.subject(self.tasks[client].digest, ())
-            known = [self.derive.self_mask(seeds[client], client, subject)]
+            known = [self.derive.self_mask(seeds[client], client, subject)] if has_own else []
             for peer in self.partners(client):
                 if peer in self.stolen:
                     shared = derivation.agree(self.seal_secrets[peer], self.keys[client].seal_key)

@@ -68,9 +68,11 @@ def test_missing_extra_or_overlong_items_drop_their_sender(stage, change):
 
 
 def test_a_bad_share_at_unmasking_aborts():
-    change = edit_parcels(lambda items: items | {2: flipped(items[2])})
-    with pytest.raises(Aborted, match="site-0002's secret do not fit"):
-        Federation(6).play(spoil(Stage.UNMASK, change))
+    federation = Federation(6)
+    [owner] = [group[0] for group in federation.seating.groups if 0 not in group]
+    change = edit_parcels(lambda items: items | {owner: flipped(items[owner])})
+    with pytest.raises(Aborted, match=f"site-000{owner}'s secret do not fit"):
+        federation.play(spoil(Stage.UNMASK, change))
 
 
 def test_a_bad_share_of_a_dropout_s_key_aborts():

@@ -99,6 +99,14 @@ def test_masks_tie_any_two_groups_together_whoever_colludes(count, colluders):
             assert connected_components(masked[np.ix_(honest, honest)])[0] == 1
 
 
+@pytest.mark.parametrize("colluder", range(10))
+def test_a_group_that_uploads_and_is_then_left_out_stays_hidden(colluder):
+    federation = Federation(10)
+    kept = set(federation.without(colluder))
+    liar = Liar(federation, {colluder}).invite().introduce().deliver()
+    assert liar.announce(lambda client: kept).unmask().learned() == [kept]
+
+
 def test_a_plan_s_dropouts_hold_for_the_worst_choice_of_groups():
     for count in [*range(3, 70), 100, 1000]:
         plan = aggregate.plan(count)

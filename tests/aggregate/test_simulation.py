@@ -272,7 +272,7 @@ def test_precision_holds_for_lopsided_weights(weights):
         ({"dropouts": {0: "upload"}}, "Only 4 of 5 clients completed the upload"),
         ({"dropouts": {0: "upload"}, "masks": False}, "Only 0 updates remain"),
         ({"metrics": [{"a": 1}] * 4 + [{"b": 1}], "masks": False}, "same metrics"),
-        ({"dropouts": {0: "unmask", 1: "unmask"}}, "stayed to unmask"),
+        ({"dropouts": dict.fromkeys(range(3), "unmask")}, "stayed to unmask"),
         ({"metrics": [{"a": 1}] * 4 + [{"b": 1}]}, "same metrics"),
         ({"bound": None, "plan": aggregate.plan(5, min_weight=2)}, "`min_weight` of 2"),
     ],

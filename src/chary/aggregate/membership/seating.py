@@ -35,6 +35,10 @@ class Seating:
             self.groups.append(group)
         self._number = {client: n for n, group in enumerate(self.groups) for client in group}
         self._present = sorted(self.clients)
+        # Any c + 1 members of a group include an honest one, and partners all share masks. So
+        # on the complete graph that many can mask for their whole group, whoever colludes.
+        few = tolerance.complete and tolerance.colluders < tolerance.group_size
+        self._enough = tolerance.colluders + 1 if few else None
 
     def __contains__(self, client: int) -> bool:
         return client in self._ring[1]
@@ -58,20 +62,23 @@ class Seating:
             offsets.append(len(ring) // 2)
         return sorted(ring[(seats[client] + offset) % len(ring)] for offset in offsets)
 
+    def has_self_mask(self, client: int) -> bool:
+        """Whether it adds a mask of its own, which hides its group's sum if that is left out."""
+        return client in self.group(client)[: self._enough]
+
     def mask_peers(self, client: int) -> list[int]:
         """The neighbours in other groups with which it shares a mask.
 
-        Partners all share masks. So on the complete graph, c + 1 disjoint pairs tie two groups
-        together whichever c clients collude, and more masks would only cost time.
+        Where few are enough, that many disjoint pairs tie each two groups together.
         """
-        own, pairs = self.group(client), self._tolerance.colluders + 1
-        if not self._tolerance.complete or pairs > self._tolerance.group_size:
+        own = self.group(client)
+        if self._enough is None:
             return [peer for peer in self.neighbours(client) if peer not in own]
         return sorted(
             other[turn % len(other)]
-            for number, other in enumerate(self.groups if own else [])
+            for first, other in enumerate(self.groups if own else [], self._number.get(client, 0))
             if other is not own
-            for turn in range(number + self._number[client], number + self._number[client] + pairs)
+            for turn in range(first, first + self._enough)
             if own[turn % len(own)] == client
         )
 

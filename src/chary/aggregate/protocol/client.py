@@ -183,11 +183,12 @@ class Client:
         return messages.UPLOAD.pack(upload)
 
     def _masks(self, state: OpenRound, subject: bytes) -> list[masks.Mask]:
-        derive = self._derivation(state)
-        pads = [derive.self_mask(state.seed, self.position, subject)]
+        derive, seats, pads = self._derivation(state), self._seating(state), []
+        if seats.has_self_mask(self.position):
+            pads.append(derive.self_mask(state.seed, self.position, subject))
         for peer, shared in state.partners.items():
             pads.append(derive.partner_mask(shared, self.position, peer, subject))
-        for peer in self._seating(state).mask_peers(self.position):
+        for peer in seats.mask_peers(self.position):
             if peer in state.neighbours:
                 shared = derivation.agree(state.mask_secret, state.neighbours[peer].mask_key)
                 pads.append(derive.pair_mask(shared, self.position, peer, subject))

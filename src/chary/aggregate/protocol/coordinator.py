@@ -311,11 +311,13 @@ class Coordinator:
         leftovers: list[Mask] = []
         for client in self._sent[Stage.SHARES]:
             keys = self._keys[client]
-            if client in included:
+            if client in included and self.seating.has_self_mask(client):
                 seed = self._rebuild(client)
                 self._require_match(client, self._derive.seed_digest(seed), keys.seed_digest)
                 leftovers.append(-self._derive.self_mask(seed, client, subject))
-            elif peers := included.intersection(self.seating.mask_peers(client)):
+            elif client not in included and (
+                peers := included.intersection(self.seating.mask_peers(client))
+            ):
                 secret = self._rebuild(client)
                 self._require_match(client, derivation.public_key(secret), keys.mask_key)
                 for peer in peers:
