@@ -5,10 +5,10 @@ give the noise its best chance to change a count.
 """
 
 import numpy as np
+from chary.certify.circuit.precision import NoiseModel
 
 from benchmarks.certify.published import arguments, compiled
 from chary import certify
-from chary.certify.circuit.precision import NoiseModel
 from chary.certify.protocol.reading import read_slots
 from chary.core.randomness import Coins
 

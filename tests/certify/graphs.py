@@ -61,3 +61,25 @@ def classifier(path, first, last, activation="Relu"):
     graph = Graph("N", len(first))
     hidden = getattr(graph, activation)(graph.MatMul("x", first))
     return graph.save(path, graph.Softmax(graph.MatMul(hidden, last)))
+
+
+def stumps(graph, x, features, thresholds, values, mode="LT", missing=0):
+    """A regressor as XGBoost exports one. Each tree gives its value if its split holds, or 0."""
+    count = len(features)
+    return graph.TreeEnsembleRegressor(
+        x,
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=np.arange(count).repeat(3).tolist(),
+        nodes_nodeids=[0, 1, 2] * count,
+        nodes_modes=[f"BRANCH_{mode}", "LEAF", "LEAF"] * count,
+        nodes_featureids=np.repeat(features, 3).tolist(),
+        nodes_values=np.outer(thresholds, [1.0, 0, 0]).ravel().tolist(),
+        nodes_missing_value_tracks_true=np.broadcast_to(missing, count).repeat(3).tolist(),
+        nodes_truenodeids=[1, 0, 0] * count,
+        nodes_falsenodeids=[2, 0, 0] * count,
+        target_treeids=list(range(count)),
+        target_nodeids=[1] * count,
+        target_ids=[0] * count,
+        target_weights=[float(value) for value in values],
+    )

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from scipy.special import log_softmax
 
 from chary import certify
 from chary.certify.training import fitting, train
@@ -220,3 +221,44 @@ def test_a_teacher_that_ignores_its_input_is_refused(tmp_path):
     teacher = classifier(tmp_path / "t.onnx", -np.eye(2), np.eye(2))
     with pytest.raises(InputError, match="every row alike"):
         train(np.arange(20.0).reshape(10, 2), noise=1, teacher=teacher)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_gradient_is_that_of_the_stated_loss(classes):
+    random = np.random.default_rng(0)
+    slope = fitting._binary_entropy if classes == 2 else fitting._cross_entropy
+    learner = fitting._Learner([3, 5, 4, 1 if classes == 2 else 4], slope, 1, random)
+    learner.parameters[:] = random.normal(size=learner.parameters.shape)
+    learner._descend = lambda: None
+    x, targets = random.normal(size=(20, 3)) * 2, random.random((20, classes))
+    learner.step(*(each.astype(np.float32) for each in (x, 0 * x, targets)))
+
+    def loss():
+        layers = [certify.Affine(weights.T, bias) for weights, bias in learner.layers]
+        squares = [certify.Quadratic([0.25] * n, [0.5] * n) for n in (5, 4)]
+        logits = certify.Network(layers, squares)(x) * ([-0.5, 0.5] if classes == 2 else 1)
+        centred = logits - logits.mean(axis=1, keepdims=True)
+        excess = centred - centred.clip(-8, 8)
+        assert excess.any()
+        return (0.01 * excess**2 - targets * log_softmax(logits, axis=1)).sum() / len(x)
+
+    for index, gradient in enumerate(learner._gradient):
+        losses = []
+        for step in (2**-10, -(2**-9), 2**-10):
+            learner.parameters[index] += step
+            losses.append(loss())
+        assert (losses[0] - losses[1]) * 2**9 == pytest.approx(gradient, rel=0.01, abs=0.01)
+
+
+def test_labels_that_are_values_train_a_regressor(tmp_path):
+    data = LOANS | {"limit": ["", *(np.array(LOANS["income"][1:]) / 10 + 500)]}
+    options = {"label": "limit", "regression": True, "leave_out": ["decision"], "epochs": 100}
+    training = trained(data, noise=None, **options)
+    assert training.skipped == 1
+    assert training.assess(training.compile()).r2 > 0.97
+    training.model.save(tmp_path / "m.onnx")
+    assert certify.load_model(tmp_path / "m.onnx").schema.regression
+    split = trained(data, threshold=6000, positive="at most", **options)
+    assert split.assess(split.compile(reveal="scores")).accuracy > 0.9
+    with pytest.raises(InputError, match="must lie among the values"):
+        trained(data, threshold=1e6, **options)

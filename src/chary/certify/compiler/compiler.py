@@ -7,6 +7,7 @@ from functools import partial
 from typing import get_args
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import ArrayLike
 
 from chary.certify.circuit.layout import MAX_LAYERS, MAX_UNITS, MAX_WIDTH
@@ -32,6 +33,7 @@ from chary.certify.compiler.routes import scoring_routes, voting_routes
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
 from chary.certify.model.distilling import NeedsDistilling
+from chary.certify.model.gaps import with_gaps
 from chary.certify.model.network import Affine, Network
 from chary.certify.model.schema import Rows, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
@@ -98,12 +100,14 @@ def compile(
     bare = not isinstance(model, Network)
     model = _as_model(model)
     model = (model.as_regressor() if regression else model).deciding(threshold, positive)
+    model = replace(model, schema=model.schema.named(inputs)) if inputs else model
+    model = with_gaps(model, calibration)
     network = model.network
     reveal = checks.choice(reveal, "reveal", get_args(Reveal))
     agreement = checks.real(agreement, "agreement", above=0, most=1)
     samples = checks.whole(samples, "samples", 1, MAX_SAMPLES)
     alpha = checks.real(alpha, "alpha", least=1e-12, below=0.5)
-    schema = (model.schema.named(inputs) if inputs else model.schema).adapted_to(calibration)
+    schema = model.schema.adapted_to(calibration)
     x = schema.encode(calibration)
     if bare:
         _check_decides(model, x)
@@ -124,11 +128,10 @@ def compile(
         check_noise(smoothing, x)
     limits = default_box(x, smoothing, schema.one_hot) if box is None else _stated_box(box, x)
 
-    (lowered, lost, decimals), trial = _lowered(
+    (lowered, lost, decimals, lifted), trial = _lowered(
         network, limits, x, smoothing, counted, reveal, agreement
     )
-    if decimals:
-        schema = replace(schema, decimals=decimals)
+    schema = replace(schema, decimals=decimals or UNSET, lifted=lifted or UNSET)
     reference = 0.0
     if reveal == "scores":
         routes = scoring_routes(lowered, trial.logit_size, samples)

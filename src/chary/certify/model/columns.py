@@ -53,7 +53,7 @@ class Column:
             if self.required and missing.any():
                 raise InputError(
                     f"{table.where(int(missing.argmax()))}, column {self.name!r}: the cell is "
-                    "empty, and the model has no imputer to fill it."
+                    "empty, and the model has no imputer to fill it. Give a number."
                 )
             return np.stack([np.where(missing, self.fill, values), missing], 1)[:, : self.width]
         cells, known = table.text(self.name), Vocabulary(self.categories)
@@ -80,14 +80,17 @@ def count_categories(table: Table, name: str) -> dict[str, int]:
     return {category_key(cell) and cell: count for cell, count in tally(table.text(name)).items()}
 
 
+def rough_median(values: Floats) -> float:
+    """The card is public, so a median is rounded: exact, it would be one person's cell."""
+    return float(f"{np.median(values):.2g}") if len(values) else 0.0
+
+
 def learn_column(table: Table, name: str, *, categorical: bool = False) -> Column:
     name = table.names[table.index(name)]
     if not categorical and (table.is_numeric(name) or holds_numbers(table.raw(name))):
         values = table.numbers(name)
         missing = np.isnan(values)
-        # The card is public, so the median is rounded: exact, it would be one person's cell.
-        fill = 0.0 if missing.all() else float(f"{np.median(values[~missing]):.2g}")
-        return Column(name, fill=fill, flags_missing=bool(missing.any()))
+        return Column(name, fill=rough_median(values[~missing]), flags_missing=bool(missing.any()))
     counts = count_categories(table, name)
     kept = [category for category, count in counts.items() if count >= FEWEST_ROWS]
     if not kept or len(counts) > max(20, len(table) // 2):

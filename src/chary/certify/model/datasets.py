@@ -69,7 +69,8 @@ class Dataset:
             return Dataset.of(schema.encode_one(path)[None])
         if schema.unnamed or _holds_arrays(path):
             found = Dataset.of(path, label, names)
-            if isinstance(found.rows, Table) or len(schema.encode(found.rows)) == len(found):
+            sizes = schema.inputs, len(schema.columns)
+            if isinstance(found.rows, Table) or found.rows.size not in sizes or len(found) == 1:
                 return found
             return Dataset.of(found.rows[None])  # The array is one input, not a row of each.
         wanted = [column.name for column in schema.columns]
@@ -125,7 +126,7 @@ class Dataset:
             return np.full(len(self.columns), UNLABELLED)
         cells = self.columns.text(self.label)
         places = Vocabulary(names).codes(cells)
-        for row in np.flatnonzero(places < 0):
+        for row in np.flatnonzero(places < 0).tolist():
             if not is_missing(cells[row]):
                 raise InputError(
                     f"{self.columns.where(row)}: the class {cells[row][:40]!r} is none of "

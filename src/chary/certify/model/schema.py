@@ -25,6 +25,8 @@ Input = Rows | StrPath
 # Fewer inputs than an 8×8 picture are not taken for one.
 _SMALLEST_IMAGE = 64
 _AT_MOST = "at most"
+#: A threshold that is smaller than this only asks for a sign.
+SPECK = 1e-30
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Schema:
     by_position: bool | UnsetType = UNSET
     #: Inputs that must be rounded, each with its number of decimals.
     decimals: tuple[tuple[int, int], ...] | UnsetType = UNSET
+    #: Inputs that are sent with at least this size unless they are 0. The trees cannot tell.
+    lifted: tuple[tuple[int, float], ...] | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if not self.shape or min(self.shape) < 1:
@@ -70,6 +74,8 @@ class Schema:
             raise InputError(f"a white pixel cannot be {self.white}")
         if not all(0 <= i < self.inputs and 0 <= d <= 15 for i, d in self.decimals or ()):
             raise InputError("an input cannot be rounded as stated")
+        if not all(0 <= i < self.inputs and 0 < size < math.inf for i, size in self.lifted or ()):
+            raise InputError("an input cannot be lifted as stated")
 
     @staticmethod
     def plain(shape: int | Sequence[int]) -> "Schema":
@@ -120,7 +126,7 @@ class Schema:
     def sides(self, values: Floats) -> Indices:
         """The class of each value of a regressor that was split."""
         assert self.cut is not UNSET
-        return ((values > self.cut) == self.classes[0].startswith(_AT_MOST)).astype(np.intp)
+        return np.asarray((values > self.cut) == self.classes[0].startswith(_AT_MOST), np.intp)
 
     def named(self, inputs: Sequence[str]) -> "Schema":
         """For a model that takes an array, the schema that fills it from these columns."""
@@ -176,6 +182,16 @@ class Schema:
             columns = (self.named(self._in_order(rows)) if self.unnamed else self).columns
             encoded = np.hstack([column.encode(rows) for column in columns])
         self._check_decimals(encoded)
+        return self._lift(encoded.copy()) if self.lifted else encoded
+
+    def _lift(self, encoded: Floats) -> Floats:
+        for index, least in self.lifted or ():
+            sizes = np.abs(encoded[:, index])
+            if ((sizes > 0) & (sizes <= SPECK)).any():
+                raise InputError(
+                    f"Give 0 for a value below {SPECK} in {self.describe_input(index)}."
+                )
+            encoded[:, index] = np.sign(encoded[:, index]) * np.maximum(sizes, least)
         return encoded
 
     def _holds_cells(self, array: NDArray[Any]) -> bool:

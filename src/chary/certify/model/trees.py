@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from chary.core.checks import require
-from chary.core.types import Floats, Indices
+from chary.core.types import Flags, Floats, Indices
 
 
 class Trees(msgspec.Struct, array_like=True, frozen=True, eq=False):
@@ -17,12 +17,15 @@ class Trees(msgspec.Struct, array_like=True, frozen=True, eq=False):
     roots: Indices
     tests: Indices
     children: Indices
+    #: For each node, whether a missing number goes the way of a positive comparison.
+    missing: Flags | None = None
 
     def __post_init__(self) -> None:
         nodes = len(self.tests)
         require(
             self.roots.ndim == self.tests.ndim == 1
             and self.children.shape == (nodes, 2)
+            and (self.missing is None or self.missing.shape == (nodes,))
             and self.tests.min(initial=0) >= 0
             and np.array_equal(
                 np.sort(np.append(self.roots, self.children)), np.arange(-self.leaves, nodes)

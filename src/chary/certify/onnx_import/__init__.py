@@ -30,5 +30,6 @@ def load_model(model: StrPath | onnx.ModelProto) -> Model:
         raise InputError(f"{source} keeps weights in another file. Give the model's path instead.")
     found = trace(proto, source)
     if notes := read_notes(proto, source):
-        return Model(found.network, notes.schema, notes.noise and notes.noise.restore(), None)
+        noise = notes.noise.restore() if notes.noise else None
+        return Model(found.network, notes.schema, noise, link=None)
     return found

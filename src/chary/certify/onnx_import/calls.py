@@ -61,7 +61,7 @@ class Call:
 
     def listed(self, *names: str) -> list[Any]:
         """The first of these attributes that is given, as a list, with text decoded."""
-        value = next((self.attributes[name] for name in names if name in self.attributes), [])
+        value: Any = next((self.attributes[name] for name in names if name in self.attributes), [])
         if isinstance(value, onnx.TensorProto):
             value = onnx.numpy_helper.to_array(value).ravel().tolist()
         items = value if isinstance(value, list) else [value]

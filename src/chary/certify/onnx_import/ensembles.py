@@ -34,10 +34,11 @@ class _Split(NamedTuple):
     feature: int
     threshold: float
     mode: str
+    true_if_missing: bool
 
     def holds(self, values: NDArray[Any]) -> Flags:
-        sides = np.sign(values.astype(np.float64) - self.threshold).astype(np.intp)
-        return np.asarray(np.array(_MODES[self.mode])[sides + 1])
+        sides = np.nan_to_num(np.sign(values.astype(np.float64) - self.threshold) + 1, nan=3)
+        return np.asarray(np.array([*_MODES[self.mode], self.true_if_missing])[sides.astype(int)])
 
 
 class _Comparison(NamedTuple):
@@ -80,6 +81,7 @@ def tree_ensemble(call: Call, replay: Replay) -> Formula:
         np.array(roots),
         np.array([numbers[oriented[split][0]] for split in splits]),
         np.where(flipped[:, None], np.fliplr(children), children),
+        flipped != [split.true_if_missing for split in splits],
     )
     atoms = x.base.atoms
     matrix = sparse.lil_array((len(numbers), len(atoms)))
@@ -99,8 +101,10 @@ def _walk(
     columns = [call.listed(f"nodes_{name}") for name in names]
     thresholds = call.listed("nodes_values", "nodes_values_as_tensor")
     nodes, firsts = {}, dict[int, int]()
-    for threshold, tree, node, feature, mode, *branches in zip(thresholds, *columns, strict=True):
-        nodes[tree, node] = _Split(feature, threshold, mode), branches
+    missing = call.listed("nodes_missing_value_tracks_true") or [0] * len(thresholds)
+    rows = zip(thresholds, missing, *columns, strict=True)
+    for threshold, tracked, tree, node, feature, mode, *branches in rows:
+        nodes[tree, node] = _Split(feature, threshold, mode, bool(tracked)), branches
         firsts.setdefault(tree, node)
     pending: list[tuple[int, _Split, list[int]]] = []
     leaves: dict[tuple[int, int], int] = {}

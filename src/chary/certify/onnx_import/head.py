@@ -110,7 +110,7 @@ class Probe:
         """Each output's entries for these logits, with others in the rest of a fixed batch."""
         batch = self._random.normal(size=(self._rows, self._scores))
         batch[0] = logits
-        feeds = {self._head.logits: batch.reshape(self._shape).astype(self._dtype)}
+        feeds: Arrays = {self._head.logits: batch.reshape(self._shape).astype(self._dtype)}
         if self._head.classifier:
             results = _classified(Call(self._head.classifier, {}, {}), batch)
             feeds = dict(zip(self._head.classifier.output, results, strict=False))
@@ -151,7 +151,7 @@ class Probe:
         for winner in range(count) if every_winner else (0, count - 1):
             for level, step in ((0.0, _NEAR_TIE), (-2.0, _NEAR_TIE), (3.0, 5 / count)):
                 ranks = self._random.permutation(count)
-                ranks[[ranks.argmin(), winner]] = ranks[[winner, ranks.argmin()]]
+                ranks = np.roll(ranks, winner - ranks.argmin())
                 contests.append(level - step * ranks)
         return contests
 

@@ -93,7 +93,7 @@ class Interface:
 
     def feeds(self, cells: NDArray[Any]) -> Arrays:
         """Rows of raw cells as the inputs. Whole numbers go as floats, since noise will."""
-        types = {TensorProto.STRING: np.object_, TensorProto.DOUBLE: np.float64}
+        types: dict[int, type] = {TensorProto.STRING: np.object_, TensorProto.DOUBLE: np.float64}
         return {
             port.name: cells[:, port.start : port.columns.stop]
             .astype(types.get(port.element, np.float32))

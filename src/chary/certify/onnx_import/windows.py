@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from chary.certify.onnx_import.tensors import (
     MAX_WEIGHTS,
@@ -14,7 +13,7 @@ from chary.certify.onnx_import.tensors import (
     check_size,
     positions_of,
 )
-from chary.core.types import Floats
+from chary.core.types import Floats, Indices
 
 PADDING = -1
 # Where `ceil_mode` lets a last window hang over the padding. No average counts these.
@@ -41,7 +40,7 @@ def average(x: Formula, attributes: dict[str, Any]) -> Formula:
     return x.mixed(windows, weights)
 
 
-def candidates(x: Formula, attributes: dict[str, Any]) -> NDArray[np.intp]:
+def candidates(x: Formula, attributes: dict[str, Any]) -> Indices:
     """The positions that each maximum is taken over. Padding repeats one of them."""
     windows = _windows(x.shape, tuple(attributes["kernel_shape"]), attributes)
     if (windows.max(axis=-1) < 0).any():
@@ -49,7 +48,7 @@ def candidates(x: Formula, attributes: dict[str, Any]) -> NDArray[np.intp]:
     return np.where(windows < 0, windows.max(axis=-1, keepdims=True), windows)
 
 
-def _windows(shape: Shape, kernel: Shape, attributes: dict[str, Any]) -> NDArray[np.intp]:
+def _windows(shape: Shape, kernel: Shape, attributes: dict[str, Any]) -> Indices:
     """The flat input positions under each window: (batch, channel, *places, kernel entries)."""
     rank = len(kernel)
     sizes = np.array(shape[2:])
@@ -79,11 +78,11 @@ def _windows(shape: Shape, kernel: Shape, attributes: dict[str, Any]) -> NDArray
 
 
 def _padding(
-    sizes: NDArray[np.intp],
-    spans: NDArray[np.intp],
-    strides: NDArray[np.intp],
+    sizes: Indices,
+    spans: Indices,
+    strides: Indices,
     attributes: dict[str, Any],
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+) -> tuple[Indices, Indices]:
     mode = attributes.get("auto_pad", b"NOTSET")
     if mode in (b"SAME_UPPER", b"SAME_LOWER"):
         total = np.maximum((sizes - 1) // strides * strides + spans - sizes, 0)

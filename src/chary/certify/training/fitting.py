@@ -70,7 +70,9 @@ def fit(
     if not np.isfinite(learner.parameters).all():
         raise InputError("Training diverged. Look for extreme values in the data.")
 
-    layers = [Affine(weights.T, bias) for weights, bias in learner.layers]
+    layers = [
+        Affine(weights.T.astype(float), bias.astype(float)) for weights, bias in learner.layers
+    ]
     first = layers[0].weights / scale
     layers[0] = Affine(first, layers[0].bias - first @ centre)
     layers[-1] = Affine(layers[-1].weights * spread, layers[-1].bias * spread + level)
@@ -97,7 +99,8 @@ def _binary_entropy(logits: Singles, targets: Singles) -> Singles:
     beyond = logits - logits.clip(-2 * LOGIT_RANGE, 2 * LOGIT_RANGE)
     second = 0.5 + 0.5 * np.tanh(0.5 * logits)
     slope: Singles = second * targets[:, :1] + (second - 1) * targets[:, 1:]
-    return slope + RANGE_PENALTY * beyond
+    slope += RANGE_PENALTY * beyond
+    return slope
 
 
 def _cross_entropy(logits: Singles, targets: Singles) -> Singles:
@@ -108,7 +111,8 @@ def _cross_entropy(logits: Singles, targets: Singles) -> Singles:
     shares = np.exp(by_class - by_class.max(axis=0))
     shares *= (targets @ np.ones(len(shares), np.float32)) / shares.sum(axis=0)
     slope: Singles = shares.T - targets
-    return slope + 2 * RANGE_PENALTY * (beyond - beyond.mean(axis=0)).T
+    slope += 2 * RANGE_PENALTY * (beyond - beyond.mean(axis=0)).T
+    return slope
 
 
 class _Learner:

@@ -8,19 +8,18 @@ an unsure comparison on the path that a sample really takes costs anything.
 import numpy as np
 
 from chary.certify.compiler.gating.goal import Gated, Goal
+from chary.certify.compiler.gating.thresholds import moved_clear
 from chary.certify.compiler.lowering import Lowered
 from chary.certify.folds.gates import FINEST_GAP, Comparing, comparison_gate, indicator_gate
 from chary.certify.model.network import Affine, Network
-from chary.certify.model.schema import is_rounded
 from chary.certify.protocol.inputs import Box
 from chary.certify.smoothing.noise import Noise
-from chary.core.types import Flags, Floats, Indices
+from chary.core.types import Floats, Indices
 
 # Noise exceeds so many deviations with a chance below 10⁻²⁶, so comparisons need no guard.
 _DEVIATIONS = 11
 _PATH_ERROR = 0.06  # what the comparisons on a path may together be off by, as a share of one
 _GAPS = [FINEST_GAP * 2**power for power in range(8, -1, -1)]
-_MOST_DECIMALS = 6
 
 
 def lower_trees(network: Network, box: Box, x: Floats, noise: Noise | None, goal: Goal) -> Gated:
@@ -31,7 +30,7 @@ def lower_trees(network: Network, box: Box, x: Floats, noise: Noise | None, goal
     middles, halves = _spans(values.weights, owners)
 
     deviations = noise.deviations(network.inputs) if noise else np.zeros(network.inputs)
-    comparisons, decimals = _off_the_grid(comparisons, box, x, deviations == 0)
+    comparisons, decimals, lifted = moved_clear(comparisons, box, x, deviations == 0)
     reach = np.abs(comparisons.weights) @ (box.half_widths + _DEVIATIONS * deviations)
     reach = np.maximum(reach + np.abs(comparisons(box.centre)), 1e-300)
     _, closest = trees.walk(comparisons(goal.inputs) / reach)
@@ -64,7 +63,7 @@ def lower_trees(network: Network, box: Box, x: Floats, noise: Noise | None, goal
     most_doubt = sums[0] + indicating.deficit * sums[1]
     gates = comparing.gate, indicating.gate
     lowered = Lowered((first, second, last), network.outputs, box, gates, most_doubt)
-    return Gated(lowered, lost, decimals)
+    return Gated(lowered, lost, decimals, lifted)
 
 
 def _spans(values: Floats, owners: Indices) -> tuple[Floats, Floats]:
@@ -96,32 +95,3 @@ def _violations(
     heaviest = depth * max(if_positive, if_not)
     layer = Affine(weights / comparing.unit, bias)
     return layer, heaviest * comparing.error, heaviest * (1 + comparing.error)
-
-
-def _off_the_grid(
-    comparisons: Affine, box: Box, x: Floats, quiet: Flags
-) -> tuple[Affine, tuple[tuple[int, int], ...]]:
-    """Move thresholds off the values that a column without noise really takes.
-
-    XGBoost asks whether a count is below 13, and no gate tells 13 from a hair less. If the client
-    must give whole numbers there, 12.5 divides them in the same way.
-    """
-    weights, bias, decimals = comparisons.weights, comparisons.bias.copy(), []
-    single = (np.count_nonzero(weights, axis=1) == 1) & (weights.sum(axis=1) == 1)
-    for column in np.flatnonzero(quiet & weights[single].any(axis=0)).tolist():
-        rows = np.flatnonzero(single & (weights[:, column] == 1))
-        ends, cells = -bias[rows], x[:, column]
-        places = next((d for d in range(_MOST_DECIMALS + 1) if is_rounded(cells, d).all()), None)
-        if places is None:
-            continue
-        step, nearest = 10.0**-places, ends.round(places)
-        largest = max(abs(box.low[column]), abs(box.high[column]))
-        taken = np.isin(nearest, cells.round(places)) & (np.abs(nearest - ends) < step / 64)
-        if not taken.any() or step < largest * 2.0**-20:
-            continue
-        # The client may give a value in single precision, which must fall on the same side.
-        above = nearest > ends
-        alike = above == (nearest.astype(np.float32) > ends)
-        bias[rows] = -np.where(alike, nearest + np.where(above, -step, step) / 2, ends)
-        decimals.append((column, places))
-    return Affine(weights, bias), tuple(decimals)

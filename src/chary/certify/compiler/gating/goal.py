@@ -18,8 +18,9 @@ class Gated(NamedTuple):
     lowered: Lowered
     #: The share of the votes that the doubt is expected to cost.
     lost: float
-    #: Inputs that the client must give rounded, each with its number of decimals.
+    #: What the schema must state, for thresholds that were moved.
     decimals: tuple[tuple[int, int], ...] = ()
+    lifted: tuple[tuple[int, float], ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
