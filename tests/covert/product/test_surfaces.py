@@ -263,3 +263,13 @@ def test_a_matrix_of_numbers_holds_levels_and_not_their_positions():
     assert found.predict([[1, 2, 1], [2, 2.5, 2]]) == pytest.approx([121, 227], abs=2)
     signs = 2.0 * random_rows(60, 4) - 1
     assert covert.fit(signs, signs[:, 2] * 5).predict(signs) == pytest.approx(signs[:, 2] * 5)
+
+
+def test_an_effect_that_a_poor_baseline_hides_shows_on_average():
+    study = design(
+        {"ligand": ["none", "XPhos", "SPhos"], "base": ["KOH", "CsF"], "heat": [1, 2, 3]}, 18
+    )
+    (rows,) = study.tables
+    found = study.analyze([(rows["ligand"] != "none") * (10 + 30.0 * (rows["base"] == "CsF"))])
+    (effect,) = (each for each in found.level_effects if each.label == "base=CsF")
+    assert (effect.value, effect.average) == pytest.approx((0, 20), abs=2)

@@ -68,7 +68,12 @@ def describe(
         lines.append(
             "Changes from the baseline" + (":" if base == "(none)" else f", {_short(base)}:")
         )
-        lines += _table(["change", "effect (95%)"], [[_short(e.label), _size(e)] for e in effects])
+        names, rows = ["change", "effect (95%)"], [[_short(e.label), _size(e)] for e in effects]
+        if any(each.average is not None for each in effects):
+            names.append("on average")
+            for row, each in zip(rows, effects, strict=True):
+                row.append("" if each.average is None else _signed(each.average))
+        lines += _table(names, rows)
     if measured:
         lines.append(f"Best measured: {_short(measured[0].changes)} ({measured[0].value:.4g}).")
     if best:
@@ -89,5 +94,9 @@ def _short(text: str) -> str:
 
 def _size(effect: "Effect | Contrast") -> str:
     uncertain = effect.high - effect.low > 1e-4 * abs(effect.value)
-    value, low, high = (f"{float(f'{v:.3g}'):+,g}" for v in (effect.value, effect.low, effect.high))
+    value, low, high = map(_signed, (effect.value, effect.low, effect.high))
     return value + f" ({low} to {high})" * uncertain
+
+
+def _signed(value: float) -> str:
+    return f"{float(f'{value:.3g}'):+,g}"

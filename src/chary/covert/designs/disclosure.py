@@ -24,7 +24,8 @@ def disclosure(study: Design) -> list[str]:
     notes = [_rows(study), study.plan.hiding, _learned(study)]
     if controls := np.count_nonzero(study.origins == CONTROL):
         recipe = study.factors.recipe(study.space.control)[:200]
-        notes.append(f"{controls:,} wells are controls, which all hold the row {recipe}.")
+        row = "the row with nothing on" if recipe == "(none)" else recipe
+        notes.append(f"{controls:,} wells are controls, which all hold {row}.")
     if study.plan.rows < study.plan.rows_needed and study.batches == 1:
         notes.append(f"This budget may be too small: the plan suggests {study.plan.budget:,} rows.")
     if not study.plan.within_reach:

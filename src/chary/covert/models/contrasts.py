@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from chary.covert.space.factors import Codes
 _MOST_LEVELS = 2000
 _MOST_STEPS = 12  # of one numeric factor
 _PAIRED = 12  # the largest single effects are tried in pairs
+_MOST_AVERAGED = 200  # levels
+_BACKGROUNDS = 24
 _CHUNK = 100
 _DRAWS = 1000
 
@@ -28,6 +30,8 @@ class Contrast:
     value: float
     low: float
     high: float
+    average: float | None = None
+    """For a level, the same change averaged over other rows, which a poor baseline cannot hide."""
 
 
 def level_effects(model: Model) -> list[Contrast]:
@@ -56,7 +60,27 @@ def level_effects(model: Model) -> list[Contrast]:
     kept &= np.isin(np.arange(len(rows)), first)
     rows, levels = rows[kept], list(itertools.compress(levels, kept))
     compared = np.stack([rows, np.broadcast_to(base, rows.shape)], axis=1)
-    return _contrasts(model, compared, np.array([1.0, -1.0]), [(level,) for level in levels])
+    found = _contrasts(model, compared, np.array([1.0, -1.0]), [(level,) for level in levels])
+    if model.factors.switches or not 0 < len(found) <= _MOST_AVERAGED:
+        return found
+    found = [
+        replace(e, average=mean) for e, mean in zip(found, _averages(model, found), strict=True)
+    ]
+    return sorted(found, key=lambda each: -max(abs(each.value), abs(each.average or 0)))
+
+
+def _averages(model: Model, singles: list[Contrast]) -> list[float | None]:
+    """Over the rows of a fixed sample in which both the level and the baseline's can be made."""
+    space, base = model.space, model.space.baseline
+    rows = np.tile(space.sample(_BACKGROUNDS), (len(singles), 2, 1, 1))
+    for place, ((factor, code),) in enumerate(each.levels for each in singles):
+        rows[place, 0, :, factor], rows[place, 1, :, factor] = code, base[factor]
+    flat = rows.reshape(-1, len(base))
+    possible = space.allows(flat).reshape(rows.shape[:3]).all(axis=1)
+    packed, which = np.unique(space.factors.pack(flat), axis=0, return_inverse=True)
+    changed, unchanged = model.expected(packed)[which].reshape(rows.shape[:3]).transpose(1, 0, 2)
+    pairs = zip(changed - unchanged, possible, strict=True)
+    return [float(gaps[both].mean()) if both.sum() >= 4 else None for gaps, both in pairs]
 
 
 def pair_effects(model: Model, singles: list[Contrast]) -> list[Contrast]:

@@ -129,7 +129,7 @@ def _climb(model: Model, count: int, sign: float) -> Packed:
         rows = rows & bits.mask(used, len(factors))
     else:
         rows = model.tested[space.allows(factors.unpack(model.tested))]
-        rows = np.concatenate([rows, factors.pack(space.examples[:2000])])
+        rows = np.concatenate([rows, factors.pack(space.sample(2000))])
     rows = bits.distinct(rows)
     scores, expanded = sign * model.rough(rows), np.zeros(len(rows), np.bool_)
     moves = np.array([(at, code) for at in used for code in range(factors.sizes[at])], np.intp)

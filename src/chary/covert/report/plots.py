@@ -55,7 +55,11 @@ def shortened(text: str, most: int) -> str:
 def effects(axes: "Axes", shown: Sequence[Contrast], response: str) -> None:
     values = np.array([each.value for each in shown])
     margins = np.abs(np.nan_to_num([[each.low, each.high] for each in shown] - values[:, None]))
-    axes.errorbar(values, range(len(shown)), xerr=margins.T, fmt="o")
+    axes.errorbar(values, range(len(shown)), xerr=margins.T, fmt="o", label="on the baseline")
+    if any(each.average is not None for each in shown):
+        averages = np.array([each.average for each in shown], np.float64)
+        axes.plot(averages, range(len(shown)), "D", fillstyle="none", label="on average")
+        axes.legend(fontsize=8, loc="lower right")
     axes.axvline(0, color="grey", linewidth=0.8)
     axes.set_yticks(range(len(shown)), [shortened(each.label, 48) for each in shown], fontsize=8)
     axes.set(ylim=(len(shown) - 0.5, -0.5), xlabel=f"change in {shortened(response, 40)}")
@@ -109,7 +113,7 @@ def _by_two_factors(finding: Analysis) -> HeatMap | None:
     leading = list(dict.fromkeys([*(pair if factors.two_level else []), *singles]))[:2]
     if len(leading) < 2:
         return None
-    rows = model.space.examples[:: -(-len(model.space.examples) // 2500)]
+    rows = model.space.sample(2500)
     sides = np.minimum(factors.sizes[leading], _MOST_SIDE)
     cell = np.ravel_multi_index(
         tuple((rows[:, leading] * sides // factors.sizes[leading]).T), sides

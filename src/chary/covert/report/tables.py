@@ -32,7 +32,7 @@ def write_tables(
             ],
         ),
         (
-            ["change", "kind", "effect", "low", "high"],
+            ["change", "kind", "effect", "low", "high", "average"],
             [
                 [
                     e.label,
@@ -40,6 +40,7 @@ def write_tables(
                     e.value,
                     e.low,
                     e.high,
+                    e.average,
                 ]
                 for e in (*finding.level_effects, *finding.pair_effects)
             ],

@@ -106,6 +106,10 @@ class Space:
             self.every_row() if self.size <= count else self.draw(fixed, count)
         )
 
+    def sample(self, count: int) -> Codes:
+        """Up to `count` of the `examples`, at random but the same each time."""
+        return self.examples[np.random.default_rng(0).permutation(len(self.examples))[:count]]
+
     @cached_property
     def baseline(self) -> Codes:
         """The row that effects are read against.
