@@ -176,6 +176,8 @@ def lines(text):
         ("run,pooling,y / 1,none,0.81 / 2,max,0.85 / 3,mean,0.83", 3),
         ("assay,y / Albumin,4.2 / Globulin,2.1 / Urea,30 / Total protein,7.1", 4),
         ("dose / 100 / 50 / 25 / 12.5 / 6.3 / 3.1 / 1.6 / 0.8 / 0.4 / 0.2", 10),
+        ("name,on,y / a,1,5 / b,0,9 / c,1,2 / All Saints,1,7", 4),
+        ("changes,y / depth=2,1 / depth=3,3 / pooling=mean,2", 3),
         ("dose / 100 / 200 / 300", 3),
         (",y / 0,10 / 1,25 / 2,31 / Total,66", 3),
         ("name,y / A,10 / Total,10", 1),

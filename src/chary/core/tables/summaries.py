@@ -22,6 +22,7 @@ _LAST_ROWS, _EDGE_ROWS, _COLUMNS = 12, 1000, 16
 # Logarithms: the chance that counts as hardly ever, that of a record with a cell unlike all the
 # others', the factor for each further term of a sum, and that for a value which fits nothing.
 _RARE, _ODD, _TERM, _MISFIT = np.log([1e-3, 0.02, 1 / 16, 10]).tolist()
+_SELDOM = math.log(0.1)
 _TOTAL = re.compile(
     r"\b((sub|grand ?)?total[se]?|sum(me|a)?|gesamt\w*|total général|totaal|razem|итого"
     r"|all|overall|net)\b|[合総总小][計计]|합계"
@@ -118,10 +119,13 @@ class _Rows:
         if total or (average and not self._continues_a_count(row, records)):
             fits = [_fits(values[records], values[row], self.whole) for values in self._filled(row)]
             plain = _TOTAL.fullmatch(total.casefold()) or (average and not self.whole)
-            if (fits and all(fits)) or (odd and (any(fits) or plain)):
+            # A word inside a longer text proves little, so it needs a fit that few records have.
+            alone = plain or _AVERAGE.fullmatch(average.casefold())
+            fit = any(fits) if alone else any(each and each < _SELDOM for each in chances)
+            if (fit and all(fits)) or (odd and (fit or plain)):
                 return True
             # In lower case, "total" is as likely a category.
-            if any(fits) or (plain and not total.islower() and self._has_digits(row)):
+            if fit or (plain and not total.islower() and self._has_digits(row)):
                 self._refuse(row)
         if chance + odd * _ODD < _RARE:
             beyond = any(v[row] > np.nanmax(v[records], initial=0) for v in self._filled(row))
@@ -159,9 +163,7 @@ class _Rows:
         """A cell of `row` that holds one of `words`, and that none of `records` has."""
         for column in self.labels:
             name = clean(column[row]).rstrip(":.")
-            if words.search(name.casefold()) and (
-                records is None or column[row] not in column[records]
-            ):
+            if _holds(name, words) and (records is None or column[row] not in column[records]):
                 return name
         return ""
 
@@ -173,8 +175,13 @@ class _Rows:
         raise InputError(f"{self.table.where(row)} seems to hold {what}")
 
 
+def _holds(cell: str, words: re.Pattern[str]) -> bool:
+    """Whether a short text holds one of `words`, other than as the value in "pooling=mean"."""
+    return len(cell) < 40 and bool(words.search(cell.casefold().partition("=")[0]))
+
+
 def _names_a_summary(cell: str) -> bool:
-    return len(cell) < 60 and any(words.search(cell.casefold()) for words in (_TOTAL, _AVERAGE))
+    return _holds(cell, _TOTAL) or _holds(cell, _AVERAGE)
 
 
 def _fits(records: Floats, value: float, whole: bool) -> bool:
