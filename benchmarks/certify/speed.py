@@ -1,4 +1,7 @@
-"""Server CPU time for one prediction, beside TenSEAL's plain inference and Phoenix's estimate.
+"""Server CPU time on both routes, beside TenSEAL's plain inference and Phoenix's estimate.
+
+The interactive route is measured over HTTP, and the one-message route, which alone is held against
+Phoenix, from a request's bytes to a reply's.
 
 Phoenix's keys do not fit in memory, so its time is an estimate: its key switches, priced by a
 formula measured where a rotation at ring 2¹⁵ with 23 primes took 307 ms. That rotation is timed
@@ -11,6 +14,7 @@ import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
 from itertools import pairwise
 from pathlib import Path
 
@@ -18,8 +22,11 @@ import numpy as np
 import tenseal
 import tenseal.sealapi as seal
 
+from benchmarks.certify import loans
 from benchmarks.certify.published import arguments, compiled, inputs
+from benchmarks.certify.served import served
 from chary import certify
+from chary.certify.model.datasets import Dataset
 
 MNIST = "mnist_mlp2_gaussian"
 CASES = {  # the model, options to compile, and its name among Phoenix's operation counts
@@ -28,12 +35,13 @@ CASES = {  # the model, options to compile, and its name among Phoenix's operati
     "counted-scores": (MNIST, {"reveal": "scores"}, "mnist_mlp2"),
     "label": (MNIST, {"reveal": "label"}, "mnist_mlp2"),
     "adult": ("adult_mlp2", {}, "adult_mlp2"),
+    "raw-adult": ("raw", {}, None),
     "cifar": (None, {}, "cifar_mlp3"),
     "mnist-99": (MNIST, {"agreement": 0.99}, "mnist_mlp2"),
     "uniform": ("mnist_mlp2_uniform", {}, "mnist_mlp2"),
     "mlp3": ("mnist_mlp3", {}, None),
 }
-DEFAULT_CASES = list(CASES)[:6]
+DEFAULT_CASES = ["mnist"]
 
 
 def median_seconds(work, repeats):
@@ -101,15 +109,50 @@ def cifar_service(data):
     return certify.compile(network, x, certify.Gaussian(0.25), samples=64, agreement=1.0), x
 
 
+def raw_adult_service(data, folder):
+    with chdir(folder):
+        loans.train(data, "--json")
+    service = certify.Service.load(folder / "model.service")
+    schema = service.card.schema
+    return service, Dataset.for_model(schema, data / "adult.test")[:10].encoded(schema)
+
+
 def prepare(data, case, folder):
     name, options, _ = CASES[case]
-    service, x = compiled(data, name, **options) if name else cifar_service(data)
-    client = certify.Client(service.card)
+    if name == "raw":
+        service, x = raw_adult_service(data, folder)
+    else:
+        service, x = compiled(data, name, **options) if name else cifar_service(data)
     service.save(folder / "service")
+    return service.report, x[:10]
+
+
+def interactive(folder, x):
+    """Clients' and server's seconds for new clients and for later queries, and the memory."""
+    with served(folder / "service", "--workers", "1") as server:
+
+        def spent(work, *given):
+            before = np.array([time.process_time(), server.seconds()])
+            work(*given)
+            return np.array([time.process_time(), server.seconds()]) - before
+
+        def newcomer(row):
+            with certify.Remote(server.url) as remote:
+                remote.ask(row)
+
+        cold, first = spent(newcomer, x[0]), server.memory()
+        new = np.median([spent(newcomer, row) for row in x[1:4]], axis=0)
+        each = (server.memory() - first) / 3
+        with certify.Remote(server.url) as remote:
+            later = np.median([spent(remote.ask, row) for row in x[4:10]][1:], axis=0)
+    return cold, new, later, first, each
+
+
+def make_request(folder, x):
+    client = certify.Client(certify.Service.load(folder / "service").card)
     client.save(folder / "secret")
-    client.encrypt(x[0]).save(folder / "request")
-    seconds = median_seconds(lambda: client.evaluation_keys.save(folder / "keys"), 1)
-    return service.report, seconds, service.network.predict(x[0])
+    client.encrypt(x).save(folder / "request")
+    return median_seconds(lambda: client.evaluation_keys.save(folder / "keys"), 1)
 
 
 def serve(folder, repeats):
@@ -139,38 +182,67 @@ def alone(function, *given):
         return pool.submit(function, *given).result()
 
 
+def against(seconds, plain):
+    return f" = {seconds / plain:.3f} of TenSEAL" if plain else ""
+
+
+def report_interactive(folder, report, x, plain):
+    cold, new, later, first, each = interactive(folder, x)
+    cost = report.exchange
+    print(
+        f"  interactive: server {later[1]:.3g} s{against(later[1], plain)} (predicted "
+        f"{report.seconds:.2g}), client {later[0]:.2g} s; keys {report.key_bytes / 1e6:.1f} MB, "
+        f"{cost.query_bytes / 1e6:.1f} MB in {cost.round_trips} round trips\n"
+        f"    a new client, both sides and keys included: {new.sum():.3g} s"
+        f"{against(new.sum(), plain)}; as a cold server's first, {cold.sum():.3g} s\n"
+        f"    memory: {first / 1e6:.0f} MB with one client, {each / 1e6:.0f} MB for each other",
+        flush=True,
+    )
+    return later[1]
+
+
+def report_one_message(folder, report, x, plain, estimate):
+    keygen = alone(make_request, folder, x[0])
+    loading, seconds, memory = alone(serve, folder, 3 if report.seconds < 8 else 1)
+    verdict = alone(open_reply, folder)
+    sizes = [(folder / part).stat().st_size / 1e6 for part in ("request", "reply", "keys")]
+    phoenix = estimate and f", {estimate / seconds:,.0f} times under Phoenix's {estimate:,.0f} s"
+    print(
+        f"  one message: server {seconds:.3g} s{against(seconds, plain)}{phoenix or ''}\n"
+        f"    request {sizes[0]:.1f} MB, reply {sizes[1]:.2f} MB, keys {sizes[2]:.0f} MB (made in "
+        f"{keygen:.1f} s, loaded in {loading:.1f} s), peak memory {memory / 1e9:.2f} GB; "
+        f"label {verdict.label} with {verdict.votes} votes",
+        flush=True,
+    )
+    return seconds
+
+
 def main():
     parser = arguments(__doc__.splitlines()[0])
     parser.add_argument("--cases", nargs="+", choices=list(CASES), default=DEFAULT_CASES)
+    parser.add_argument("--interactive-only", nargs="*", default=[], metavar="CASE")
     options = parser.parse_args()
+    data, tenseal_time = options.data.resolve(), None
     rotation = alone(reference_rotation)
     print(f"reference rotation: {rotation * 1000:.0f} ms", flush=True)
-    plain = None
     if any(CASES[case][0] == MNIST for case in options.cases):
-        plain = alone(tenseal_seconds, options.data)
-        print(f"TenSEAL, plain and uncertified: {plain:.2f} s", flush=True)
+        tenseal_time = alone(tenseal_seconds, data)
+        print(f"TenSEAL, plain and uncertified: {tenseal_time:.2f} s", flush=True)
     for case in options.cases:
+        model, _, phoenix = CASES[case]
+        plain = tenseal_time if model == MNIST else None
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
-            report, keygen, label = alone(prepare, options.data, case, folder)
-            loading, seconds, memory = alone(serve, folder, 3 if report.seconds < 8 else 1)
-            verdict = alone(open_reply, folder)
-            sizes = [(folder / part).stat().st_size / 1e6 for part in ("request", "reply", "keys")]
-        model, _, phoenix = CASES[case]
-        line = f"{case}: {seconds:.3g} s (predicted {report.seconds:.3g})"
-        if model == MNIST:
-            line += f", {seconds / plain:.3g} of TenSEAL ({plain / seconds:.3g} times faster)"
-        if phoenix:
-            estimate = phoenix_seconds(options.data, phoenix, rotation)
-            line += f", {estimate / seconds:,.0f} times faster than Phoenix's estimate"
-            line += f" of {estimate:,.0f} s"
-        print(
-            f"{line}\n  {report.levels} levels, {report.primes} primes; request {sizes[0]:.1f} MB, "
-            f"reply {sizes[1]:.2f} MB, keys {sizes[2]:.0f} MB (made in {keygen:.1f} s, loaded in "
-            f"{loading:.1f} s), peak memory {memory / 1e9:.2f} GB\n"
-            f"  label {verdict.label} with {verdict.votes} votes; unsmoothed label {label}",
-            flush=True,
-        )
+            report, x = alone(prepare, data, case, folder)
+            print(f"{case}:", flush=True)
+            fast = report_interactive(folder, report.interactive, x, plain)
+            if case not in options.interactive_only:
+                estimate = phoenix and phoenix_seconds(data, phoenix, rotation)
+                slow = report_one_message(folder, report, x, plain, estimate)
+                keys = report.key_bytes / report.interactive.key_bytes
+                print(
+                    f"  interactive is {slow / fast:.1f} times faster; keys 1/{keys:.0f}"
+                )
 
 
 if __name__ == "__main__":

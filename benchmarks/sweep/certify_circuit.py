@@ -4,7 +4,7 @@ import numpy as np
 
 from benchmarks.sweep.cases import case
 from chary import certify
-from tests.certify.helpers import random_network, rows
+from tests.certify.helpers import converse, random_network, rows
 
 
 def small_service(inputs=60, samples=64, reveal="counts", calibration_rows=400):
@@ -64,3 +64,16 @@ def opening(scale):
     client, session, request = connected(small_service(samples=500 * scale, reveal="scores"))
     reply = session.evaluate(request)
     return lambda: client.open(reply)
+
+
+@case("certify.Query and Exchange", "counts, 60-16-3, 500 samples")
+def exchanging(scale):
+    service = small_service(samples=500 * scale).interactive
+    converse(service, rows(60)[0])  # The keys are made and loaded.
+    return lambda: converse(service, rows(60)[0])
+
+
+@case("certify.Client.query", "counts, 400 features")
+def querying(scale):
+    client = certify.Client(small_service(400 * scale).card)
+    return lambda: client.query(np.zeros(400 * scale))

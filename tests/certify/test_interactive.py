@@ -1,5 +1,6 @@
 """The interactive route on real SEAL: what it computes, and what each party sees."""
 
+from types import SimpleNamespace
 from dataclasses import replace
 from functools import cache
 
@@ -10,7 +11,7 @@ from scipy import stats
 from chary import InputError, PeerError, certify
 from chary.certify.circuit.encrypted import Encrypted
 from chary.certify.ckks.parameters import mask_deviation
-from chary.certify.ckks.ring import pack
+from chary.certify.ckks.ring import Ring, pack
 from chary.certify.compiler.precision import NoiseModel
 from chary.certify.protocol.messages import Relay
 from chary.certify.protocol.refresh import Choice, Mix, Part
@@ -120,6 +121,29 @@ def test_the_client_sends_the_same_messages_whatever_a_server_feeds_it(reveal, s
         with pytest.raises(PeerError, match="something else"):  # no refresh beyond the card's
             query.receive(Relay(card.id, client.key_id, fed, "0" * 32).to_bytes())
         assert query.message is None
+
+
+def test_the_time_of_a_refresh_does_not_follow_the_time_of_encoding(monkeypatch):
+    service, clock = service_of(), SimpleNamespace(now=0.0, encoding=0.0)
+    client, session = connect(service)
+    encode, pack_fresh = Ring.encode, Ring.pack_fresh
+
+    def spend(seconds, result=None):
+        clock.now += seconds
+        return result
+
+    fake = SimpleNamespace(perf_counter=lambda: clock.now, sleep=spend)
+    for module in ("client.query", "ckks.secret"):
+        monkeypatch.setattr(f"chary.certify.{module}.time", fake)
+    monkeypatch.setattr(Ring, "encode", lambda *given: spend(clock.encoding, encode(*given)))
+    monkeypatch.setattr(Ring, "pack_fresh", lambda *given: spend(given[2], pack_fresh(*given)))
+    durations = []
+    for clock.encoding in (1.0, 4.0):
+        query = client.query(np.zeros(5))
+        answer, before = session.exchange().answer(query.message), clock.now
+        query.receive(answer)
+        durations.append(clock.now - before)
+    assert durations[0] == pytest.approx(durations[1])
 
 
 def test_a_card_on_which_some_decrypted_values_would_fail_to_encode_is_refused():

@@ -1,5 +1,6 @@
 """The secret key, and all that needs it."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,14 @@ class KeyHolder:
         self._decryptor = seal.Decryptor(ring.context, key)
 
     def encrypt(self, pattern: NDArray[Any], level: int) -> Packed:
+        return self.timed_encrypt(pattern, level)[0]
+
+    def timed_encrypt(self, pattern: NDArray[Any], level: int) -> tuple[Packed, float]:
+        """Also the seconds after encoding, which do not depend on the values."""
         plaintext = self._ring.encode(pattern, level)
-        return self._ring.pack_fresh(self._encryptor.encrypt_symmetric(plaintext), level)
+        started = time.perf_counter()
+        packed = self._ring.pack_fresh(self._encryptor.encrypt_symmetric(plaintext), level)
+        return packed, time.perf_counter() - started
 
     def decrypt(self, packed: Packed, level: int) -> NDArray[np.complex128]:
         """Every slot. Whoever sees these beside the ciphertext can work out the secret key."""

@@ -1,5 +1,6 @@
 """The client's side of an exchange. It does no I/O, so any transport can carry it."""
 
+import time
 import numpy as np
 
 from chary.certify.ckks.secret import KeyHolder
@@ -10,6 +11,9 @@ from chary.certify.protocol.refresh import SlotRows
 from chary.certify.smoothing.verdict import Verdict
 from chary.core.errors import InputError, PeerError
 from chary.core.stored import Buffer
+
+# Decoding and encoding a ciphertext take at most about as long as encrypting under 4 primes.
+_PADDING_PRIMES = 6
 
 
 class Query:
@@ -71,13 +75,16 @@ class Query:
     def _refreshed(self, masked: Relay) -> Relay:
         course, number = self._card.course, self._refreshes
         refresh, *later = course.refreshes[number:]
+        started = time.perf_counter()
         rows = np.stack(open_slots(self._holder, masked, refresh.ciphertexts, 1))
         self._seen[number] = refresh.choice(rows) if refresh.choice else rows
-        fresh = tuple(
-            self._holder.encrypt(row, refresh.level)
-            for part in refresh.parts
-            for row in part(self._seen.__getitem__)
-        )
+        slots = (row for part in refresh.parts for row in part(self._seen.__getitem__))
+        timed = [self._holder.timed_encrypt(row, refresh.level) for row in slots]
+        fresh, steady = tuple(packed for packed, _ in timed), sum(seconds for _, seconds in timed)
+        # SEAL encodes large numbers more slowly, and a server can make their size depend on the
+        # input. So answer after a time that follows from the steady part of the work alone.
+        padding = _PADDING_PRIMES / refresh.level * max(1, refresh.ciphertexts / len(fresh))
+        time.sleep(max(0.0, started + steady * (1 + padding) - time.perf_counter()))
         needed = {term.source for each in later for part in each.parts for term in part.terms}
         self._seen = {i: seen for i, seen in self._seen.items() if i in {*needed, course.choosing}}
         self._refreshes += 1

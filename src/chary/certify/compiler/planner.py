@@ -26,6 +26,7 @@ KEY_BYTES = 799_000_000
 KEY_MEMORY = 2_700_000_000
 INTERACTIVE_KEY_BYTES = {1 << 13: 29_000_000, 1 << 14: 29_000_000, 1 << 15: 250_000_000}
 _KEY_WORTH = 0.015  # a key that saves less than this share of the time is not worth its upload
+_KEY_SECONDS = 0.05  # many clients of the interactive route ask once, and first make every key
 _SMALLEST_BLOCK = 16  # leaves enough idle slots to tell a wrapped reply from a good one
 _BABY_STEPS = (*range(1, 25), 32, 48)
 # The statistical distance that a masked ciphertext may leave. Gates can need more precision than
@@ -171,8 +172,11 @@ def _specs(meter: Meter, steps: Collection[int]) -> tuple[KeySpec, ...]:
     return tuple(KeySpec(*entry) for entry in sorted(levels.items()))
 
 
-def _choose_keys(meter: Meter, parameters: Parameters, budget: int) -> set[int]:
-    """Start with a key for every rotation, and give up the least useful while they are too many."""
+def _choose_keys(meter: Meter, parameters: Parameters, budget: int, worth: float = 0.0) -> set[int]:
+    """Start with a key for every rotation, and give up the least useful while they are too many.
+
+    A key stays only if it saves `worth` seconds, and its share of the time.
+    """
     steps = {step for step, _ in meter.switches if step > 0}
     while len(steps) > 1:
         spare = min(sorted(steps), key=lambda step: meter.seconds(steps - {step}))
@@ -181,7 +185,10 @@ def _choose_keys(meter: Meter, parameters: Parameters, budget: int) -> set[int]:
             sum(map(parameters.key_bytes, specs)) <= budget
             and len(specs) * parameters.key_memory() <= KEY_MEMORY
         )
-        if affordable and meter.seconds(steps - {spare}) > (1 + _KEY_WORTH) * meter.seconds(steps):
+        if (
+            affordable
+            and meter.seconds(steps - {spare}) > (1 + _KEY_WORTH) * meter.seconds(steps) + worth
+        ):
             break
         steps.remove(spare)
     return steps
@@ -281,7 +288,9 @@ def interactive_plan(program: Program, samples: int) -> Priced:
     ):
         # A rotation without a key of its own adds noise, so place the refreshes again.
         meter = measure(Plan(program, layout, sketch.chain))
-        keys = _choose_keys(meter, sketch.chain.parameters, INTERACTIVE_KEY_BYTES[2 * layout.slots])
+        keys = _choose_keys(
+            meter, sketch.chain.parameters, INTERACTIVE_KEY_BYTES[2 * layout.slots], _KEY_SECONDS
+        )
         spare = {step for step, _ in meter.switches if step > 0} - keys
         placed = _placed(program, layout, keys | {1}, leak, *sizes) if spare else sketch
         if placed:

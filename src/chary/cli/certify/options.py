@@ -95,13 +95,13 @@ def check_outputs(
     inputs: list[Path | None], *outputs: Path | None, service: Path | None = None
 ) -> None:
     """Before any work: no output may be an input, another output, or a secret."""
-    from chary.certify import Service
+    import chary.certify.protocol.keys  # noqa: F401 (a kind that is not loaded counts as secret)
     from chary.core import files
     from chary.core.stored import protect_secret
 
     files.refuse_overwriting(inputs, [service, *outputs])
     for output in filter(None, [service, *outputs]):
-        protect_secret(output, unless=Service.kind.name if output == service else None)
+        protect_secret(output, unless="certify-service" if output == service else None)
 
 
 def files_in(path: Path, ending: str) -> list[Path]:
