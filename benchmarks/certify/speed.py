@@ -111,7 +111,7 @@ def cifar_service(data):
 
 def raw_adult_service(data, folder):
     with chdir(folder):
-        loans.train(data, "--json")
+        loans.train(data)
     service = certify.Service.load(folder / "model.service")
     schema = service.card.schema
     return service, Dataset.for_model(schema, data / "adult.test")[:10].encoded(schema)
@@ -240,9 +240,7 @@ def main():
                 estimate = phoenix and phoenix_seconds(data, phoenix, rotation)
                 slow = report_one_message(folder, report, x, plain, estimate)
                 keys = report.key_bytes / report.interactive.key_bytes
-                print(
-                    f"  interactive is {slow / fast:.1f} times faster; keys 1/{keys:.0f}"
-                )
+                print(f"  interactive is {slow / fast:.1f} times faster; keys 1/{keys:.0f}")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
 """The interactive route on real SEAL: what it computes, and what each party sees."""
 
-from types import SimpleNamespace
 from dataclasses import replace
 from functools import cache
+from types import SimpleNamespace
 
 import numpy as np
 import pytest

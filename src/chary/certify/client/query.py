@@ -1,6 +1,7 @@
 """The client's side of an exchange. It does no I/O, so any transport can carry it."""
 
 import time
+
 import numpy as np
 
 from chary.certify.ckks.secret import KeyHolder
