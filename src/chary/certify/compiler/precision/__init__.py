@@ -9,38 +9,14 @@ all of them hold together except with probability NOISE_TAIL.
 
 from dataclasses import replace
 
-from chary.certify.circuit.chain import Pause, Stage
-from chary.certify.circuit.layout import Blocks, Layout
-from chary.certify.circuit.plan import PRODUCT_NOISE, SCORE_NOISE, Program
-from chary.certify.ckks.parameters import MAX_PRIME_BITS, NOISE_TAIL, mask_deviation
+from chary.certify.circuit.chain import Stage
+from chary.certify.circuit.layout import Layout
+from chary.certify.circuit.plan import Program
 from chary.certify.compiler.precision.folds import runoff_stages, selection_stage, vote_stages
 from chary.certify.compiler.precision.layers import gated_stages, network_stages
-from chary.certify.compiler.precision.noise import Hops, NoiseModel, forced, tolerance_of
-from chary.certify.folds.enclosure import Fold
-from chary.certify.folds.gates import Gate
-from chary.certify.model.network import Affine
-from chary.certify.protocol.refresh import Choice, Mix
-from chary.core.errors import UnsafeParameters
+from chary.certify.compiler.precision.noise import Hops, NoiseModel, forced
 
-__all__ = [
-    "MAX_PRIME_BITS",
-    "NOISE_TAIL",
-    "PRODUCT_NOISE",
-    "SCORE_NOISE",
-    "Affine",
-    "Blocks",
-    "Choice",
-    "Fold",
-    "Gate",
-    "Hops",
-    "Mix",
-    "NoiseModel",
-    "Pause",
-    "UnsafeParameters",
-    "mask_deviation",
-    "stages_of",
-    "tolerance_of",
-]
+__all__ = ["Hops", "NoiseModel", "stages_of"]
 
 
 def stages_of(
