@@ -2,16 +2,21 @@
 
 from benchmarks.certify.published import SETTINGS, arguments, compiled
 
-CASES = [
-    *((name, {}) for name in SETTINGS),
-    ("mnist_mlp2_gaussian", {"reveal": "label"}),
-    ("mnist_mlp2_gaussian", {"agreement": 0.99}),
-]
+CASES = {
+    "mnist": ("mnist_mlp2_gaussian", {}),
+    "adult": ("adult_mlp2", {}),
+    "label": ("mnist_mlp2_gaussian", {"reveal": "label"}),
+    "mlp3": ("mnist_mlp3", {}),
+    "uniform": ("mnist_mlp2_uniform", {}),
+}
 
 
 def main():
-    data = arguments(__doc__).parse_args().data
-    for name, options in CASES:
+    parser = arguments(__doc__)
+    parser.add_argument("--cases", nargs="+", choices=list(CASES), default=list(CASES))
+    given = parser.parse_args()
+    data = given.data
+    for name, options in map(CASES.get, given.cases):
         service, x = compiled(data, name, **options)
         noise, _, probability = SETTINGS[name]
         radius, comparison = noise.radius(probability), service.compare(x)
