@@ -290,3 +290,11 @@ def test_without_tenseal_certify_says_so_and_the_demo_goes_on(tmp_path):
     )
     assert done.stdout.split()[-2:] == ["2", "0"], done.stderr
     assert all("needs tenseal" in " ".join(text.split()) for text in (done.stdout, done.stderr))
+
+
+def test_ask_works_where_no_key_can_be_kept(chary, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setattr("typer.get_app_dir", lambda _: "file/settings")
+    np.save("x.npy", ROWS[:1])
+    with certify.serve(plain_service(), workers=1) as server:
+        assert chary(f"certify ask {server.url} x.npy --json").json["verdicts"][0]["scores"]

@@ -103,7 +103,7 @@ def test_features_without_noise_of_their_own_are_not_covered():
         (lambda: Gaussian([1, -1]), "positive"),
         (lambda: Gaussian(np.nan), "finite"),
         (lambda: Gaussian("much"), "must be numbers"),
-        (lambda: Gaussian(np.eye(2)), "covariance="),
+        (lambda: Gaussian(np.eye(2)), "`covariance`"),
         (lambda: Gaussian(covariance=[1, 2]), "square matrix"),
         (lambda: Gaussian(covariance=[[1, 2], [2, 1]]), "semidefinite"),
         (lambda: Gaussian(covariance=[[1, 0.5], [0, 1]]), "symmetric"),

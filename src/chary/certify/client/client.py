@@ -43,7 +43,11 @@ def _drawn(card: Card, coins: Coins) -> _Secret:
 
 
 class Client:
-    """Encrypts inputs for the service that `card` describes, under a fresh secret key."""
+    """Encrypts inputs for the service that `card` describes, under a fresh secret key.
+
+    Args:
+        card: The service's public card.
+    """
 
     def __init__(self, card: Card) -> None:
         if not isinstance(card, Card):
@@ -52,12 +56,21 @@ class Client:
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
+        """Read a secret key, with its card.
+
+        Args:
+            path: A file from `save` or `chary certify keygen`.
+        """
         client = cls.__new__(cls)
         client._secret = SECRET_KEY.load(path)
         return client
 
     def save(self, path: StrPath) -> None:
-        """Write the secret key and the card, readable by their owner alone. Nothing is replaced."""
+        """Write the secret key and the card, readable by their owner alone. Nothing is replaced.
+
+        Args:
+            path: A file that does not exist yet.
+        """
         SECRET_KEY.save(path, self._secret)
 
     @property

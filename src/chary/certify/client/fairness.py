@@ -26,7 +26,14 @@ class Allowance:
 
 @dataclass(frozen=True)
 class Certificate:
-    """Whom else a decision holds for. `str` gives it in plain words."""
+    """Whom else a decision holds for. `str` gives it in plain words.
+
+    Attributes:
+        decision: The class's name, or None.
+        reason: Why the service abstains.
+        radius: The certified radius, in the `norm` of the noise.
+        allowances: How far each numeric column may change.
+    """
 
     decision: str | None
     reason: str | None

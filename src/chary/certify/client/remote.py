@@ -72,6 +72,7 @@ class Remote:
         self.close()
 
     def close(self) -> None:
+        """Close the connection. The server keeps the keys."""
         self._http.close()
 
     def ask(self, x: Input, radius: float | None = None) -> Verdict:

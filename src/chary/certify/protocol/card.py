@@ -78,6 +78,14 @@ class Card(Stored):
 
     A card describes the one-message route, and its `second_route` is the interactive one. If the
     model does not fit in one message, the card itself is interactive, and has `rounds`.
+
+    Attributes:
+        schema: The inputs' columns or shape, and the classes' names.
+        samples: The number of noisy copies that vote.
+        alpha: The most by which a certificate may be wrong, as a probability.
+        reveal: What a client sees: "counts", "label" or "scores".
+        radius: The radius below which the service abstains, if it has one.
+        box: The inputs that it accepts.
     """
 
     schema: Schema
@@ -140,6 +148,7 @@ class Card(Stored):
         return self.rounds or Rounds(self.parameters.top, ())
 
     def check_one_message(self) -> None:
+        """Refuse a model that has only the interactive route."""
         if self.course.refreshes:
             raise InputError(
                 "This model takes several round trips, so a single request cannot be evaluated. "
@@ -217,7 +226,12 @@ class Card(Stored):
         return (*sizes, self.reply_bytes)
 
     def check(self, inputs: Floats, radius: float | None = None) -> None:
-        """Refuse encoded rows outside the box, where no noise bound holds, or a hopeless radius."""
+        """Refuse encoded rows outside the box, where no noise bound holds, or a hopeless radius.
+
+        Args:
+            inputs: Rows from `schema.encode`.
+            radius: The radius that will be asked for.
+        """
         check_radius(radius, self.noise)
         if self.noise:
             check_attainable(self.noise, self.samples, self.alpha, radius)
@@ -230,12 +244,21 @@ class Card(Stored):
             )
 
     def patterns(self, x: Floats) -> list[Floats]:
-        """The slots of a request."""
+        """The slots of a request.
+
+        Args:
+            x: One encoded input.
+        """
         self.check(x[None])
         return self.packing.pack(self.box.scaled(x) * self.amplitude)
 
     def verdict(self, tally: Tally, radius: float | None = None) -> Verdict:
-        """The certificate that `tally` supports, or an abstention if it falls short of `radius`."""
+        """The certificate that `tally` supports, or an abstention if it falls short of `radius`.
+
+        Args:
+            tally: What a reply says.
+            radius: Abstain unless at least this much is certified.
+        """
         check_radius(radius, self.noise)
         wanted = self.radius if radius is None else radius
         if self.reveal == "label":

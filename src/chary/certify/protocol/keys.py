@@ -44,7 +44,11 @@ MANIFEST_BYTES = len(Manifest("0" * 32, "0" * 32, 0).to_bytes())
 
 
 class EvaluationKeys:
-    """What a server needs to compute on one client's requests. Keys are made or read one by one."""
+    """What a server needs to compute on one client's requests. A `Client` makes them.
+
+    Attributes:
+        path: The file that they are read from, one key at a time, if there is one.
+    """
 
     def __init__(
         self,
@@ -73,21 +77,36 @@ class EvaluationKeys:
             yield len(envelope).to_bytes(_LENGTH_BYTES, "little") + envelope
 
     def save(self, path: StrPath) -> None:
+        """Write the keys, which are not secret.
+
+        Args:
+            path: The file.
+        """
         protect_secret(path)
         with atomic_write(path) as file:
             file.writelines(self.chunks())
 
     def to_bytes(self) -> bytes:
+        """The same bytes that `save` writes."""
         return b"".join(self.chunks())
 
     @classmethod
     def load(cls, path: StrPath) -> "EvaluationKeys":
-        """Check the file's framing. The keys themselves are read when a session opens."""
+        """Check the file's framing. The keys themselves are read when a session opens.
+
+        Args:
+            path: A file from `save` or `chary certify keygen`.
+        """
         where = Path(path).absolute()
         return cls._open(partial(open_input, where), str(path), where)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "EvaluationKeys":
+        """Check the framing of keys in memory.
+
+        Args:
+            data: What `to_bytes` returned.
+        """
         return cls._open(partial(io.BytesIO, data), "The message", None)
 
     @classmethod

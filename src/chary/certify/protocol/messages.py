@@ -45,12 +45,22 @@ class _Encrypted(Addressed):
 
 @dataclass(frozen=True, eq=False)
 class Request(_Encrypted):
-    """One encrypted input."""
+    """One encrypted input.
+
+    Attributes:
+        card_id: The card that it was made for.
+        key_id: The key that it is encrypted under.
+    """
 
 
 @dataclass(frozen=True, eq=False)
 class Reply(_Encrypted):
-    """The encrypted answer to a request."""
+    """The encrypted answer to a request.
+
+    Attributes:
+        card_id: The card that it was made for.
+        key_id: The key that it is encrypted under.
+    """
 
 
 @dataclass(frozen=True, eq=False)

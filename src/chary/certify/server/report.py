@@ -36,6 +36,12 @@ class Compilation:
 
     The costs are those of one route. An interactive one has an `exchange`. The report of a service
     with both routes is that of the one-message route, and holds the other's as `interactive`.
+
+    Attributes:
+        key_bytes: The size of a client's evaluation keys.
+        seconds: The server's time for one query.
+        memory_bytes: The memory of a worker that serves one client.
+        warnings: What the owner should know before serving.
     """
 
     shape: tuple[int, ...]

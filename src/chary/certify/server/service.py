@@ -34,7 +34,10 @@ from chary.core.types import Floats
 class Comparison:
     """The circuit beside exact, unencrypted smoothing, on the same noise.
 
-    `overcounts` is the number of inputs with a count above the exact one. It should be 0.
+    Attributes:
+        rehearsed: The circuit's verdict on each input.
+        exact: The verdict by exact counting.
+        overcounts: The number of inputs with a count above the exact one. It should be 0.
     """
 
     rehearsed: list[Verdict]
@@ -42,7 +45,11 @@ class Comparison:
     overcounts: int
 
     def agreement(self, radius: float = 0.0) -> float:
-        """The share of inputs on which both certify the same label at `radius`, or neither does."""
+        """The share of inputs on which both certify the same label at `radius`, or neither does.
+
+        Args:
+            radius: The radius at which decisions are compared.
+        """
 
         def decision(verdict: Verdict) -> int | None:
             return verdict.label if verdict.radius >= radius else None
@@ -57,6 +64,11 @@ class Service(Stored):
 
     Like its card, it describes the one-message route if the model fits that. `interactive` is the
     same model on the route that `serve` takes.
+
+    Attributes:
+        card: The public description.
+        network: The model, before it was lowered to the circuit.
+        report: What `compile` chose, and what that costs.
     """
 
     card: Card
@@ -97,7 +109,11 @@ class Service(Stored):
         return self
 
     def route_of(self, card_id: str) -> "Service":
-        """The route that keys or messages with this id were made for, if either."""
+        """The route that keys or messages with this id were made for, if either.
+
+        Args:
+            card_id: The id that they carry.
+        """
         return self.interactive if card_id == self.interactive.card.id else self
 
     def save(self, path: StrPath, *, replace: bool | None = True) -> None:
@@ -128,12 +144,22 @@ class Service(Stored):
         return SharedSession(route, keys, processes)
 
     def rehearse(self, x: Rows, radius: float | None = None) -> list[Verdict]:
-        """The verdicts that the encrypted circuit would give, under fresh noise."""
+        """The verdicts that the encrypted circuit would give, under fresh noise.
+
+        Args:
+            x: Raw rows: an array, a data frame or a dict of columns.
+            radius: Abstain unless at least this much is certified.
+        """
         trials = self.interactive._trials(x, Coins(), exact=False)
         return [self.card.verdict(tally, radius) for tally, _ in trials]
 
     def compare(self, x: Rows, radius: float | None = None) -> Comparison:
-        """Rehearse, and count exactly as well."""
+        """Rehearse, and count exactly as well.
+
+        Args:
+            x: Raw rows: an array, a data frame or a dict of columns.
+            radius: Abstain unless at least this much is certified.
+        """
         return self._compare(x, Coins(), radius)
 
     def _compare(self, x: Rows, coins: Coins, radius: float | None = None) -> Comparison:

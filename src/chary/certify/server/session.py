@@ -49,7 +49,12 @@ class Progress(NamedTuple):
 
 
 class Session:
-    """Evaluates one client's messages. `Service.session` makes it."""
+    """Evaluates one client's messages. `Service.session` makes it.
+
+    Args:
+        service: The compiled model, on the route that the keys are for.
+        keys: The client's evaluation keys.
+    """
 
     def __init__(self, service: Compiled, keys: EvaluationKeys) -> None:
         keys.manifest.check_address("These keys were", service.card.id)

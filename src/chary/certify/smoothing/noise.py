@@ -41,29 +41,56 @@ class StoredNoise:
 
 
 class Noise(ABC):
-    """The distribution that is added to an input before each vote."""
+    """The distribution that is added to an input before each vote.
+
+    Attributes:
+        norm: What its radius measures: "L2", "L1" or "Mahalanobis".
+    """
 
     norm: str
     _parameters: Floats
 
     @abstractmethod
     def radius(self, p_lower: float) -> float:
-        """The radius certified when `p_lower` > 1/2 bounds a label's probability from below."""
+        """The radius certified when `p_lower` > 1/2 bounds a label's probability from below.
+
+        Args:
+            p_lower: A lower bound on the label's probability.
+        """
 
     @abstractmethod
     def probability(self, radius: float) -> float:
-        """The probability that a label needs for a certificate of `radius`."""
+        """The probability that a label needs for a certificate of `radius`.
+
+        Args:
+            radius: In the noise's own norm.
+        """
 
     @abstractmethod
     def sample(self, coins: Coins, count: int, features: int) -> Floats:
-        """`count` independent draws, one a row."""
+        """`count` independent draws, one a row.
+
+        Args:
+            coins: The source of randomness.
+            count: The number of draws.
+            features: The number of inputs.
+        """
 
     @abstractmethod
     def deviations(self, features: int) -> Floats:
-        """The standard deviation of the noise on each feature."""
+        """The standard deviation of the noise on each feature.
+
+        Args:
+            features: The number of inputs.
+        """
 
     def reach(self, radius: float, features: int) -> Floats:
-        """How far each feature may move within `radius` while the others stay."""
+        """How far each feature may move within `radius` while the others stay.
+
+        Args:
+            radius: A certified radius.
+            features: The number of inputs.
+        """
         return np.full(features, radius)
 
     def uncovered(self) -> tuple[int, ...]:
@@ -73,6 +100,11 @@ class Noise(ABC):
         return tuple(np.flatnonzero(self.reach(1.0, len(self._parameters)) == 0).tolist())
 
     def check_features(self, features: int) -> None:
+        """Refuse a model of another size than the noise is stated for.
+
+        Args:
+            features: The number of inputs.
+        """
         if self._parameters.ndim and len(self._parameters) != features:
             raise InputError(
                 f"The noise is stated for {len(self._parameters)} features, "
@@ -80,7 +112,11 @@ class Noise(ABC):
             )
 
     def through(self, weights: Floats) -> Sampler:
-        """A sampler of `weights` @ noise, which is all that a first layer sees of it."""
+        """A sampler of `weights` @ noise, which is all that a first layer sees of it.
+
+        Args:
+            weights: A row for each output, and a column for each input.
+        """
         features = weights.shape[1]
         step = max(1, _DRAWS_AT_ONCE // features)
         return lambda coins, count: np.concatenate(
@@ -91,6 +127,7 @@ class Noise(ABC):
         )
 
     def stored(self) -> StoredNoise:
+        """The noise as files hold it."""
         return StoredNoise("uniform" if isinstance(self, Uniform) else "gaussian", self._parameters)
 
     def __eq__(self, other: object) -> bool:
@@ -105,6 +142,10 @@ class Gaussian(Noise):
 
     One sigma certifies an L2 radius. The others certify individual fairness: the same label
     wherever √(δᵀΣ⁻¹δ) is below the radius. A feature without noise is not covered.
+
+    Args:
+        sigma: The standard deviation, or one for each feature.
+        covariance: A matrix, in the place of `sigma`.
     """
 
     def __init__(
@@ -115,9 +156,11 @@ class Gaussian(Noise):
         if sigma is not None and covariance is None:
             self._parameters = values = numbers(sigma, "sigma").copy()
             if values.ndim > 1:
-                raise InputError("sigma is one number or one per feature. A matrix is covariance=.")
+                raise InputError(
+                    "`sigma` is one number or one per feature. A matrix is a `covariance`."
+                )
             if (values < 0).any() or not values.any():
-                raise InputError("sigma must be positive (or zero for only some of the features).")
+                raise InputError("`sigma` must be positive, or zero for only some features.")
             self.sigma = values if values.ndim else float(values)
         elif covariance is not None and sigma is None:
             self._parameters = self.covariance = numbers(covariance, "covariance").copy()
@@ -154,7 +197,11 @@ class Gaussian(Noise):
         return 1.0 if self._parameters.ndim else float(self._parameters)
 
     def radius(self, p_lower: float) -> float:
-        """σ·Φ⁻¹(p) (Cohen, Rosenfeld and Kolter 2019, Theorem 1), with σ = 1 after whitening."""
+        """σ·Φ⁻¹(p) (Cohen, Rosenfeld and Kolter 2019, Theorem 1), with σ = 1 after whitening.
+
+        Args:
+            p_lower: A lower bound on the label's probability.
+        """
         return self._radius_unit * float(ndtri(p_lower))
 
     def probability(self, radius: float) -> float:
@@ -202,7 +249,11 @@ class Gaussian(Noise):
 
 
 class Uniform(Noise):
-    """Noise uniform on [−half_width, half_width] in every feature. It certifies an L1 radius."""
+    """Noise uniform on [−half_width, half_width] in every feature. It certifies an L1 radius.
+
+    Args:
+        half_width: The largest noise on any feature.
+    """
 
     norm = "L1"
 
@@ -213,7 +264,11 @@ class Uniform(Noise):
         self.half_width = float(self._parameters)
 
     def radius(self, p_lower: float) -> float:
-        """2λ(p − ½) for the half-width λ (Yang et al. 2020)."""
+        """2λ(p − ½) for the half-width λ (Yang et al. 2020).
+
+        Args:
+            p_lower: A lower bound on the label's probability.
+        """
         return 2 * self.half_width * (p_lower - 0.5)
 
     def probability(self, radius: float) -> float:

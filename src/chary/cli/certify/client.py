@@ -1,6 +1,8 @@
 """`chary certify keygen`, `encrypt`, `decrypt` and `ask`: the client's side."""
 
+import os
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -143,9 +145,7 @@ def ask(
     options.check_outputs([data, card, key, ca], out)
     if out is not None and out.suffix.lower() not in (".csv", ".tsv", ".xlsx"):
         raise InputError(f"Cannot write {out}: the name must end in .csv, .tsv or .xlsx.")
-    if key is None:
-        key = Path(typer.get_app_dir("chary")) / "keys"
-        key.mkdir(mode=0o700, parents=True, exist_ok=True)
+    key = key or _key_folder()
     pinned = None if card is None else Card.load(card)
     with Remote(url, key=key, card=pinned, token=token, ca=ca) as remote:
         rows, numbers = _read(remote.card, data, row, label, columns)
@@ -160,6 +160,14 @@ def ask(
                 _report(remote.card, verdicts, rows[: len(verdicts)], radius, out, as_json)
             raise
         _report(remote.card, verdicts, rows, radius, out, as_json)
+
+
+def _key_folder() -> Path | None:
+    """Where secret keys are kept. Without a place, a key lasts for one command."""
+    folder = Path(typer.get_app_dir("chary")) / "keys"
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else None
 
 
 def _read(
