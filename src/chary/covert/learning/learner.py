@@ -118,6 +118,8 @@ class _Pursuit:
         for work in _WORK[: self._levels(fit)]:
             found: list[tuple[float, Term]] = []
             dear = work > _WORK[1]
+            if work == _WORK[2] and _additive_share(fit, self._suspects) > 0.5:
+                break  # what is left is many small effects, which no search finds
             # With the factors ranked, cheap searches leave mostly terms of high degree.
             for degree in reversed(degrees) if dear and self._screen.sees_likeness else degrees:
                 terms = search.candidates(degree, work * self._effort, share)
@@ -138,8 +140,6 @@ class _Pursuit:
         """How far to go in `_WORK`: not far, once there is no sign of anything left."""
         sure = fit.z_scores >= thresholds(fit.terms, len(self._suspects))
         complete = sure.sum() >= self._terms
-        if _additive_share(fit, self._suspects) > 0.5:  # many small effects, which no search finds
-            return 2
         if not self._screen.sees_likeness:
             return 2 if complete else len(_WORK)
         likeness_z = fit.sample.likeness(fit.tamed) * math.sqrt(fit.sample.pairs)

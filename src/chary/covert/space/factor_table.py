@@ -64,7 +64,7 @@ def _row_levels(table: Table, row: dict[str, str]) -> Sequence[Level] | Range | 
     if not all(texts := [row[name] for name in forms[0]]):
         raise InputError(f"give both {listing(forms[0])}, or neither.")
     if forms[0] == ("levels",):
-        mark = next((mark for mark in ";|" if mark in texts[0]), ",")
+        mark = next((mark for mark in (";", "|", ", ") if mark in texts[0]), ",")
         texts = [text.strip() for text in texts[0].split(mark) if text.strip()]
     step = [row["step"]] if row["step"] else []
     numbers = _numbers(table, texts + step) if kind != "categorical" else None
@@ -154,7 +154,7 @@ def _level_name(cell: object) -> str:
 
 def _key(text: str) -> str:
     """Words match in any case. Formulas do not: CO is not Co, nor c1ccccc1 C1CCCCC1."""
-    name = normal_name(text)
+    name = normal_name(text).rstrip(".")
     is_word = name in OFF_WORDS or (len(name) > 2 and name.replace(" ", "").isalpha())
     return name if is_word else text
 
