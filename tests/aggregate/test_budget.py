@@ -132,6 +132,20 @@ def test_an_old_federation_resumes_with_its_files_and_ends_when_its_budget_does(
     assert ": Its privacy budget does not cover" in str(server.exception(WAIT))
 
 
+def test_a_site_with_a_budget_sends_nothing_without_noise_until_it_allows_that(chary, tmp_path):
+    federation = Federation(3)
+    federation.save(tmp_path)
+    ledger = FileLedger.beside("0.key")
+    client = Client(federation.identities[0], federation.roster, federation.plan, ledger)
+    chary("aggregate budget 0.key --epsilon 3")
+    with pytest.raises(BudgetSpent, match="--allow-noiseless"):
+        client.check()
+    chary("aggregate budget 0.key --allow-noiseless")
+    federation.clients[0] = client
+    federation.play()
+    assert "1 uploads without noise" in chary("aggregate budget 0.key").out
+
+
 def test_statistics_have_a_budget_of_their_own(tmp_path):
     ledger, sites = FileLedger(tmp_path / "ledger"), identities(3)
     uploads_allowed(ledger, Privacy(1, 1.0))

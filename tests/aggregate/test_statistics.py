@@ -210,6 +210,6 @@ def test_sites_give_their_tables_over_http(chary, tmp_path, files, noise):
     assert joined["rows"] == summary.rows == pytest.approx(900, abs=200 if noise else 0)
     assert (joined["epsilon"], (tmp_path / "summary.csv").exists()) == (summary.epsilon, True)
     if noise:
-        assert "--epsilon TOTAL --statistics" in chary(line + " --wait 0", code=2).err
+        assert "--statistics --epsilon TOTAL" in chary(line + " --wait 0", code=2).err
     else:
         assert summary.records()[:4] == summarize(TABLES[:3], plan=network.parties[1]).records()[:4]

@@ -104,8 +104,6 @@ def join(
         client.check()
         if budget := book.read().budgets.get(purpose_of(plan)):
             log.info("This site has spent ε = %.3g of its %g.", budget.spent, budget.epsilon)
-            if not plan.privacy:
-                log.warning("This plan adds no noise, so that budget does not cover its uploads.")
         part = _Site(connection, client, plan, train or (lambda *_: (table, 1, {})), like).run()
     outputs.write(out, part.model, part.summary)
     return replace(

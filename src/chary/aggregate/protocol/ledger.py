@@ -52,6 +52,16 @@ class Ledger:
                 checks.positive(epsilon, "epsilon"), old.delta if delta is None else delta, old.loss
             )
 
+    def allow_noiseless(self, purpose: Purpose = "training") -> None:
+        """Let a site that has a budget also take part without noise, until its next `allow`.
+
+        Args:
+            purpose: "training" or "statistics".
+        """
+        with self._editing() as record:
+            if budget := record.budgets.get(checks.choice(purpose, "purpose", PURPOSES)):
+                budget.noiseless = True
+
     def count_earlier(self, spent: Plan | float) -> None:
         """Say what the uploads cost that a ledger of Chary 0.1 counted without their ε.
 
@@ -173,7 +183,14 @@ def _price(record: Record, plan: Plan) -> bool:
 
 def _afford(record: Record, plan: Plan) -> Loss:
     """The site's loss after one more upload, if its budget covers that."""
+    command = f"chary aggregate budget SITE.key{' --statistics' * bool(plan.query)}"
     if plan.client_privacy is None:
+        if (own := record.budgets.get(purpose_of(plan))) and not own.noiseless:
+            raise BudgetSpent(
+                f"This site has a privacy budget of ε = {own.epsilon:g} for {purpose_of(plan)}, "
+                "but this plan adds no noise, and no ε covers that. Give the private `plan`, "
+                f"or allow it: {command} --allow-noiseless"
+            )
         return Loss()
     if record.unpriced and not plan.query:
         raise BudgetSpent(
@@ -189,7 +206,7 @@ def _afford(record: Record, plan: Plan) -> Loss:
             f"This site's privacy budget for {purpose_of(plan)} is ε = {budget.epsilon:g}. It has "
             f"spent {budget.spent:.4g}, and another upload would make that "
             f"{after.epsilon(budget.delta):.4g}. To spend more, the site itself must raise it: "
-            f"chary aggregate budget SITE.key --epsilon TOTAL{' --statistics' * bool(plan.query)}"
+            f"{command} --epsilon TOTAL"
         )
     return after
 

@@ -35,11 +35,13 @@ class Budget:
         epsilon: The ε that it allows.
         delta: The δ at which ε is counted.
         loss: What it has spent, in a form that adds up.
+        noiseless: Whether it also takes part under plans without noise.
     """
 
     epsilon: float
     delta: float
     loss: Loss = field(default_factory=Loss)
+    noiseless: bool = False
 
     def __post_init__(self) -> None:
         checks.positive(self.epsilon, "epsilon")

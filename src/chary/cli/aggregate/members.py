@@ -1,7 +1,7 @@
 """The commands about a federation's sites: identity, rotate, roster and budget."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
@@ -105,8 +105,11 @@ def budget(
         float | None, Option(help="Allow this ε in all, what is spent included.")
     ] = None,
     delta: Annotated[float | None, Option(help="With --epsilon: count it at this δ.")] = None,
+    noiseless: Annotated[
+        bool, Option("--allow-noiseless", help="Also take part under plans without noise.")
+    ] = False,
     statistics: Annotated[
-        bool, Option("--statistics", help="With --epsilon: set the budget for statistics.")
+        bool, Option("--statistics", help="Change the budget for statistics, not training.")
     ] = False,
     earlier_plan: Annotated[
         list[Path] | None, Option(help="A plan used with Chary 0.1, to count what it spent.")
@@ -119,14 +122,17 @@ def budget(
 ) -> None:
     """Show the privacy that a site has spent, or set how much it allows."""
     book = aggregate.FileLedger(ledger) if ledger else aggregate.FileLedger.beside(identity)
-    if epsilon is None and (delta is not None or statistics):
+    if epsilon is None and (delta is not None or (statistics and not noiseless)):
         raise InputError("--delta and --statistics set a budget, and need --epsilon.")
     for path in earlier_plan or []:
         book.count_earlier(aggregate.Plan.load(path))
     if earlier_epsilon is not None:
         book.count_earlier(earlier_epsilon)
+    chosen: Literal["statistics", "training"] = "statistics" if statistics else "training"
     if epsilon is not None:
-        book.allow(epsilon, delta, "statistics" if statistics else "training")
+        book.allow(epsilon, delta, chosen)
+    if noiseless:
+        book.allow_noiseless(chosen)
     record = book.read()
     budgets = {
         str(purpose): {"spent": each.spent, "epsilon": each.epsilon, "delta": each.delta}
@@ -134,7 +140,7 @@ def budget(
     }
     lines = [
         f"For {purpose}, this site has spent ε = {each.spent:.4g} of {each.epsilon:g}, "
-        f"at δ = {each.delta:g}."
+        f"at δ = {each.delta:g}.{' It also takes part without noise.' * each.noiseless}"
         for purpose, each in record.budgets.items()
     ] or ["This site has no budget yet. Its first plan with privacy sets one."]
     if record.plain_uploads:
