@@ -117,7 +117,7 @@ def _table(replace, columns, column, random, group=None, epsilon=None, **options
     privacy = {"genuine": 0.6} if epsilon is None else {"epsilon": epsilon}
     mixed = inject.mix(
         table, declared, replace=replace, keep=keep, allow_exposed=True, **privacy,
-        split=options.get("by") in columns or "on" in options,
+        one_each=epsilon is not None and options.get("by") not in columns and "on" not in options,
     )  # fmt: skip
     findings = inject.estimate(mixed.columns, column, recipe=mixed.recipe, **options)
     return (findings.overall if group is None else findings.groups[group]).estimate

@@ -17,7 +17,7 @@ def worst_rmse(records, genuine):
     counts = np.arange(records + 1)
     shares = np.column_stack([counts, records - counts]) / records
     estimates = onto_simplex((shares - (1 - genuine) / 2) / genuine)[:, 0]
-    probe = records // 3
+    probe = round(records * (1 - genuine / 3) / 2)
     assert np.isclose(
         estimates[probe], inject.estimate_frequencies([probe, records - probe], genuine).value[0]
     )

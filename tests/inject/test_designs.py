@@ -150,3 +150,27 @@ def test_bad_designs():
     for make in (lambda: inject.warner(0.5), lambda: inject.forced_response(0.6, 0.4)):
         with pytest.raises(InputError):
             make()
+
+
+def test_answers_that_a_threshold_could_explain_get_no_finite_interval():
+    age = np.arange(20, 50)
+    said = (age > 35) ^ (age % 5 == 0)
+    found = inject.estimate({"q": said, "age": age}, "q", design=inject.warner(0.8), on="age")
+    found = found.overall.estimate
+    assert found.value is None and np.isinf([found.low, found.high]).all()
+    assert "separation" in found.notes[0]
+
+
+def test_a_data_frame_s_categorical_numbers_are_categories():
+    year = pd.Categorical(np.arange(600) % 3, categories=[2, 1, 0])
+    table = pd.DataFrame({"q": np.arange(600) % 2, "year": year})
+    found = inject.estimate(table, "q", design=inject.warner(0.8), on="year")
+    assert found.labels == ("(intercept)", "year=1", "year=0")
+
+
+def test_zero_declared_as_the_yes_is_not_turned_round():
+    design = inject.crosswise(0.2)
+    with pytest.raises(InputError, match="declare q=1,0"):
+        inject.estimate({"q": [0, 0, 1]}, "q", design=design, declared={"q": [0, 1]})
+    with pytest.raises(InputError, match="has no answer"):
+        design.estimate(["same", None])

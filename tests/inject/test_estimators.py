@@ -34,7 +34,8 @@ def test_shares_are_debiased_and_projected():
     assert named.value == pytest.approx([0.7, 0.3])
     assert not named.notes
     impossible = inject.estimate_frequencies([900, 100, 0], 0.3)
-    assert impossible.value == pytest.approx([1, 0, 0])
+    assert impossible.value is None
+    assert inject.estimate_frequencies([76, 24], 0.5).value == pytest.approx([1, 0])
     assert (impossible.high > 0).all()
     assert "cannot be trusted" in impossible.notes[0]
 

@@ -41,7 +41,7 @@ def test_a_kill_between_the_two_files_leaves_no_pair_that_misleads(tmp_path, mon
         inject.estimate(pd.read_csv(path), "a", recipe=inject.Recipe.beside(path))
 
 
-@pytest.mark.parametrize("options", ["--epsilon 2", "--epsilon 2 --split", "--genuine 0.5"])
+@pytest.mark.parametrize("options", ["--epsilon 2", "--epsilon 2 --one-each", "--genuine 0.5"])
 def test_a_recipe_survives_a_spreadsheet_and_refuses_other_rows(chary, options):
     people(900).to_csv("p.csv", index=False)
     columns = f"--column 'job={','.join(JOBS)}' --column age=18..99 --column smokes=yes,no"
@@ -76,7 +76,8 @@ def test_a_recipe_of_the_first_release_opens_whole():
 def test_one_column_each_beats_splitting_epsilon():
     table = people()
     one, split = (
-        inject.mix(table, DECLARED, epsilon=1, replace=True, split=each) for each in (False, True)
+        inject.mix(table, DECLARED, epsilon=1, replace=True, one_each=each)
+        for each in (True, False)
     )
     assert one.epsilon == pytest.approx(1) == split.epsilon
     assert (pd.DataFrame(one.columns)[list(DECLARED)].notna().sum(axis=1) == 1).all()
@@ -89,8 +90,29 @@ def test_one_column_each_beats_splitting_epsilon():
         assert (
             ours.low[0] < truth < ours.high[0] < ours.low[0] + 0.7 * (theirs.high - theirs.low)[0]
         )
-    with pytest.raises(InputError, match="epsilon split"):
+    with pytest.raises(InputError, match="every row reports on both"):
         inject.estimate(one.columns, "smokes", recipe=one.recipe, by="job")
+
+
+def test_mixed_columns_can_be_related_unless_one_each_is_asked_for(chary):
+    people().to_csv("p.csv", index=False)
+    columns = f"--column 'job={','.join(JOBS)}' --column smokes=yes,no --drop age"
+    line = f"inject mix p.csv {columns} --replace --epsilon 4 --out m.csv"
+    assert "--one-each is more accurate" in chary(line).out
+    found = chary("inject estimate m.csv --column smokes --by job --json").json
+    assert found["groups"]["job 3"]["value"] == pytest.approx([0.2, 0.8], abs=0.1)
+    assert "--lookalike" in chary(line, "--one-each", "--lookalike", code=2).err
+
+
+def test_categories_that_a_spreadsheet_rewrites(chary):
+    for cells, saved, code in [(["0.5", "1.5"], "0,5", 0), (["1-2", "3-5"], "02-Jan", 2)]:
+        table = {"size": cells * 100, "town": ["Oslo"] * 200}
+        inject.mix(table, {"size": cells}, epsilon=1, replace=True).save("m.csv")
+        rows = pd.read_csv("m.csv", dtype=str).replace({cells[0]: saved, "1.5": "1,5"})
+        rows.to_csv("m.csv", sep=";", index=False)
+        said = chary("inject estimate m.csv --column size", code=code)
+        assert "as it was released" in said.err if code else "0.5" in said.out
+        assert "declare" not in said.err
 
 
 def test_a_lookalike_holds_only_possible_answers():
@@ -104,7 +126,7 @@ def test_a_lookalike_holds_only_possible_answers():
 def test_what_reports_can_and_cannot_answer():
     table = people(20_000).assign(score=lambda rows: rows.age.astype(int) - 25)
     declared = {"score": 40, "age": DECLARED["age"]}
-    mixed = inject.mix(table, declared, epsilon=4, replace=True, split=True, drop=["job"])
+    mixed = inject.mix(table, declared, epsilon=4, replace=True, drop=["job"])
 
     def ask(column, **options):
         return inject.estimate(mixed.columns, column, recipe=mixed.recipe, **options)

@@ -5,6 +5,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -220,12 +221,37 @@ def test_each_respondent_gets_one_question_where_that_is_more_accurate():
         form.randomize({"smokes": "no"})
 
 
+def test_a_saved_questionnaire_asks_each_row_of_a_table_its_own_question(chary):
+    inject.questionnaire(QUESTIONS, 2).save("q.form")
+    form = inject.Questionnaire.load("q.form")
+    assert form == inject.questionnaire(QUESTIONS, 2)
+    truth = pd.DataFrame({"smokes": "no", "job": 7, "age": [30] * 900})
+    sent = pd.DataFrame(form.randomize(truth))
+    assert (sent.notna().sum(axis=1) == 1).all() and sent.count().min() > 230
+    sent.to_csv("sent.csv", index=False)
+    for name, expected in form.estimate(sent).items():
+        form.schemes[name].save("one.scheme")
+        found = chary(f"inject estimate sent.csv --column {name} --scheme one.scheme --json").json
+        assert found["value"] == pytest.approx(np.atleast_1d(expected.value))
+    with pytest.raises(InputError, match="same number"):
+        form.randomize({"smokes": "no", "job": [7, 8], "age": 30})
+
+
+def test_shares_that_refute_the_decoys_have_no_value():
+    found = inject.estimate_frequencies([900, 90, 10], genuine=0.5)
+    assert found.value is None and found.low[0] < 0.8 and found.high[1] > 0.18
+    scheme = inject.scheme(100, epsilon=1)
+    flooded = np.append(scheme.randomize(np.arange(60_000) % 100), [7] * 6000)
+    assert scheme.estimate(flooded).value is None
+
+
 def test_plans_take_the_best_scheme_and_keep_the_share_for_direct_encoding():
     best, direct = (
         inject.plan(1000, epsilon=1, error=0.01, lookalike=each) for each in (False, True)
     )
     assert best.scheme == inject.scheme(1000, epsilon=1) and 50 * best.records < direct.records
-    assert best.genuine == direct.genuine == inject.genuine_for(1, 1000) and not best.notes
+    assert best.genuine == direct.genuine == inject.genuine_for(1, 1000)
+    assert int(best.notes[0].split()[-2].replace(",", "")) == pytest.approx(direct.records, 1e-3)
     sized = inject.plan(bounds=(18, 99), records=10_000, error=1)
     assert sized.scheme.name == "piecewise mechanism" and 0.999 < sized.error <= 1
     assert inject.plan(bounds=(18, 99), records=10_000, genuine=sized.genuine).error <= 1

@@ -40,8 +40,9 @@ def mix(
         bool, typer.Option("--replace", help="Overwrite values, and append no rows.")
     ] = False,
     lookalike: options.Lookalike = False,
-    split: Annotated[
-        bool, typer.Option("--split", help="With --epsilon: every row reports on every column.")
+    one_each: Annotated[
+        bool,
+        typer.Option("--one-each", help="With --epsilon: a row may report on one column only."),
     ] = False,
     decoys: Annotated[Decoys, typer.Option(help="What the decoys look like.")] = Decoys.UNIFORM,
     like: Annotated[
@@ -87,7 +88,7 @@ def mix(
         epsilon=epsilon,
         replace=replace,
         lookalike=lookalike,
-        split=split,
+        one_each=one_each,
         decoys=decoys.value,
         like=like and options.load_table(like, list(declared), None),
         drop=comma_list(",".join(drop or [])),
@@ -122,8 +123,7 @@ def _guarantee(mixed: "Mixed") -> list[str]:
     ]
     if recipe.one_each:
         lines.append(
-            "Each row reports on one of these columns, which is more accurate than a part of "
-            "epsilon for each. To relate them to each other, release with --split instead."
+            "Each row reports on one of these columns, so they cannot be related to each other."
         )
     if reported := [column.name for column in recipe.columns if column.spread]:
         lines.append(

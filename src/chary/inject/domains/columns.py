@@ -41,6 +41,8 @@ def full_numbers(table: Table, name: str) -> Floats:
 
 def answered(table: Table, name: str) -> Table:
     """The rows whose cell in a column is not empty."""
+    if table.raw(name).dtype.kind in "iu":
+        return table
     values, positions = distinct(table.raw(name))
     filled = np.array([bool(spelling(value)) for value in values])
     if not filled.any():

@@ -101,6 +101,9 @@ class Categories(msgspec.Struct, frozen=True, dict=True, tag="categories"):
         if not any(spellings):
             raise InputError(f"{table.source}: the column {name!r} is empty.")
         codes = self.look_up(spellings)
+        if (codes < 0).any() and table.is_numeric(name) and table.has_decimal_commas(name):
+            as_numbers = self.look_up(list(map(spelling, table.numbers(name, spellings).tolist())))
+            codes = np.where(codes < 0, as_numbers, codes)
         if (codes < 0).any():
             row = int((codes[positions] < 0).argmax())
             place = f"{table.where(row)}, column {name!r}"

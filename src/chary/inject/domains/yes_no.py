@@ -24,9 +24,11 @@ def read_yes_no(table: Table, name: str, declared: Domain | None = None) -> tupl
     meanings = [_MEANINGS.get(category_key(value)) for value in values]
     if None in meanings:
         strange = meanings.index(None)
+        place = f"{table.where(int((positions == strange).argmax()))}, column {name!r}"
+        if not (word := spelling(values[strange])):
+            raise InputError(f"{place} has no answer. Leave such rows out.")
         raise InputError(
-            f"{table.where(int((positions == strange).argmax()))}, column {name!r}: "
-            f"{spelling(values[strange])[:40]!r} is neither yes nor no. Correct it, or declare the "
+            f"{place}: {word[:40]!r} is neither yes nor no. Correct it, or declare the "
             f"two answers, the one for yes first: {name}=agree,disagree."
         )
     said = np.array(meanings, bool)

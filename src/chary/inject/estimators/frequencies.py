@@ -12,13 +12,23 @@ from chary.core import checks
 from chary.core.errors import InputError
 from chary.core.types import Floats
 from chary.inject.domains import arguments
-from chary.inject.estimators.estimates import ANY_DECOYS, Estimate, effective_records
+from chary.inject.estimators.estimates import (
+    ANY_DECOYS,
+    Estimate,
+    effective_records,
+    least_genuine_weight,
+)
 from chary.inject.estimators.misfit import falls_short, rate_limits
 from chary.inject.estimators.shrinkage import LEAST_CATEGORIES, onto_simplex, shrunk
 
 MISFIT = (
     "Some category has fewer records than the decoys alone would give it. The genuine share "
     "or the decoy distribution is not as stated, and an estimate from them cannot be trusted."
+)
+_INSTEAD = "These intervals hold for any decoys, if the genuine share is right."
+_UNIDENTIFIED = (
+    "Unknown decoys could lie in any category, so no share can be identified. "
+    "More records will not close these intervals."
 )
 MOSTLY_NOISE = "The noise is larger than the average share, so most single shares say little."
 
@@ -133,6 +143,8 @@ def estimate_frequencies(
 ) -> ShareEstimate:
     """The genuine share of each category, from counts that include decoys.
 
+    Counts that refute the stated decoys get no `value`, and the intervals for unknown decoys.
+
     Args:
         counts: One count for each category, those never seen included. A mapping names them.
         genuine: The share of the records that are genuine, α.
@@ -193,24 +205,23 @@ def shares_from(
     confidence: float,
     fixed_count: bool = False,
     method: str = "informed, debiased",
+    weights: Floats | None = None,
 ) -> ShareEstimate:
     """The intervals come from the unbiased shares, and are only stretched to hold the value."""
     confidence = checks.probability(confidence, "confidence")
-    fixed_count = fixed_count and tally.slope < 1 and not tally.slack
-    low, high = (tally.fixed_count_limits if fixed_count else tally.limits)(1 - confidence)
-    value, notes = None, []
-    if tally.slack:
-        method = ANY_DECOYS
-        notes.append(
-            "Unknown decoys could lie in any category, so no share can be identified. "
-            "More records will not close these intervals."
-        )
+    refuted = falls_short(tally.observed, tally.records, tally.floor)
+    value, notes = None, [MISFIT, _INSTEAD] if refuted else []
+    if refuted or tally.slack:
+        least = tally.slope if weights is None else least_genuine_weight(weights, tally.slope)
+        tally = among_decoys(tally.observed, tally.records, least, None)
+        low, high = tally.limits(1 - confidence)
+        method, notes = ANY_DECOYS, notes or [_UNIDENTIFIED]
     else:
+        fixed_count = fixed_count and tally.slope < 1
+        low, high = (tally.fixed_count_limits if fixed_count else tally.limits)(1 - confidence)
         value = best_shares(tally, shrink=not fixed_count)
         low, high = np.minimum(low, value), np.maximum(high, value)
-        if falls_short(tally.observed, tally.records, tally.floor):
-            notes.append(MISFIT)
-        elif len(value) >= LEAST_CATEGORIES and tally.noise > 1 / len(value):
+        if len(value) >= LEAST_CATEGORIES and tally.noise > 1 / len(value):
             notes.append(MOSTLY_NOISE)
     return ShareEstimate(
         value, low, high, confidence, method, tuple(notes), categories=categories, tally=tally

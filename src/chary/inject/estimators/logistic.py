@@ -15,12 +15,17 @@ from chary.core.errors import InputError
 from chary.core.progress import track
 from chary.core.types import Flags, Floats
 from chary.inject.estimators.estimates import Estimate, critical_value, effective_records
+from chary.inject.estimators.regression import unidentified
 
 MAX_TERMS = 200
 _METHOD = "logistic regression by maximum likelihood, in log odds"
 _UNBOUNDED = (
     "An infinite end means that the answers set no limit on that side. It takes more respondents, "
     "or fewer and larger categories."
+)
+_SEPARATED = (
+    "The answers cannot rule out that nobody has the trait, or that the predictors settle who does "
+    "(separation), so there is no estimate. It takes more respondents, or fewer predictors."
 )
 _STEADYING = 0.05  # added to the information, so that no step along a flat direction is huge
 _DOUBLINGS = 5
@@ -94,6 +99,9 @@ def fit_logistic(
         np.where(answers, slope, -slope),
     )
     peak = model.peak()
+    # Near a step function the likelihood has many peaks, and a profile from one says nothing.
+    if model.loss(1e6 * peak)[0] < model.loss(peak)[0] + critical**2 / 2 and peak.any():
+        return unidentified(size, confidence, _SEPARATED, _METHOD)
     whiten = np.linalg.inv(np.linalg.cholesky(model.information(peak, _STEADYING))).T
     variance = np.eye(size)
     if weights.min() < weights.max():  # their design effect (Rao and Scott)

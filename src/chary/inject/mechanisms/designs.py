@@ -15,7 +15,7 @@ from chary.core.types import Flags, Floats
 from chary.inject.domains.columns import private_column
 from chary.inject.domains.yes_no import read_yes_no
 from chary.inject.estimators.estimates import Estimate, unit_weights
-from chary.inject.estimators.frequencies import MISFIT, Tally, observed_rates, shares_from
+from chary.inject.estimators.frequencies import Tally, observed_rates, shares_from
 
 _REFUTED = (
     "One answer is rarer than the design alone would make it. The design is not as stated, or "
@@ -92,7 +92,7 @@ class Design:
             lambda each: np.bincount(against, each, 2).astype(float), len(answers), weights
         )
         found = shares_from(Tally(*seen, floors, high - low), (True, False), confidence)
-        if found.value is None or MISFIT in found.notes:
+        if found.value is None:
             return Estimate(None, 0.0, 1.0, confidence, self.name, (_REFUTED,))
         ends = float(found.low[0]), float(found.high[0])
         return Estimate(float(found.value[0]), *ends, confidence, self.name)

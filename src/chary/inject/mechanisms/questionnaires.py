@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from chary.core import checks
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.stored import Kind, Stored
 from chary.core.tables import as_table
 from chary.core.types import Indices
 from chary.inject.domains.arguments import MAX_EPSILON
@@ -21,9 +22,10 @@ from chary.inject.mechanisms.schemes import Scheme, best_scheme
 NOT_ASKED = -1
 
 
-@dataclass(frozen=True)
-class Questionnaire:
+class Questionnaire(msgspec.Struct, Stored, frozen=True):
     """A scheme for each of several questions. `questionnaire` makes one.
+
+    It is public. Devices and the server must use the same one, so `save` it and send it along.
 
     Args:
         schemes: Each question's scheme, by name.
@@ -33,23 +35,31 @@ class Questionnaire:
     schemes: dict[str, Scheme]
     one_each: bool
 
+    def __post_init__(self) -> None:
+        checks.require(self.schemes, "A questionnaire needs at least one question.")
+
     @property
     def epsilon(self) -> float:
         """The local differential privacy of all that one respondent reports."""
         return total_epsilon([each.epsilon for each in self.schemes.values()], self.one_each)
 
-    def randomize(self, answers: Mapping[str, Any]) -> dict[str, int]:
-        """One respondent's reports, by question. Each call spends ε again.
+    def randomize(self, answers: Any) -> dict[str, Any]:
+        """The reports, by question. Each call spends ε again.
 
         Args:
-            answers: The respondent's true answer to every question.
+            answers: One respondent's true answer to every question, by name. Or a table of many
+                respondents, which gives a column for each question, with None where not asked.
         """
         if missing := [name for name in self.schemes if name not in answers]:
             raise InputError(f"There is no answer to {missing[0]!r}.")
         # All are drawn, so that a bad answer fails whichever question is sent.
         reports = {name: each.randomize(answers[name]) for name, each in self.schemes.items()}
-        asked = self.withhold({name: np.zeros(1, np.int64) for name in reports}, Coins())
-        return {name: report for name, report in reports.items() if asked[name][0] != NOT_ASKED}
+        shapes = set(map(np.shape, reports.values()))
+        checks.require(len(shapes) == 1, "Every question needs the same number of answers.")
+        sent = self.withhold({name: np.atleast_1d(each) for name, each in reports.items()}, Coins())
+        if shapes == {()}:
+            return {name: int(each[0]) for name, each in sent.items() if each[0] != NOT_ASKED}
+        return {name: with_gaps(each, each) for name, each in sent.items()}
 
     def estimate(self, reports: Any, *, confidence: float = 0.95) -> dict[str, Any]:
         """Each question's estimate, as `Scheme.estimate` gives it.
@@ -74,6 +84,18 @@ class Questionnaire:
             name: np.where(asked == place, column, NOT_ASKED)
             for place, (name, column) in enumerate(reports.items())
         }
+
+
+QUESTIONNAIRE = Kind("inject-questionnaire", 1, Questionnaire, max_bytes=32 << 20)
+
+
+def with_gaps(cells: NDArray[Any], codes: Indices) -> NDArray[Any]:
+    """The cells, with None where the question was not asked."""
+    if codes.min() != NOT_ASKED:
+        return cells
+    cells = cells.astype(object)
+    cells[codes == NOT_ASKED] = None
+    return cells
 
 
 def total_epsilon(spent: list[float], one_each: bool) -> float:

@@ -206,9 +206,8 @@ class Scheme(msgspec.Struct, Stored, frozen=True, dict=True):
     def shares(self, reports: Indices, weights: Floats | None, confidence: float) -> Estimate[Any]:
         assert isinstance(self.domain, Categories)
         seen = observed_rates(lambda each: self.totals(reports, each), len(reports), weights)
-        return shares_from(
-            Tally(*seen, *self.rates), self.domain.names, confidence, method=self.name
-        )
+        tally = Tally(*seen, *self.rates)
+        return shares_from(tally, self.domain.names, confidence, method=self.name, weights=weights)
 
     def numbers(self, reports: Indices) -> Floats:
         """A number for each report. It averages α·value + (1 - α)·the middle of the domain.

@@ -18,12 +18,22 @@ from chary.core.types import Indices
 from chary.inject.domains import arguments
 from chary.inject.domains.columns import as_spreadsheet_cells
 from chary.inject.domains.declared import Domain, Range, as_domain
-from chary.inject.mechanisms.questionnaires import NOT_ASKED, Questionnaire, questionnaire
+from chary.inject.mechanisms.questionnaires import (
+    NOT_ASKED,
+    Questionnaire,
+    questionnaire,
+    with_gaps,
+)
 from chary.inject.mechanisms.schemes import Scheme, advice, direct_scheme, marked
 from chary.inject.release.decoys import Decoys
 from chary.inject.release.exposure import measure_exposure
 from chary.inject.release.giveaways import refuse_copies, refuse_round_numbers
 from chary.inject.release.recipe import MixedColumn, Recipe, digest_of, recipe_beside
+
+_ONE_EACH = (
+    "Epsilon is divided among the columns. If nobody needs to relate them to each other, a release "
+    "with `one_each=True` is more accurate."
+)
 
 
 @dataclass(frozen=True)
@@ -37,7 +47,7 @@ class Mixed:
         dropped: Columns that were left out.
         exposure: After appending, the genuine share among the densest rows, which an attacker
             would take for genuine. Perfect decoys keep it at α.
-        notes: Warnings that an estimate would be noise, and the scheme that does better.
+        notes: Which other release would be more accurate.
     """
 
     columns: dict[str, NDArray[Any]] = field(repr=False)
@@ -84,7 +94,7 @@ def mix(
     epsilon: float | None = None,
     replace: bool = False,
     lookalike: bool = False,
-    split: bool = False,
+    one_each: bool = False,
     decoys: str = "uniform",
     like: Any = None,
     drop: Iterable[str] = (),
@@ -105,8 +115,8 @@ def mix(
         replace: Overwrite values, and release the other columns as they are. Appending leaves
             them out, since they would mark the genuine rows.
         lookalike: With `epsilon`, every cell must hold a possible answer, at a cost in accuracy.
-        split: With `epsilon`, every row reports on every column, so that they can be related to
-            each other. Otherwise a row reports on one column, where that is more accurate.
+        one_each: With `epsilon`, each row reports on one random column, if that is more accurate
+            than a part of ε for each. The columns can then never be related to each other.
         decoys: "uniform", or "mimic" for decoys that look like data.
         like: A table that mimics are drawn from. By default they mirror each column.
         drop: Columns to leave out.
@@ -130,7 +140,7 @@ def mix(
             "Use `replace=True` without mimics, or give `genuine`."
         )
     domains = _domains(table, columns)
-    form = _form(table, domains, genuine, epsilon, lookalike, split)
+    form = _form(table, domains, genuine, epsilon, lookalike, one_each)
     others, dropped, vouched = _other_columns(table, domains, replace, drop, keep)
     schemes = form.schemes
     truth = {name: scheme.read_values(table, name) for name, scheme in schemes.items()}
@@ -172,6 +182,9 @@ def mix(
         if recipe.private
         for note in advice(scheme, max(1, len(asked[name])))
     )
+    divided = epsilon is not None and len(domains) > 1 and not (one_each or lookalike)
+    if divided and epsilon and questionnaire(domains, epsilon).one_each:
+        notes += (_ONE_EACH,)
     return Mixed(released, recipe, tuple(others), dropped, exposure, notes)
 
 
@@ -181,10 +194,12 @@ def _form(
     genuine: float | None,
     epsilon: float | None,
     lookalike: bool,
-    split: bool,
+    one_each: bool,
 ) -> Questionnaire:
     if epsilon is not None and not lookalike:
-        return questionnaire(domains, epsilon, split=split)
+        return questionnaire(domains, epsilon, split=not one_each)
+    if one_each:
+        raise InputError("`one_each` needs an `epsilon`, and cannot be a `lookalike`.")
     grids = {
         name: each.on_grid(each.read(table, name)) if isinstance(each, Range) else each
         for name, each in domains.items()
@@ -199,10 +214,7 @@ def _form(
 
 def _cells(scheme: Scheme, codes: Indices, gaps: bool) -> NDArray[Any]:
     cells: NDArray[Any] = codes if scheme.spread else scheme.domain.decode(codes)
-    if gaps:
-        cells = cells.astype(object)
-        cells[codes == NOT_ASKED] = None
-    return cells
+    return with_gaps(cells, codes) if gaps else cells
 
 
 def _shuffled(columns: dict[str, NDArray[Any]], coins: Coins) -> dict[str, NDArray[Any]]:

@@ -30,7 +30,7 @@ class Plan:
         blind_floor: The error that would remain at any size, if that share were genuine and the
             decoys could be anything.
         scheme: The scheme that the plan is for. None where there is no ε.
-        notes: A warning if the estimate would be noise, and the scheme that does better.
+        notes: How direct encoding compares with the best scheme, where they differ.
     """
 
     records: int
@@ -141,6 +141,10 @@ def _solve(
         if replace and (isinstance(domain, Categories) or domain.step):
             scheme = Scheme(domain, genuine)
     records = records or _records_for(one_record, error or 0)
+    notes = advice(scheme, records) if scheme else ()
+    if scheme and scheme.spread and isinstance(domain, Categories):
+        needed = math.ceil(records * (among_decoys(genuine) / one_record) ** 2)
+        notes = (f"With inject.randomize, or as a lookalike, it would take {needed:,} records.",)
     return Plan(
         records=records,
         rows=records if replace else round(records / genuine),
@@ -149,7 +153,7 @@ def _solve(
         error=one_record / math.sqrt(records),
         blind_floor=width * min(1.0, (1 - genuine) / genuine) / 2,
         scheme=scheme,
-        notes=advice(scheme, records) if scheme else (),
+        notes=notes,
         _solve=partial(_solve, domain, replace, not free),
     )
 

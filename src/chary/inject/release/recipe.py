@@ -19,6 +19,11 @@ from chary.inject.mechanisms.questionnaires import total_epsilon
 from chary.inject.mechanisms.schemes import Scheme
 from chary.inject.mechanisms.windows import Windows
 
+_GET_THE_PAIR = (
+    "Get the matching pair. If a spreadsheet rewrote cells, such as 1-2 to a date or 1.10 to 1.1, "
+    "use the file as it was released."
+)
+
 
 class MixedColumn(msgspec.Struct, frozen=True):
     name: str
@@ -118,11 +123,16 @@ class Recipe(msgspec.Struct, Stored, frozen=True):
                 f"{table.source} has no column {bound[0].name!r}, so the recipe is not its own."
             )
         for column in present:
-            if digest_of(column.codes(self.asked(table, column.name))) != column.digest:
+            other = f"{table.source} is not the table that this recipe was written with"
+            try:
+                codes = column.codes(self.asked(table, column.name))
+            except InputError as fault:
+                cause = str(fault).split(". ")[0].rstrip(".")  # its advice is for true data
+                raise InputError(f"{other}. {cause}. {_GET_THE_PAIR}") from None
+            if digest_of(codes) != column.digest:
                 raise InputError(
-                    f"{table.source} is not the table that this recipe was written with: the "
-                    f"column {column.name!r} differs. Get the matching pair. If you only left out "
-                    "rows, without a look at the mixed columns, say so with `subset=True`."
+                    f"{other}: the column {column.name!r} differs. {_GET_THE_PAIR} If you only "
+                    "left out rows, without a look at the mixed columns, say so with `subset=True`."
                 )
 
 

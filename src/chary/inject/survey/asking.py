@@ -11,6 +11,7 @@ from chary.core.categories import holds_numbers
 from chary.core.errors import InputError
 from chary.core.tables import Table, as_column, as_table, normal_name
 from chary.inject.domains import arguments
+from chary.inject.domains.columns import answered
 from chary.inject.domains.declared import Categories, Domain, Range, as_domain, observed_categories
 from chary.inject.domains.yes_no import read_yes_no
 from chary.inject.mechanisms.designs import Design
@@ -146,6 +147,11 @@ class Origin:
                 )
             share = self._genuine_share(column, Categories.of(2))
             design = Design("direct encoding", (1 + share) / 2, (1 - share) / 2)
+        elif list(map(str, getattr(domains[column], "names", ()))) == ["0", "1"]:
+            raise InputError(
+                f"The answer for yes is declared first, but 0 usually means no. If 1 is yes (or "
+                f'"same"), declare {column}=1,0. If 0 is, recode the column.'
+            )
         complete = complete_cases(table, list(domains), domains)
         answers, yes = read_yes_no(complete, column, domains[column])
         question: Question = Prevalence(column, answers, design)
@@ -209,6 +215,7 @@ class Origin:
 
 def as_release(table: Table, column: str, scheme: Scheme) -> tuple[Table, Recipe]:
     """A column of a scheme's reports, as the table and recipe that `mix` would have made."""
+    table = answered(table, column)  # each report has its own coins, so gaps do not change α
     if scheme.spread is None:
         columns = list(table.columns)
         values = scheme.domain.decode(scheme.read_reports(table, column))
@@ -223,7 +230,7 @@ def rows_to_use(table: Table, recipe: Recipe, names: Sequence[str]) -> Table:
     if recipe.one_each and len(mixed) > 1:
         raise InputError(
             f"Each row reports on one column only, so {mixed[0]!r} and {mixed[1]!r} cannot be "
-            "related. That takes a table that was mixed with its epsilon split."
+            "related. That takes a table in which every row reports on both."
         )
     return recipe.asked(table, mixed[0]) if mixed else table
 

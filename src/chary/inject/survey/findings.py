@@ -98,7 +98,7 @@ def estimate(
         table: A data frame, or a mapping from names to columns.
         column: The column to estimate.
         recipe: The recipe from `mix`.
-        scheme: The scheme whose reports the column holds.
+        scheme: The scheme whose reports the column holds. Rows without one are left out.
         design: The randomised-response design under which a yes or no was asked. Rows without an
             answer or a predictor are left out.
         genuine: The share of genuine records.
@@ -117,6 +117,7 @@ def estimate(
         fixed_count: Exactly that share is genuine, and not each record by chance.
         subset: The table holds only some rows of the recipe's, so do not check that they match.
     """
+    factors = _factors(table) if design or logistic else {}
     table = as_table(table)
     names = [table.names[table.index(n)] for n in [*([on] if isinstance(on, str) else on), column]]
     if len(set(names)) < len(names) or (by and table.names[table.index(by)] in names):
@@ -138,7 +139,10 @@ def estimate(
             recipe.check(table)
         table = rows_to_use(table, recipe, [*names, by] if by else names)
     origin = Origin(recipe, design, genuine, epsilon, decoys, family)
-    domains = {name: origin.domain(name, declared or {}) for name in names}
+    declared = {**(declared or {})}
+    for name in factors.keys() & names[:-1]:
+        declared.setdefault(name, factors[name])
+    domains = {name: origin.domain(name, declared) for name in names}
     asked = origin.ask(table, domains, mean, logistic)
     table, question = asked.table, asked.question
     fixed_count = fixed_count or (recipe is not None and not recipe.replaced and not subset)
@@ -171,6 +175,12 @@ def estimate(
         column, question.quantity, question.labels, asked.genuine, overall, groups,
         tuple(asked.assumptions), by, asked.mechanism, tuple(asked.notes),
     )  # fmt: skip
+
+
+def _factors(table: Any) -> dict[str, Any]:
+    """The categories of a data frame's categorical columns, which may well be numbers."""
+    types = dict(table.dtypes) if hasattr(table, "iloc") else {}
+    return {name: each.categories for name, each in types.items() if hasattr(each, "categories")}
 
 
 def _weights(table: Table, name: str | None, recipe: Recipe | None) -> Floats:

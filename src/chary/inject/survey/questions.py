@@ -5,7 +5,7 @@ answers for any subset of the rows.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from chary.core.types import Floats, Indices
 from chary.inject.domains import arguments
 from chary.inject.domains.columns import full_numbers
 from chary.inject.domains.declared import Categories, Domain, Range
-from chary.inject.estimators.estimates import Estimate, least_genuine_weight
-from chary.inject.estimators.frequencies import MISFIT, among_decoys, observed_rates, shares_from
+from chary.inject.estimators.estimates import Estimate
+from chary.inject.estimators.frequencies import among_decoys, observed_rates, shares_from
 from chary.inject.estimators.means import estimate_mean
 from chary.inject.estimators.misfit import lacks_uniform_decoys
 from chary.inject.estimators.regression import (
@@ -182,19 +182,8 @@ class Shares(Question):
             len(codes),
             weights,
         )
-
-        def among(decoys: Any) -> Estimate[Floats]:
-            share = (
-                on.genuine if decoys is not None else least_genuine_weight(on.weights, on.genuine)
-            )
-            tally = among_decoys(*seen, share, decoys)
-            return shares_from(tally, self.domain.names, on.confidence, on.fixed_count)
-
-        found = among(self.decoys)
-        if MISFIT not in found.notes:
-            return found
-        instead = "These intervals hold for any decoys, if the genuine share is right."
-        return replace(among(None), notes=(MISFIT, instead))
+        tally = among_decoys(*seen, on.genuine, self.decoys)
+        return shares_from(tally, self.domain.names, on.confidence, on.fixed_count, weights=weights)
 
 
 class Mean(Question):
