@@ -117,6 +117,13 @@ def test_a_digit_sized_network_keeps_the_size_limits_and_says_when_agreement_doe
     assert {"Depth", "Request", "Server time", "Extra abstentions"} <= dict(report.lines()).keys()
 
 
+def test_the_interactive_route_is_left_out_where_it_would_be_the_coarser_one():
+    service = certify.compile(
+        random_network(3, 10), rows(3, 100), 0.2, samples=100_000, agreement=0.9
+    )
+    assert service.interactive is service
+
+
 def test_less_agreement_takes_fewer_folds():
     assert tiny_service().report.folds < tiny_service(agreement=0.99).report.folds
 

@@ -83,12 +83,20 @@ def voting_routes(
 
 
 def _fitting(one_message: Iterable[_Candidate], interactive: Iterable[_Candidate]) -> list[Planned]:
-    """For each route, the plan of its first candidate that fits. At least one route must fit."""
-    routes, refusal = [], TooDeep("No schedule of folds compares this many classes.")
+    """For each route, the plan of its first candidate that fits. At least one route must fit.
+
+    `ask` takes the interactive route unasked, so that may not be the coarser of the two.
+    """
+    routes: list[Planned] = []
+    refusal, fewest = TooDeep("No schedule of folds compares this many classes."), 0
     for planner, candidates in ((one_message_plan, one_message), (interactive_plan, interactive)):
         for program, blocks, choice in candidates:
+            folds = len(choice.schedule.folds) if choice else 0
+            if folds < fewest:
+                break
             try:
                 routes.append((planner(program, blocks), choice))
+                fewest = folds
                 break
             except TooDeep as error:
                 refusal = error
