@@ -82,7 +82,7 @@ class _Rows:
                     self._refuse(lead)
                 return list(tail)
         # A grand total over subtotals that nothing marks is half of what stands above it.
-        halves = (values[-1] for values in self.numbers if 2 * values[-1] == np.nansum(values[:-1]))
+        halves = (v[-1] == np.nansum(v[:-1]) / 2 and v[-1] not in v[:-1] for v in self.numbers)
         if not subtotals and self._label(count - 1, _TOTAL) and any(halves):
             self._refuse(count - 1, "the total of subtotals above it. Remove them all.")
         return []
