@@ -113,7 +113,7 @@ class Steps(Generic[V]):
                 *pair,
                 self._rows(("carry", index), layer, gains, group) if gains.any() else None,
             )
-            for group, pair in enumerate(zip(values, previous, strict=True))
+            for group, pair in enumerate(zip(values, previous if number else values, strict=True))
         ]
         if number + 1 < len(gate.folds):
             return values
