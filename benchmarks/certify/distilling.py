@@ -1,4 +1,4 @@
-"""Other exporters' ReLU models: the refusal, then the command that it gives, then the agreement."""
+"""Convolutional models that are too large: the command in the refusal, and its student."""
 
 import argparse
 import shlex
@@ -17,27 +17,25 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--epochs", type=int, default=15)
+    parser.add_argument("--teachers", nargs="+", default=["Convnet_avgpool", "mnist-8"])
     arguments = parser.parse_args()
     data = arguments.data.resolve()
     images = np.load(data / "mnist_test.npz")["x"] / 255
-    for teacher in sorted((data / "foreign-onnx").glob("*.onnx")):
+    for name in arguments.teachers:
+        teacher = data / "foreign-onnx" / f"{name}.onnx"
         try:
-            certify.load_model(teacher)
+            certify.compile(teacher, images[:1000], 0.25)
         except certify.NeedsDistilling as refusal:
             obstacles, advice = refusal.obstacles, str(refusal).splitlines()[-1]
         else:
-            raise SystemExit(f"{teacher.name} was not refused")
+            raise SystemExit(f"{name} was not refused")
         line = advice.strip().removeprefix("chary ").replace("--sigma SIGMA", "--sigma 0.25")
         line = line.replace("train DATA", f"train {shlex.quote(str(data / 'mnist_train.npz'))}")
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            command(f"{line} --epochs {arguments.epochs}")()
+            command(f"{line} --epochs {arguments.epochs} --held-out 0.005")()
             service = certify.Service.load("student.service")
         agreement = np.mean(service.network.predict(images) == OnnxModel(teacher)(images).argmax(1))
-        print(
-            f"{teacher.name}: {len(obstacles)} nodes refused; the student compiles to "
-            f"{service.report.levels} levels and agrees on {agreement:.2%}",
-            flush=True,
-        )
+        print(f"{name}: {obstacles[0]}; the student agrees on {agreement:.2%}", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,14 +27,18 @@ def rows_for(peer, adult):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=Path, required=True, help="It holds adult_rows.csv too.")
-    parser.add_argument("--only", default="*")
+    parser.add_argument("--skip", nargs="+", default=[])
+    parser.add_argument("--rows", type=int, default=2000)
     options = parser.parse_args()
     adult = pandas.read_csv(options.cases / "adult_rows.csv")
-    for path in sorted(options.cases.glob(f"{options.only}.onnx")):
+    for path in sorted(options.cases.glob("*.onnx")):
+        if path.stem in options.skip:
+            continue
         peer = OnnxModel(path)
-        x = rows_for(peer, adult)
+        calibration = rows_for(peer, adult)
+        x = calibration[: options.rows]
         expected, start = peer.outputs(x)[0], time.process_time()
-        service = certify.compile(path, x, reveal="scores")
+        service = certify.compile(path, calibration, reveal="scores")
         seconds, verdicts = time.process_time() - start, service.rehearse(x)
         if service.card.schema.regression:
             errors = np.array([each.value for each in verdicts], float) - expected[:, 0]

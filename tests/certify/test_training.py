@@ -74,7 +74,7 @@ def test_noise_is_fresh_in_every_batch(monkeypatch):
     monkeypatch.setattr(fitting._Learner, "step", watched)
     train(np.zeros((200, 2)), [0, 1] * 100, noise=1.0, epochs=5, held_out=0)
     assert len(seen) == 2000
-    assert len(set(seen)) > 1990  # Drawn once, there would be 400 values.
+    assert len(set(seen)) > 1900  # Drawn once, there would be 400 values.
 
 
 def test_threshold_class_weights_and_the_positive_class():

@@ -29,12 +29,13 @@ from chary.certify.compiler.lowering import (
     squared_form,
     with_energy,
 )
+from chary.certify.compiler.planner import TooDeep
 from chary.certify.compiler.routes import scoring_routes, voting_routes
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
 from chary.certify.model.distilling import NeedsDistilling
 from chary.certify.model.gaps import with_gaps
-from chary.certify.model.network import Affine, Network
+from chary.certify.model.network import RELU, Affine, Network
 from chary.certify.model.schema import Rows, Schema
 from chary.certify.model.units import StatedNoise, check_noise, noise_for
 from chary.certify.protocol.card import MAX_CLASSES, MAX_OUTPUTS, Card, Reveal
@@ -98,6 +99,7 @@ def compile(
         NeedsDistilling: The model cannot run encrypted, but can teach one that does.
     """
     bare = not isinstance(model, Network)
+    source = "The model" if isinstance(model, Model | Network) else str(model)
     model = _as_model(model)
     model = (model.as_regressor() if regression else model).deciding(threshold, positive)
     model = replace(model, schema=model.schema.named(inputs)) if inputs else model
@@ -121,7 +123,7 @@ def compile(
         reveal = "scores"
     if reveal != "counts" and (smoothing is None or samples == 1):
         smoothing, samples = None, 1
-    _check_shape(network, smoothing, reveal)
+    _check_shape(network, smoothing, reveal, source)
     counted = _counted_samples(smoothing, samples, alpha, reveal, radius)
     if smoothing:
         smoothing.check_features(network.inputs)
@@ -131,24 +133,25 @@ def compile(
     (lowered, lost, decimals, lifted), trial = _lowered(
         network, limits, x, smoothing, counted, reveal, agreement
     )
+    if lost > _HOPELESS:
+        obstacle = f"its errors under encryption would cost {lost:.0%} of the votes"
+        raise NeedsDistilling(source, [obstacle])
     schema = replace(schema, decimals=decimals or UNSET, lifted=lifted or UNSET)
-    reference = 0.0
-    if reveal == "scores":
-        routes = scoring_routes(lowered, trial.logit_size, samples)
-    else:
-        check_margins(network, typical_inputs(x, smoothing))
-        needed, fewest = 1, None
-        if smoothing:
-            probability = smoothing.probability(radius) if radius else _REFERENCE_PROBABILITY
-            probability = min(probability, (0.99 * alpha) ** (1 / counted) - 1e-9)
-            needed, reference = (
-                votes_needed(counted, alpha, probability),
-                smoothing.radius(probability),
+    try:
+        if reveal == "scores":
+            routes, reference = scoring_routes(lowered, trial.logit_size, samples), 0.0
+        else:
+            check_margins(network, typical_inputs(x, smoothing))
+            needed, fewest, reference = _vote_counts(smoothing, counted, alpha, radius)
+            judge = Calibration(trial, needed / counted, counted, lowered.most_doubt)
+            routes = voting_routes(
+                lowered, judge, samples, fewest if reveal == "label" else None, agreement
             )
-            if reveal == "label":
-                fewest = votes_needed(counted, alpha, smoothing.probability(radius or 0.0))
-        judge = Calibration(trial, needed / counted, counted, lowered.most_doubt)
-        routes = voting_routes(lowered, judge, samples, fewest, agreement)
+    except TooDeep:
+        if not network.gated:
+            raise
+        obstacle = f"it is too large or too deep for {samples:,} samples"
+        raise NeedsDistilling(source, [obstacle]) from None
     stored, fixed = (
         smoothing.stored() if smoothing else None,
         None if radius is None else float(radius),
@@ -156,6 +159,18 @@ def compile(
     card_for = partial(Card, schema, stored, counted, alpha, reveal, fixed, lowered.box)
     service = assemble(network, card_for, routes, len(trial.logits), reference, agreement)
     return _with_doubt(service, lost, agreement) if lost else service
+
+
+def _vote_counts(
+    noise: Noise | None, counted: int, alpha: float, radius: float | None
+) -> tuple[int, int | None, float]:
+    """The votes at which agreement is judged, the fewest that certify, and the former's radius."""
+    if noise is None:
+        return 1, None, 0.0
+    share = noise.probability(radius) if radius else _REFERENCE_PROBABILITY
+    share = min(share, (0.99 * alpha) ** (1 / counted) - 1e-9)
+    fewest = votes_needed(counted, alpha, noise.probability(radius or 0.0))
+    return votes_needed(counted, alpha, share), fewest, noise.radius(share)
 
 
 def _lowered(
@@ -170,9 +185,6 @@ def _lowered(
     """The network in the form that the circuit runs, and its logits on the calibration data."""
     if network.gated:
         gated = gated_form(network, box, x, noise, agreement)
-        if gated.lost > _HOPELESS:
-            obstacle = f"its errors under encryption would cost {gated.lost:.0%} of the votes"
-            raise NeedsDistilling("The model", [obstacle])
         first, *rest = network.layers
         exact = Affine(first.weights * box.half_widths, first(box.centre)), *rest
         return gated, run_trial(exact, box, x, noise, samples, network.finish)
@@ -226,14 +238,15 @@ def _check_decides(model: Model, x: Floats) -> None:
         )
 
 
-def _check_shape(network: Network, noise: Noise | None, reveal: Reveal) -> None:
+def _check_shape(network: Network, noise: Noise | None, reveal: Reveal, source: str) -> None:
     if network.inputs > MAX_WIDTH:
         raise InputError(f"{network} is too wide: the limit is {MAX_WIDTH:,} inputs.")
-    if len(network.layers) > MAX_LAYERS or max(network.shape) > MAX_UNITS:
-        limits = f"it is too large: the limits are {MAX_LAYERS} layers of {MAX_UNITS:,} units"
-        raise NeedsDistilling("The model", [limits])
+    most = MAX_UNITS // 2 if RELU in network.activations else MAX_UNITS  # each ReLU has a guard
+    if len(network.layers) > MAX_LAYERS or max(network.shape[1:]) > most:
+        limits = f"it is too large: the limits are {MAX_LAYERS} layers of {most:,} units"
+        raise NeedsDistilling(source, [limits])
     if network.trees and network.trees.leaves * network.shape[1] > MAX_TREE_WEIGHTS:
-        raise NeedsDistilling("The model", ["its trees have too many leaves and thresholds"])
+        raise NeedsDistilling(source, ["its trees have too many leaves and thresholds"])
     if network.outputs > (MAX_OUTPUTS if reveal == "scores" and not noise else MAX_CLASSES):
         raise InputError(
             f"{network} has too many classes: the limit is {MAX_CLASSES}, or {MAX_OUTPUTS:,} with "

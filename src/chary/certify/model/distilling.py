@@ -25,7 +25,8 @@ class NeedsDistilling(InputError):
         options: tuple[str, ...] = ("--sigma", "SIGMA"),
     ) -> None:
         self.source, self.obstacles = source, obstacles
-        command = shlex.join([data, "--teacher", source, *options, "--out", "student.onnx"])
+        teacher = "MODEL.onnx" if source == "The model" else source
+        command = shlex.join([data, "--teacher", teacher, *options, "--out", "student.onnx"])
         lines = obstacles[:_MOST_LISTED] + ["and others"] * (len(obstacles) > _MOST_LISTED)
         listed = "".join(f"  {line}\n" for line in lines)
         super().__init__(

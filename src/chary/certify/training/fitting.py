@@ -6,6 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from chary.certify.model.network import Affine, Network, Quadratic
 from chary.core.errors import InputError
@@ -27,16 +28,24 @@ SQUARE, LINEAR = 0.25, 0.5
 
 
 class QuickCoins(Coins):
-    """Training noise is no secret, so it may come from NumPy, seeded and in single precision."""
+    """Training noise is no secret and bears on no certificate, so 16 seeded bits a draw will do."""
 
     def __init__(self, random: np.random.Generator) -> None:
-        self._random = random
+        self._bits = random.bit_generator
+        self._uniform = (np.arange(1 << 16, dtype=np.float32) + 0.5) / (1 << 16)
+        self._normal = ndtri(self._uniform)
+
+    def _draws(self, table: Singles, shape: Shape) -> Any:
+        count = int(np.prod(shape))
+        return table.take(self._bits.random_raw(count // 4 + 1).view(np.uint16)[:count]).reshape(
+            shape
+        )
 
     def normal(self, shape: Shape) -> Any:
-        return self._random.standard_normal(shape, np.float32)
+        return self._draws(self._normal, shape)
 
     def uniform(self, shape: Shape) -> Any:
-        return self._random.random(shape, np.float32)
+        return self._draws(self._uniform, shape)
 
 
 def fit(
