@@ -72,12 +72,13 @@ def main():
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--rows", type=int, help="only the lines of so many rows")
+    parser.add_argument("--tables", nargs="+", help="only these")
     parser.add_argument("--uniform", action="store_true")
     arguments = parser.parse_args()
     print("table | rows | ridge | boosting | extra trees | Chary | reported | covered | seconds")
     ratios, gaps, rng = [], [], np.random.default_rng()
     for name, count in LINES:
-        if arguments.rows not in (None, count):
+        if arguments.rows not in (None, count) or name not in (arguments.tables or [name]):
             continue
         table = covert.Landscape.read(arguments.data / "spaces" / f"{name}.csv")
         space = table.space()

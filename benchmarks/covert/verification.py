@@ -1,8 +1,8 @@
-"""How often a cheated model is wrongly verified, and how often honest labs are accused.
+"""How often a cheated model breaks its bound, and how often honest labs are accused.
 
 Each kind of cheat plays `--studies` studies, dealt in turn to the forms below, with a strength
 drawn between 0.003 and 1 (0.1 for huge values), so that many are subtle enough to pass. The true
-loss of every verified model is measured on 50,000 fresh rows.
+loss of every model with a bound is measured on 50,000 fresh rows.
 """
 
 import argparse
@@ -59,10 +59,10 @@ def play(kind, studies, generator):
         )
         finding, tally = rehearsal.finding, tallies[form]
         tally.update(studies=1, accused=finding is None)
-        if finding is not None and finding.verified:
+        if finding is not None and finding.verification.bound is not None:
             loss = true_loss(finding, oracle, rows, packed)
             wrong = loss > finding.verification.bound or (finding.verification.exact and loss > 0)
-            tally.update(verified=1, wrongly=int(wrong))
+            tally.update(bounded=1, verified=int(finding.verified), wrongly=int(wrong))
     return tallies
 
 
@@ -70,7 +70,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=1000)
     studies = parser.parse_args().studies
-    columns = ("studies", "accused", "verified", "wrongly")
+    columns = ("studies", "accused", "bounded", "verified", "wrongly")
     print(f"{'':44}" + "".join(f"{name:>10}" for name in columns))
     for kind in [None, *STRENGTHS]:
         tallies = play(kind, studies, np.random.default_rng())
