@@ -1,6 +1,6 @@
 """What the user asks of a study. Each option is declared here once, with its check and its help."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from chary.core import checks
 from chary.core.checks import choice, real, whole
@@ -154,3 +154,9 @@ class Handling(Options):
         if self.controls:
             checks.require(self.wells, "`controls` are counted by the plate, so they need `wells`.")
             whole(self.controls, "controls", most=(self.wells or 0) // 4)
+
+
+for _kind in (Request, Handling):  # the API reference lists each option with its help
+    _kind.__doc__ = f"{_kind.__doc__}\n\nArgs:\n" + "".join(
+        f"    {each.name}: {each.metadata['help']}\n" for each in fields(_kind)
+    )
