@@ -7,7 +7,7 @@ from chary import InputError, UnsafeParameters, monitor
 from chary.monitor.auditing.extractors import Run, honest_data
 from chary.monitor.auditing.running import _audit, _cast
 from chary.monitor.auditing.tables import read_inputs
-from chary.monitor.auditing.target import Target
+from chary.monitor.auditing.target import Target, open_model
 from chary.monitor.options import Recipe
 from tests.monitor.helpers import approve, honest, label, noise, people, tree
 
@@ -149,6 +149,31 @@ def test_an_onnx_file_is_audited_from_the_command_line(chary, tmp_path, rng):
     assert found["fields"] == ["a", "b", "c", "d"]
     assert found["players"]["honest-looking data"]["fidelity"] > 0.8
     assert "Soundness" in (tmp_path / "audit.html").read_text()
+
+
+def test_an_onnx_pipeline_with_string_inputs_is_audited(rng, tmp_path):
+    graph = helper.make_graph(
+        [
+            helper.make_node(
+                "LabelEncoder",
+                ["job"],
+                ["y"],
+                domain="ai.onnx.ml",
+                keys_strings=["clerk"],
+                values_int64s=[1],
+            )
+        ],
+        "clerks",
+        [helper.make_tensor_value_info("job", TensorProto.STRING, ["n", 1])],
+        [helper.make_tensor_value_info("y", TensorProto.INT64, ["n", 1])],
+    )
+    sets = [helper.make_opsetid("", 17), helper.make_opsetid("ai.onnx.ml", 2)]
+    save(helper.make_model(graph, ir_version=8, opset_imports=sets), tmp_path / "m.onnx")
+    pd.DataFrame(people(rng, 600)).to_csv(tmp_path / "x.csv", index=False)
+    target = Target(
+        open_model(tmp_path / "m.onnx"), read_inputs(tmp_path / "x.csv", (), ()), None, rng
+    )
+    assert honest_data(target, 200).copy(200) > 0.97
 
 
 def test_bad_models_and_options_are_named(tmp_path, rng):

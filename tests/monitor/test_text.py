@@ -103,13 +103,13 @@ def test_a_list_of_texts_and_a_model_in_a_folder(requests, rng, tmp_path):
 
 
 def test_a_text_model_that_cannot_be_had_says_so_at_start_up(assistant, tmp_path, monkeypatch):
-    app = monitor.Middleware(FastAPI(), monitor.load(assistant, text_model=tmp_path), "/docs")
-    with pytest.raises(InputError, match=r"has no model\.onnx"), TestClient(app):
-        pass
+    with pytest.raises(InputError, match=r"has no model\.onnx"):
+        monitor.load(assistant, text_model=tmp_path)
     for name in ("model.onnx", "tokenizer.json"):
         (tmp_path / name).write_text("junk")
-    with pytest.raises(InputError, match="no usable text model"):
-        text.Embedder(str(tmp_path))
+    app = monitor.Middleware(FastAPI(), monitor.load(assistant, text_model=tmp_path), "/docs")
+    with pytest.raises(InputError, match="no usable text model"), TestClient(app):
+        pass
     with pytest.raises(InputError, match="is no folder"):
         text.Embedder("/no/such/folder")
     monkeypatch.setitem(sys.modules, "tokenizers", None)

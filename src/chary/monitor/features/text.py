@@ -5,6 +5,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,10 @@ class Embedder:
     """A sentence encoder in ONNX, from a folder or from the Hugging Face hub."""
 
     def __init__(self, source: str) -> None:
-        with needing("Watching text", extra="text"):
-            import onnxruntime
-            import tokenizers
+        files = find_files(source)
+        import onnxruntime
+        import tokenizers
 
-            files = [_fetch(source, name) for name in ("onnx/model.onnx", "tokenizer.json")]
         options = onnxruntime.SessionOptions()
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
@@ -71,6 +71,14 @@ class Embedder:
         pooled: Singles = self._session.run(None, feed)[0].mean(axis=1)
         pooled /= np.linalg.norm(pooled, axis=1, keepdims=True)
         return pooled
+
+
+def find_files(source: str) -> list[str]:
+    """The model and its tokenizer, fetched if need be. It raises unless text can be watched."""
+    with needing("Watching text", extra="text"):
+        for library in ("onnxruntime", "tokenizers"):
+            import_module(library)
+        return [_fetch(source, name) for name in ("onnx/model.onnx", "tokenizer.json")]
 
 
 @lru_cache(4)

@@ -23,6 +23,7 @@ from chary.monitor.features.mapping import Inputs
 from chary.monitor.features.outcomes import as_predictions
 from chary.monitor.features.queries import as_rows, take
 from chary.monitor.features.roles import client_name, require_fields
+from chary.monitor.features.text import find_files
 from chary.monitor.options import Period
 from chary.monitor.records.columns import UNNAMED, Columns, as_columns
 from chary.monitor.stores import MEMORY, open_store
@@ -369,7 +370,8 @@ def load(path: StrPath, *, create: bool = True, **options: Unpack[Options]) -> M
 
     Args:
         path: The monitor's file.
-        create: Whether to start an SQLite file for the state if there is none.
+        create: Whether to start an SQLite file for the state if there is none, and to fetch the
+            text model. Pass False to look after the clients of a running server.
         **options: Those of `Monitor`. Here `state` is PATH.sqlite by default.
     """
     calibration = CALIBRATION.load(path)
@@ -379,4 +381,6 @@ def load(path: StrPath, *, create: bool = True, **options: Unpack[Options]) -> M
             f"There is no state in {state}. The middleware keeps it, and so does a scan with "
             "`state`. If it is elsewhere, pass `state`."
         )
+    if create and calibration.text_model:  # its threads start later, since a server may fork first
+        find_files(os.fspath(options.get("text_model") or calibration.text_model.source))
     return Monitor(calibration, **options)

@@ -162,7 +162,7 @@ def excuse(
                 window, int(kin[0]), remembered[row], apart[row]
             )
         else:  # it may be another person's record that happens to be alike
-            changed, touched, spent = 0, 0, max(0, spent - REFUND)
+            excused[row], changed, touched, spent = True, 0, 0, max(0, spent - REFUND)
         lineage[slot, _CHANGED:] = changed, touched, min(spent, 2 * ALLOWANCE)
     return excused
 
