@@ -10,7 +10,7 @@ from chary.monitor.stores.entries import HISTORY
 
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--clients", type=int, default=10_000)
+    options.add_argument("--clients", type=int, default=1000)
     clients = options.parse_args().clients
     rng = np.random.default_rng(0)
 
