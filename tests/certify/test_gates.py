@@ -73,6 +73,11 @@ def test_a_leaf_that_is_not_reached_scores_nothing():
     assert 0.995 < score[t >= -0.01].min() <= score.max() <= 1
 
 
+def test_the_most_demanding_gates_exist():
+    assert comparison_gate(0, 0.03 / 100).error < 2e-3
+    assert indicator_gate((-1, -0.004), (-3e-4, 3e-4), 0, 0).deficit < 1e-4
+
+
 def relu_network(*shape, seed=0):
     random = np.random.default_rng(seed)
     layers = [

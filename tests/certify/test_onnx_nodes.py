@@ -15,10 +15,11 @@ from chary.certify.onnx_import import load_model
 from chary.certify.onnx_import.operators import EXACT, MOVING, REAL
 from chary.core.errors import InputError
 
-# These give constants, or have no cases of their own. `test_pipelines` covers the last three.
+# These give constants, or have no cases of their own. `test_pipelines` covers the last four.
 CLAIMED = {*MOVING, *EXACT, *REAL} - {
     "Shape",
     "Size",
+    "FeatureVectorizer",
     "Scaler",
     "LinearClassifier",
     "LinearRegressor",

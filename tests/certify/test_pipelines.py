@@ -264,6 +264,24 @@ def test_a_pipeline_that_cannot_run_teaches_by_its_named_inputs(exported):
     assert values.assess(values.compile()).r2 > 0.9
 
 
+def test_columns_keep_their_own_names_where_the_exporter_respells_them(chary):
+    x = FRAME[NUMBERS].set_axis(["age.in.years", "income ($)"], axis=1)
+    pipeline = make_pipeline(Scaler(), logistic()).fit(x, DECISIONS)
+    onnx.save(to_onnx(pipeline, x[:1]), "m.onnx")
+    write_csv("rows.csv", dict(x.assign(label=DECISIONS)))
+    done = chary("certify compile m.onnx --calibration rows.csv --reveal scores --json").json
+    assert done["assessment"]["accuracy"] == pipeline.score(x, DECISIONS)
+    assert [column.name for column in certify.Card.load("m.card").schema.columns] == list(x)
+    np.testing.assert_allclose(OnnxModel("m.onnx")(x), pipeline.predict_proba(x), atol=1e-5)
+
+
+def test_columns_that_are_known_by_position_take_any_names(exported):
+    service = certify.compile(*exported("imputer on an array"), reveal="scores")
+    row = {"years": "", "pay": 7e4}
+    certificate = certify.explain(service.card, service.rehearse(row)[0], row)
+    assert [name for name, _ in certificate.filled] == ["X_0"]
+
+
 def test_compile_reports_groups_and_shows_swapped_columns(chary, exported):
     write_csv("rows.csv", dict(FRAME.assign(paid=DECISIONS)))
     options = (

@@ -1,6 +1,7 @@
 """Reading a user's ONNX file without leaving its folder, and running it on rows."""
 
 import math
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +64,12 @@ def graph_inputs(graph: "onnx.GraphProto") -> list["onnx.ValueInfoProto"]:
     """The inputs that a caller must give. Old exporters list the weights among them too."""
     weights = {tensor.name for tensor in graph.initializer}
     return [value for value in graph.input if value.name not in weights]
+
+
+def column_for(name: str, table: Table) -> str:
+    """The table's column for an input. skl2onnx writes "income ($)" as "income____"."""
+    matches = [each for each in table.names if re.sub(r"\W", "_", each) == name]
+    return matches[0] if len(matches) == 1 else name
 
 
 class OnnxModel:
@@ -131,7 +138,7 @@ class OnnxModel:
         return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
 
     def _column(self, table: Table, name: str) -> NDArray[Any]:
-        dtype = self.dtypes[name]
+        dtype, name = self.dtypes[name], column_for(name, table)
         if dtype.kind == "O":  # The model compares text exactly, so give it its own spelling.
             words = [
                 word.decode(errors="replace")

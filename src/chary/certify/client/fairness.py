@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from decimal import ROUND_DOWN, ROUND_UP, Context, Decimal
 
-from chary.certify.model.schema import Input, as_rows
+from chary.certify.model.schema import Input
 from chary.certify.protocol.card import Card
 from chary.certify.smoothing.noise import Gaussian
 from chary.certify.smoothing.verdict import Verdict
@@ -122,7 +122,7 @@ def explain(card: Card, verdict: Verdict, x: Input | None = None) -> Certificate
         x: The raw row, so that its empty cells can be named.
     """
     schema, noise, radius = card.schema, card.noise, verdict.radius or 0.0
-    row = as_rows(x) if schema.columns and x is not None else None  # type: ignore[arg-type]
+    row = schema.cells(x) if schema.columns and x is not None else None  # type: ignore[arg-type]
     if isinstance(row, Table) and len(row) != 1:
         raise InputError(f"A verdict is about one row, but {len(row):,} were given.")
     gaps = [c for c in schema.columns if isinstance(row, Table) and c.gaps(row).any()]

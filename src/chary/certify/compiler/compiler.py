@@ -102,8 +102,8 @@ def compile(
     source = "The model" if isinstance(model, Model | Network) else str(model)
     model = _as_model(model)
     model = (model.as_regressor() if regression else model).deciding(threshold, positive)
-    model = replace(model, schema=model.schema.named(inputs)) if inputs else model
-    model = with_gaps(model, calibration)
+    schema = model.schema.named(inputs) if inputs else model.schema.spelled_as(calibration)
+    model = with_gaps(replace(model, schema=schema), calibration)
     network = model.network
     reveal = checks.choice(reveal, "reveal", get_args(Reveal))
     agreement = checks.real(agreement, "agreement", above=0, most=1)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -90,6 +91,9 @@ class Dataset:
                 spare = (n for n in usual if n in table and normal_name(n) not in inputs)
                 label = label or next(spare, None)
                 return Dataset.of(table, label) if label else Dataset(table, table)
+        with suppress(InputError):  # The faults above say more.
+            if (respelled := schema.spelled_as(read_table(path, names=names))) != schema:
+                return Dataset.for_model(respelled, path, label, names)
         headerless = len(faults) > 1 and " has no column " in str(faults[0])
         raise InputError(f"{faults[0]} Without a header: {faults[1]}") if headerless else faults[0]
 

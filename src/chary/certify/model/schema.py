@@ -16,6 +16,7 @@ from chary.core.categories import Vocabulary
 from chary.core.checks import numbers, require
 from chary.core.errors import InputError, listing
 from chary.core.files import StrPath
+from chary.core.onnx_files import column_for
 from chary.core.tables import Table, as_table, is_table
 from chary.core.types import Flags, Floats, Indices
 
@@ -144,6 +145,13 @@ class Schema:
             by_position=UNSET,
         )
 
+    def spelled_as(self, data: Rows) -> "Schema":
+        """This schema, with the table's own names for columns that an exporter has respelled."""
+        if self.unnamed or not isinstance(table := as_rows(data), Table):
+            return self
+        columns = tuple(replace(each, name=column_for(each.name, table)) for each in self.columns)
+        return replace(self, columns=columns)
+
     @property
     def unnamed(self) -> bool:
         """Whether the model knows its inputs by their order alone."""
@@ -172,17 +180,27 @@ class Schema:
 
     def encode(self, data: Rows) -> Floats:
         """Many raw inputs, or one, as (rows, inputs)."""
-        rows = as_rows(data)
-        if not isinstance(rows, Table) and self._holds_cells(rows):
-            cells = np.atleast_2d(rows).T
-            rows = as_rows({c.name: each for c, each in zip(self.columns, cells, strict=True)})
+        rows = self.cells(data)
         if not isinstance(rows, Table):
             encoded = self._encode_array(rows)
         else:
-            columns = (self.named(self._in_order(rows)) if self.unnamed else self).columns
+            columns = self.columns or self.named(self._in_order(rows)).columns
             encoded = np.hstack([column.encode(rows) for column in columns])
         self._check_decimals(encoded)
         return self._lift(encoded.copy()) if self.lifted else encoded
+
+    def cells(self, data: Rows) -> Table | NDArray[Any]:
+        """Raw rows as a table under this schema's names. Encoded ones stay an array."""
+        rows, names = as_rows(data), tuple(column.name for column in self.columns)
+        if isinstance(rows, Table):
+            return (
+                replace(rows.select(self._in_order(rows)), names=names)
+                if self.by_position
+                else rows
+            )
+        if self._holds_cells(rows):
+            return as_rows(dict(zip(names, np.atleast_2d(rows).T, strict=True)))
+        return rows
 
     def _lift(self, encoded: Floats) -> Floats:
         for index, least in self.lifted or ():

@@ -12,7 +12,7 @@ from chary.certify.onnx_import.calls import Call
 from chary.certify.onnx_import.tensors import Formula, Linear, Unsupported
 from chary.core.types import Flags, Floats
 
-MAX_LEAVES = 16_384
+MAX_LEAVES, MAX_DEPTH = 16_384, 100
 _HALVINGS = 24
 _SEARCHED = 1e-5  # of a threshold's size: far more than single precision can move it
 
@@ -83,6 +83,8 @@ def tree_ensemble(call: Call, replay: Replay) -> Formula:
         np.where(flipped[:, None], np.fliplr(children), children),
         flipped != [split.true_if_missing for split in splits],
     )
+    if max(len(way) for _, way in trees.paths()) > MAX_DEPTH:
+        raise Unsupported(f"a tree is deeper than {MAX_DEPTH} splits")
     atoms = x.base.atoms
     matrix = sparse.lil_array((len(numbers), len(atoms)))
     for row, each in enumerate(numbers):

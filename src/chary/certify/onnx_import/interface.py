@@ -104,8 +104,7 @@ class Interface:
     def described(self, first: Linear) -> tuple[Schema, Affine]:
         """The schema of the inputs, and the `first` layer on inputs as that encodes them."""
         atoms, used = first.atoms, np.unique(first.matrix.indices).tolist()
-        lone = len(self.ports) == 1 and self.ports[0].shape not in ((), (1,))
-        if lone and not atoms.changed and not atoms.categories:
+        if len(self.ports) == 1 and not atoms.changed and not atoms.categories:
             white = 255.0 if self.ports[0].element == TensorProto.UINT8 else None
             schema, places = Schema(self.ports[0].shape, white=white), np.arange(len(atoms))
         else:

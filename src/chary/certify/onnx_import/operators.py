@@ -202,8 +202,19 @@ def _scaler(call: Call) -> Value:
 
 def _linear_model(call: Call) -> Value:
     x = call.formula()
-    weights = np.reshape(call.attributes["coefficients"], (-1, x.shape[-1]))
-    return times_matrix(x, weights.T).plus(np.array(call.attributes.get("intercepts", 0.0)))
+    weights, intercepts = np.array(call.attributes["coefficients"]), call.listed("intercepts")
+    if weights.size % x.shape[-1] or len(intercepts) not in (0, weights.size // x.shape[-1]):
+        raise ValueError(f"its weights do not fit {x.shape[-1]} inputs, so the export is faulty")
+    return times_matrix(x, weights.reshape(-1, x.shape[-1]).T).plus(np.array(intercepts or 0.0))
+
+
+def _vectorize(call: Call) -> Value:
+    parts = [call.formula(index) for index in range(len(call.node.input))]
+    if [part.shape[1:] for part in parts] != [(n,) for n in call.attributes["inputdimensions"]]:
+        raise Unsupported("it cuts or pads its inputs")
+    ends = np.cumsum([0, *(part.constant.size for part in parts)])
+    positions = np.hstack([positions_of(part.shape) + ends[i] for i, part in enumerate(parts)])
+    return Formula.of(Linear.joined([part.folded for part in parts]).picked(positions))
 
 
 def _measure(call: Call) -> Value:
@@ -250,6 +261,7 @@ REAL: dict[str, Operator] = {
     "Max": lambda call: reduce(_larger, call.operands),
     "Min": lambda call: reduce(_smaller, call.operands),
     "Scaler": _scaler,
+    "FeatureVectorizer": _vectorize,
     "LinearClassifier": _linear_model,
     "LinearRegressor": _linear_model,
 }

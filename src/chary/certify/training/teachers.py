@@ -14,7 +14,7 @@ from chary.core.categories import one_hot
 from chary.core.checks import numbers, require
 from chary.core.errors import InputError
 from chary.core.files import StrPath
-from chary.core.onnx_files import OnnxModel
+from chary.core.onnx_files import OnnxModel, column_for
 from chary.core.tables import Table
 from chary.core.types import Floats
 
@@ -26,7 +26,7 @@ def ask_teacher(
     from chary.certify.onnx_import.graph import is_regressor
 
     teacher = OnnxModel(path)
-    by_name = teacher.columns and all(name in data.columns for name in teacher.columns)
+    by_name = teacher.columns and column_for(teacher.columns[0], data.columns) in data.columns
     by_name = by_name or len(teacher.columns) > 1
     outputs = teacher.outputs(data.columns if by_name else _rows(teacher, schema, data, inputs))
     scores = max((each for each in outputs if each.dtype.kind == "f"), key=np.size, default=None)

@@ -10,11 +10,14 @@ from chary.certify.protocol.inputs import Box
 from chary.core.errors import InputError
 from chary.core.types import Floats
 
+_LARGEST_DECOMPOSED = 1 << 20  # weights
+
 
 def lower_rectifiers(network: Network, box: Box, goal: Goal, room: float) -> Gated:
     ranges = _ranges(network, goal.inputs, room)
     # The bound is linear in each layer's error, so each layer gets an equal share of the doubt.
-    costs = [_cost(network, index, limits) for index, limits in enumerate(ranges)]
+    later = [(layer.weights, _stretch(layer.weights)) for layer in network.layers[1:]]
+    costs = [_cost(later[index:], limits) for index, limits in enumerate(ranges)]
     chosen = [relu_gate(min(goal.doubt / len(costs) / max(cost, 1e-300), 2**-8)) for cost in costs]
     doubt = sum(cost * each.error for cost, each in zip(costs, chosen, strict=True))
 
@@ -46,17 +49,22 @@ def _ranges(network: Network, inputs: Floats, room: float) -> list[Floats]:
     return ranges
 
 
-def _cost(network: Network, index: int, errors: Floats) -> float:
-    """The most by which such `errors` in one hidden layer can move a lead, or an output.
+def _stretch(weights: Floats) -> float:
+    """A bound on how much a layer lengthens a vector. The quick one is close for a convolution."""
+    if weights.size <= _LARGEST_DECOMPOSED:
+        return float(np.linalg.norm(weights, 2))
+    sums = np.linalg.norm(weights, 1) * np.linalg.norm(weights, np.inf)
+    return min(float(sums) ** 0.5, float(np.linalg.norm(weights)))
 
-    A ReLU never enlarges an error. Through the layers, each unit's error and their joint length
-    are both followed, since either can be the better bound.
+
+def _cost(later: list[tuple[Floats, float]], errors: Floats) -> float:
+    """The most by which such `errors` in a hidden layer can move a lead, or an output.
+
+    A ReLU never enlarges an error. Through the `later` layers, each unit's error and their joint
+    length are both followed, since either can be the better bound.
     """
     length = float(np.linalg.norm(errors))
-    for number, layer in enumerate(network.layers[index + 1 :], start=index + 2):
-        by_row = np.linalg.norm(layer.weights, axis=1) * length
-        errors = np.minimum(np.abs(layer.weights) @ errors, by_row)
-        if number < len(network.layers):
-            stretch = float(np.linalg.norm(layer.weights, 2))
-            length = min(stretch * length, float(np.linalg.norm(errors)))
+    for weights, stretch in later:
+        errors = np.minimum(np.abs(weights) @ errors, np.linalg.norm(weights, axis=1) * length)
+        length = min(stretch * length, float(np.linalg.norm(errors)))
     return float(np.sort(errors)[-2:].sum())
