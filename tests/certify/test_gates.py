@@ -131,7 +131,7 @@ def overstated(lowered, network, x, random):
 def test_no_lead_is_overstated_at_a_kink_or_on_a_threshold(name, seed):
     network, noise, random = MODELS[name](seed), certify.Gaussian(0.2), np.random.default_rng(seed)
     box = default_box(rows(3), noise, np.zeros(3, bool))
-    lowered = gated_form(network, box, rows(3), noise, 0.9).lowered
+    lowered = gated_form(network, certify.Schema((3,)), box, rows(3), noise, 0.9).lowered
     x = on_the_edges(network, random)
     excess, doubt = overstated(lowered, network, x, random)
     assert excess.max() <= 1e-12

@@ -213,7 +213,11 @@ def test_inputs_on_a_threshold_go_as_single_precision_sends_them(mode, scale, tm
 def test_trees_send_an_empty_cell_the_models_own_way(named, tmp_path):
     g, x = Graph("N", 3), ARRAY.astype(float)
     x[::3, 0] = x[::5, 2] = np.nan
-    splits = [0, 0, 0, 1, 2, 2], [40.5, 40.5, 30.5, 35.5, 4e4, 6e4], 2.0 ** np.arange(6)
+    splits = (
+        [0, 0, 0, 1, 2, 2],
+        [ARRAY[1, 0], ARRAY[1, 0], 30.5, 35.5, 4e4, 6e4],
+        2.0 ** np.arange(6),
+    )
     path = g.save(tmp_path / "m.onnx", stumps(g, "x", *splits, missing=[1, 0, 0, 1, 1, 0]))
     data = dict(zip("abc", x.T, strict=True)) if named else x
     service = certify.compile(path, data)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import get_args
 
 import numpy as np
-from msgspec import UNSET
 from numpy.typing import ArrayLike
 
 from chary.certify.circuit.layout import MAX_LAYERS, MAX_UNITS, MAX_WIDTH
@@ -130,13 +129,13 @@ def compile(
         check_noise(smoothing, x)
     limits = default_box(x, smoothing, schema.one_hot) if box is None else _stated_box(box, x)
 
-    (lowered, lost, decimals, lifted), trial = _lowered(
-        network, limits, x, smoothing, counted, reveal, agreement
+    (lowered, lost, stated), trial = _lowered(
+        network, schema, limits, x, smoothing, counted, reveal, agreement
     )
     if lost > _HOPELESS:
         obstacle = f"its errors under encryption would cost {lost:.0%} of the votes"
         raise NeedsDistilling(source, [obstacle])
-    schema = replace(schema, decimals=decimals or UNSET, lifted=lifted or UNSET)
+    schema = stated or schema
     try:
         if reveal == "scores":
             routes, reference = scoring_routes(lowered, trial.logit_size, samples), 0.0
@@ -175,6 +174,7 @@ def _vote_counts(
 
 def _lowered(
     network: Network,
+    schema: Schema,
     box: Box,
     x: Floats,
     noise: Noise | None,
@@ -184,7 +184,7 @@ def _lowered(
 ) -> tuple[Gated, Trial]:
     """The network in the form that the circuit runs, and its logits on the calibration data."""
     if network.gated:
-        gated = gated_form(network, box, x, noise, agreement)
+        gated = gated_form(network, schema, box, x, noise, agreement)
         first, *rest = network.layers
         exact = Affine(first.weights * box.half_widths, first(box.centre)), *rest
         return gated, run_trial(exact, box, x, noise, samples, network.finish)

@@ -39,7 +39,7 @@ def with_gaps(model: Model, calibration: Rows) -> Model:
 
     # Nodes that share a comparison may send an empty cell different ways.
     places = [starts[index] for index in known]
-    upwards = trees.missing & first.weights[:, places].any(axis=1)[trees.tests]
+    upwards = trees.missing & first.weights[trees.tests[:, None], places].any(axis=1)
     pairs, tests = np.unique(2 * trees.tests + upwards, return_inverse=True)
     weights, bias, tips = first.weights[pairs // 2], first.bias[pairs // 2], []
     for index, place in zip(known, places, strict=True):

@@ -12,6 +12,7 @@ from chary.certify.compiler.gating.forests import lower_trees
 from chary.certify.compiler.gating.goal import Gated, Goal
 from chary.certify.compiler.gating.rectifiers import lower_rectifiers
 from chary.certify.model.network import Network
+from chary.certify.model.schema import Schema
 from chary.certify.protocol.inputs import Box
 from chary.certify.smoothing.noise import Noise
 from chary.core.types import Floats
@@ -20,7 +21,7 @@ _TRIED = 4096  # noisy inputs
 
 
 def gated_form(
-    network: Network, box: Box, x: Floats, noise: Noise | None, agreement: float
+    network: Network, schema: Schema, box: Box, x: Floats, noise: Noise | None, agreement: float
 ) -> Gated:
     """The cheapest gates that should cost about half of the decisions that `agreement` allows.
 
@@ -33,6 +34,6 @@ def gated_form(
         tried = tried + noise.sample(public_coins(), *tried.shape)
     goal = Goal(tried, network(tried), (1 - agreement) / 2, noisy=noise is not None)
     if network.trees:
-        return lower_trees(network, box, x, noise, goal)
+        return lower_trees(network, schema, box, x, noise, goal)
     # Room above the largest value seen in each unit. Each doubling costs about one more fold.
     return lower_rectifiers(network, box, goal, room=8 if len(x) < FEW_ROWS else 2 if noise else 3)

@@ -12,6 +12,7 @@ from chary.certify.compiler.gating.thresholds import moved_clear
 from chary.certify.compiler.lowering import Lowered
 from chary.certify.folds.gates import FINEST_GAP, Comparing, comparison_gate, indicator_gate
 from chary.certify.model.network import Affine, Network
+from chary.certify.model.schema import Schema
 from chary.certify.protocol.inputs import Box
 from chary.certify.smoothing.noise import Noise
 from chary.core.types import Floats, Indices
@@ -22,7 +23,9 @@ _PATH_ERROR = 0.06  # what the comparisons on a path may together be off by, as 
 _GAPS = [FINEST_GAP * 2**power for power in range(8, -1, -1)]
 
 
-def lower_trees(network: Network, box: Box, x: Floats, noise: Noise | None, goal: Goal) -> Gated:
+def lower_trees(
+    network: Network, schema: Schema, box: Box, x: Floats, noise: Noise | None, goal: Goal
+) -> Gated:
     trees, (comparisons, values) = network.trees, network.layers
     assert trees
     paths = trees.paths()
@@ -30,7 +33,7 @@ def lower_trees(network: Network, box: Box, x: Floats, noise: Noise | None, goal
     middles, halves = _spans(values.weights, owners)
 
     deviations = noise.deviations(network.inputs) if noise else np.zeros(network.inputs)
-    comparisons, decimals, lifted = moved_clear(comparisons, box, x, deviations == 0)
+    comparisons, schema = moved_clear(comparisons, schema, box, x, deviations == 0)
     reach = np.abs(comparisons.weights) @ (box.half_widths + _DEVIATIONS * deviations)
     reach = np.maximum(reach + np.abs(comparisons(box.centre)), 1e-300)
     _, closest = trees.walk(comparisons(goal.inputs) / reach)
@@ -63,7 +66,7 @@ def lower_trees(network: Network, box: Box, x: Floats, noise: Noise | None, goal
     most_doubt = sums[0] + indicating.deficit * sums[1]
     gates = comparing.gate, indicating.gate
     lowered = Lowered((first, second, last), network.outputs, box, gates, most_doubt)
-    return Gated(lowered, lost, decimals, lifted)
+    return Gated(lowered, lost, schema)
 
 
 def _spans(values: Floats, owners: Indices) -> tuple[Floats, Floats]:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chary.certify.compiler.lowering import Lowered
+from chary.certify.model.schema import Schema
 from chary.core.types import Floats
 
 _BORDERLINE = 0.05  # the share of leads from which the density of near-ties is estimated
@@ -18,9 +19,8 @@ class Gated(NamedTuple):
     lowered: Lowered
     #: The share of the votes that the doubt is expected to cost.
     lost: float
-    #: What the schema must state, for thresholds that were moved.
-    decimals: tuple[tuple[int, int], ...] = ()
-    lifted: tuple[tuple[int, float], ...] = ()
+    #: What the card must say of the inputs, if thresholds were moved.
+    schema: Schema | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,11 +5,13 @@ threshold can move without changing any answer, if the client never sends a valu
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
+from msgspec import UNSET
 
 from chary.certify.model.network import Affine
-from chary.certify.model.schema import SPECK, is_rounded
+from chary.certify.model.schema import SPECK, Schema, is_rounded
 from chary.certify.protocol.inputs import Box
 from chary.core.types import Flags, Floats
 
@@ -19,19 +21,30 @@ _FINEST_STEP, _LIFT = 2.0**-15, 2.0**-13
 
 
 def moved_clear(
-    comparisons: Affine, box: Box, x: Floats, quiet: Flags
-) -> tuple[Affine, tuple[tuple[int, int], ...], tuple[tuple[int, float], ...]]:
-    """The moved comparisons, and the `decimals` and `lifted` inputs that the schema must state."""
+    comparisons: Affine, schema: Schema, box: Box, x: Floats, quiet: Flags
+) -> tuple[Affine, Schema]:
+    """The moved comparisons, and the schema that tells the client which values to send."""
     weights, bias, decimals, lifted = comparisons.weights, comparisons.bias.copy(), [], []
-    single = (np.count_nonzero(weights, axis=1) == 1) & (weights.sum(axis=1) == 1)
-    for column in np.flatnonzero(quiet & weights[single].any(axis=0)).tolist():
-        rows = np.flatnonzero(single & (weights[:, column] == 1))
+    flagged = {span.start for column, span in schema.spans.items() if column.flags_missing}
+    terms = np.count_nonzero(weights, axis=1)
+    for column in np.flatnonzero(quiet & (weights == 1).any(axis=0)).tolist():
+        own = weights[:, column : column + 1 + (column in flagged)]
+        alone = np.count_nonzero(own, axis=1) == terms
+        rows = np.flatnonzero(alone & (own[:, 0] == 1))
+        # Lifting changes the input itself, so no other comparison may read it.
+        exclusive = len(rows) == np.count_nonzero(own[:, 0])
         ends, cells = -bias[rows], x[:, column]
+        # An empty cell is sent as one fixed value, which must stay on its side of each threshold.
+        room = np.inf
+        if column in flagged:
+            empty = next(c.fill for c, span in schema.spans.items() if span.start == column)
+            room = np.abs(own[rows] @ [empty, 1] - ends).min(initial=np.inf) * quiet[column + 1]
         largest = float(max(abs(box.low[column]), abs(box.high[column])))
         places = next((d for d in range(_MOST_DECIMALS + 1) if is_rounded(cells, d).all()), None)
-        if places is not None and 10.0**-places >= largest * _FINEST_STEP:
-            step, nearest = 10.0**-places, ends.round(places)
-            if (np.isin(nearest, cells.round(places)) & (np.abs(nearest - ends) < step / 64)).any():
+        if places is not None and (step := 10.0**-places) >= largest * _FINEST_STEP:
+            nearest = ends.round(places)
+            taken = np.isin(nearest, cells.round(places)) & (np.abs(nearest - ends) < step / 64)
+            if taken.any() and room > 0.6 * step:
                 # The client may give a value in single precision, which must fall on the same side.
                 above = nearest > ends
                 alike = above == (nearest.astype(np.float32) > ends)
@@ -39,7 +52,9 @@ def moved_clear(
                 decimals.append((column, places))
             continue
         least, at_zero = 2.0 ** math.ceil(math.log2(largest * _LIFT)), np.abs(ends) < SPECK
-        if at_zero.any() and not cells.all() and (at_zero | (np.abs(ends) > least)).all():
+        harmless = exclusive and room > 2 * least and (at_zero | (np.abs(ends) > least)).all()
+        if harmless and at_zero.any() and not cells.all():
             bias[rows] = -np.where(at_zero, np.where(ends < 0, -least, least) / 2, ends)
             lifted.append((column, least))
-    return Affine(weights, bias), tuple(decimals), tuple(lifted)
+    stated = replace(schema, decimals=tuple(decimals) or UNSET, lifted=tuple(lifted) or UNSET)
+    return Affine(weights, bias), stated
