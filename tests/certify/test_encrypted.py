@@ -247,7 +247,7 @@ def test_bad_inputs_and_strangers_get_clear_errors():
     overflowing = replace(request, ciphertexts=(first | 255, *others))
     for attempt, message in [
         (lambda: client.encrypt(np.zeros(4)), "shape"),
-        (lambda: client.encrypt([0, np.nan, 0]), "NaN"),
+        (lambda: client.encrypt([0, np.nan, 0]), "finite"),
         (lambda: client.encrypt([0, 0, 1e3]), "input 2 must lie between"),
         (lambda: client.card.check(np.array([[0, 0, 0], [1e3, 0, 0]])), "Row 2"),
         (lambda: client.open(request), "Only a reply"),
