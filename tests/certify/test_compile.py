@@ -45,7 +45,7 @@ def test_refusals(options, error, message):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: certify.Affine([1, 2], [0]), "matrix"),
+        (lambda: certify.Affine([1, 2], [0]), "2 dimension"),
         (lambda: certify.Affine([[1, 2]], [0, 0]), "bias"),
         (lambda: certify.Quadratic([1], [1, 2]), "per unit"),
         (lambda: certify.Network(random_network(2, 3, 1).layers), "one activation"),
