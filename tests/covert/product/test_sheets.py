@@ -9,7 +9,7 @@ from tests.covert.product.helpers import design, fill, read, write
 
 FACTORS = {
     "A12G": ("WT", "mutant"),
-    "=ABS(1)": ("-", "+"),
+    "=SUM(1)": ("-", "+"),
     'salt, "fine"': ("0.5", "1.5"),
     "Größe": ("none", "groß"),
     "flag": ("0", "1"),
@@ -150,7 +150,7 @@ def test_xlsx_sheets_round_trip(layout, study, values, tmp_path):
 
 def test_a_sheet_shows_the_design_and_nothing_else(study, tmp_path):
     head, *rows = read(study.write_sheets(tmp_path, layout="both")[0])
-    assert head == ["id", "changes", "A12G", "'=ABS(1)", *list(FACTORS)[2:], "result"]
+    assert head == ["id", "changes", "A12G", "'=SUM(1)", *list(FACTORS)[2:], "result"]
     assert [row[0] for row in rows] == [f"{study.codes[0]}-{n:02}" for n in range(1, 21)]
     levels = list(FACTORS.values())
     assert [row[2:-1] for row in rows] == [
