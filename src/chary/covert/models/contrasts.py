@@ -76,7 +76,7 @@ def _averages(model: Model, singles: list[Contrast]) -> list[float | None]:
     for place, ((factor, code),) in enumerate(each.levels for each in singles):
         rows[place, 0, :, factor], rows[place, 1, :, factor] = code, base[factor]
     flat = rows.reshape(-1, len(base))
-    possible = space.allows(flat).reshape(rows.shape[:3]).all(axis=1)
+    possible = np.asarray(space.allows(flat).reshape(rows.shape[:3]).all(axis=1))
     packed, which = np.unique(space.factors.pack(flat), axis=0, return_inverse=True)
     changed, unchanged = model.expected(packed)[which].reshape(rows.shape[:3]).transpose(1, 0, 2)
     pairs = zip(changed - unchanged, possible, strict=True)
