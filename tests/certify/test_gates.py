@@ -252,6 +252,12 @@ def test_a_network_that_magnifies_errors_is_sent_to_be_distilled():
         certify.compile(network, rows(3), 0.2)
 
 
+def test_a_model_whose_queries_are_too_large_is_sent_to_be_distilled(monkeypatch):
+    monkeypatch.setattr("chary.certify.compiler.compiler.MAX_GATED_QUERY", 10**6)
+    with pytest.raises(certify.NeedsDistilling, match="a query would take"):
+        certify.compile(relu_network(3, 2, 1), rows(3), reveal="scores")
+
+
 @pytest.mark.parametrize("children", [[[0, ~0]], [[~0, ~0]], [[~0, ~2]]])
 def test_nodes_that_form_no_tree_are_refused(children):
     with pytest.raises(InputError, match="do not form trees"):

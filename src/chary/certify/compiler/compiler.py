@@ -55,6 +55,7 @@ from chary.core.types import Floats
 
 _REFERENCE_PROBABILITY = 0.76  # where agreement is measured if no radius is given
 MAX_TREE_WEIGHTS = 1 << 25  # leaves times distinct comparisons
+MAX_GATED_QUERY = 500_000_000  # bytes
 _HOPELESS = 0.5  # of the votes
 _CLEAR_VOTE = 1 - 1.5 * SHORTFALL  # what the votes of a unanimous count can be relied on to score
 
@@ -157,6 +158,8 @@ def compile(
     )
     card_for = partial(Card, schema, stored, counted, alpha, reveal, fixed, lowered.box)
     service = assemble(network, card_for, routes, len(trial.logits), reference, agreement)
+    if network.gated and (size := sum(service.card.message_bytes)) > MAX_GATED_QUERY:
+        raise NeedsDistilling(source, [f"a query would take {size / 1e6:,.0f} MB"])
     return _with_doubt(service, lost, agreement) if lost else service
 
 
