@@ -1,7 +1,7 @@
 """`chary certify evaluate` and `serve`: the server's side. No secret key is in reach here."""
 
 import signal
-import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -124,9 +124,10 @@ def serve(
         certificate=certificate,
         private_key=private_key,
     ) as server:
-        stopped = threading.Event()
+        # Not an Event: a handler that sets one while this thread holds its lock never returns.
+        stopped: list[int] = []
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stopped.set())
+            signal.signal(number, lambda caught, _: stopped.append(caught))
         extra = server.one_message_bytes / GIGABYTE
         emit(
             {"url": server.url, "workers": server.workers, "memory_bytes": server.memory_bytes},
@@ -136,5 +137,5 @@ def serve(
             * (extra >= 1),
             as_json,
         )
-        while not stopped.wait(1):  # On Windows, an endless wait would not see Ctrl-C.
-            pass
+        while not stopped:
+            time.sleep(0.1)
