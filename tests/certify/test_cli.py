@@ -5,13 +5,17 @@ import shlex
 import signal
 import subprocess
 import sys
+import threading
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from chary import PeerError, certify
+from chary.cli.certify import server as commands
 from chary.core.tables import read_table
 from tests.certify.examples import ROWS, digits, loans, network, plain_service, write_csv
 from tests.certify.graphs import Graph, classifier
@@ -101,6 +105,29 @@ def test_serve_and_ask(chary, lender, monkeypatch, tmp_path):
 
 
 @pytest.mark.usefixtures("repeatable")
+def test_a_signal_stops_the_server_whichever_line_it_interrupts(monkeypatch):
+    handlers, server = {}, SimpleNamespace(url="", workers=1, memory_bytes=0, one_message_bytes=0)
+    monkeypatch.setattr(certify.Service, "load", lambda _: None)
+    monkeypatch.setattr(certify, "serve", lambda *_, **__: nullcontext(server))
+    monkeypatch.setattr(commands, "emit", lambda *_: None)
+    fake = SimpleNamespace(signal=handlers.__setitem__, SIGINT=2, SIGTERM=15)
+    monkeypatch.setattr(commands, "signal", fake)
+
+    def interrupt(frame, *_):
+        if 15 in handlers:
+            handlers[15](15, frame)
+        return interrupt
+
+    def run():
+        sys.settrace(interrupt)
+        commands.serve(Path("m.service"))
+        stopped.set()
+
+    stopped = threading.Event()
+    threading.Thread(target=run, daemon=True).start()
+    assert stopped.wait(20)
+
+
 def test_rehearse_plots_beside_exact_smoothing(chary, lender):
     write_csv("new.csv", loans(100, seed=2))
     result = chary("certify rehearse model.service new.csv --plot curve.png --json").json

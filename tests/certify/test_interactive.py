@@ -15,7 +15,7 @@ from chary.certify.ckks.ring import Ring, pack
 from chary.certify.compiler.precision import NoiseModel
 from chary.certify.protocol.messages import Relay
 from chary.certify.protocol.refresh import Choice, Mix, Part
-from chary.certify.smoothing.verdict import NEAR_TIE, NO_SELECTION, OUT_OF_RANGE
+from chary.certify.smoothing.verdict import NEAR_TIE, NO_SELECTION, OUT_OF_RANGE, Tally
 from chary.core.randomness import Coins
 from tests.certify.helpers import (
     connect,
@@ -332,6 +332,16 @@ def test_of_many_classes_the_chosen_one_is_counted_under_encryption():
     assert 30 < verdict.votes <= service._exact_tally(x, theirs).counts[17] < 40
     noise[3] += 30 * service._first_weights[:, 9]
     assert converse(service, x, noise)[0].reason == OUT_OF_RANGE
+
+
+def test_of_many_classes_a_label_below_its_threshold_reports_no_votes():
+    card = replace(many_classes().card, reveal="label", radius=0.019)
+    verdicts = [card.verdict(Tally((votes,) + (0,) * 29), 0) for votes in (28, 38, 40)]
+    assert [(each.votes, each.reason) for each in verdicts] == [
+        (0, NO_SELECTION),
+        (0, NO_SELECTION),
+        (40, None),
+    ]
 
 
 def test_of_many_classes_no_tie_outlier_or_wrong_choice_adds_a_vote(monkeypatch):

@@ -288,6 +288,15 @@ def test_the_one_message_route_is_served_too_if_there_is_memory_for_it(interacti
         assert statuses(small.url)[0] in (409, 413)
 
 
+def test_labels_are_not_served_on_the_route_that_shows_them_below_the_threshold():
+    service = tiny_service("label", (3, 3))
+    request = certify.Request(service.card.id, "0" * 32, (np.zeros(1, np.uint8),)).to_bytes()
+    with certify.serve(service, workers=1, memory=10**11) as server:
+        answer = httpx.post(f"{server.url}/v1/evaluate", content=request, trust_env=False)
+    assert (answer.status_code, server.one_message_bytes) == (409, 0)
+    assert "no labels" in answer.text
+
+
 def test_a_script_without_a_main_guard_serves_a_service_of_the_first_release(tmp_path):
     script = f"""
 from chary import certify

@@ -18,6 +18,7 @@ from chary.certify.smoothing.verdict import (
     MAX_SAMPLES,
     NEAR_TIE,
     NO_MAJORITY,
+    NO_SELECTION,
     Tally,
     Verdict,
     check_attainable,
@@ -271,6 +272,8 @@ class Card(Stored):
                 reason = NO_MAJORITY
             elif (reached := self.noise.radius(probability)) < (wanted or 0):
                 reason = f"the votes certify a radius of {reached:.4g}, short of {wanted:.4g}"
+            if self.reveal == "label" and (probability is None or reached < (self.radius or 0)):
+                votes, reason = 0, NO_SELECTION
         elif not (reason or votes):
             reason = NEAR_TIE
         value = tally.scores[0] if self.schema.regression and tally.scores else None

@@ -150,6 +150,7 @@ def _crews(
     extra = sum(needs(service))
     if (
         route is not service
+        and not service.card.selects  # in one message, a label below its threshold is readable
         and crews[0].memory + extra <= memory
         and 2 * service.card.key_bytes <= quota
     ):

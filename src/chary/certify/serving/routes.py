@@ -63,9 +63,8 @@ def application(
         if card.id != card_id:
             raise HTTPException(409, "That was made for another card than this server's.")
         if card not in pools:
-            raise HTTPException(
-                409, "This server lacks the memory or the quota for the one-message route."
-            )
+            cause = "gives no labels on" if card.selects else "lacks the memory or the quota for"
+            raise HTTPException(409, f"This server {cause} the one-message route. Use `ask`.")
         return card
 
     no_keys = "The server does not hold these keys. Upload them."

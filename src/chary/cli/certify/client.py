@@ -197,7 +197,8 @@ def _report(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    from chary.certify.client.fairness import down, explain
+    from chary.certify import explain
+    from chary.certify.client.fairness import down
 
     lines: list[str] = []
     result: dict[str, object] = {"verdicts": list(verdicts.values()), "rows": list(verdicts)}

@@ -79,7 +79,7 @@ def names(text: str | None) -> list[str] | None:
 
 
 def stated_noise(sigma: str | None, half_width: float | None) -> "Noise | str | None":
-    from chary.certify.smoothing.noise import Uniform
+    from chary.certify import Uniform
 
     if sigma is not None and half_width is not None:
         raise InputError("Give --sigma or --uniform, not both.")

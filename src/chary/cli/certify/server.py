@@ -129,9 +129,10 @@ def serve(
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda caught, _: stopped.append(caught))
         extra = server.one_message_bytes / GIGABYTE
+        workforce = "one worker" if server.workers == 1 else f"up to {server.workers} workers"
         emit(
             {"url": server.url, "workers": server.workers, "memory_bytes": server.memory_bytes},
-            f"Serving at {server.url} with up to {server.workers} workers, in at most about "
+            f"Serving at {server.url} with {workforce}, in at most about "
             f"{server.memory_bytes / GIGABYTE:.1f} GB. Ctrl-C stops it."
             + f"\nA client that sends one-message keys adds {extra:.1f} GB."
             * (extra >= 1),

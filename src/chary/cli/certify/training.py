@@ -12,7 +12,7 @@ from chary.cli.common import JsonFlag, comma_list, emit, reads_tables
 from chary.core.errors import CharyError, InputError
 
 if TYPE_CHECKING:
-    from chary.certify.training import Training
+    from chary.certify import Training
 
 
 @reads_tables
