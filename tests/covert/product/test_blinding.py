@@ -90,3 +90,15 @@ def test_honest_replicates_across_plates_and_honest_controls_keep_their_false_al
         )
         alarms += [each.p_value < 0.05 for each in comparisons]
     assert alarms[:3].max() <= stats.binom.isf(1e-6, runs, 0.05) < alarms[3]
+
+
+def test_replicates_that_all_have_one_result_show_nothing():
+    statement = reactions(80, blind=True).analyze([np.zeros(80)]).verification.statement
+    assert "do not clearly agree" in statement
+
+
+def test_invented_results_that_are_mostly_zero_seldom_pass_for_agreement():
+    generator = np.random.default_rng(0)
+    invented = 5.0 * (generator.random((200, 2, 9)) < 0.1)
+    assert np.mean([agreement.chance_agreement(*pairs) <= 0.05 for pairs in invented]) <= 0.05
+    assert agreement.chance_agreement(np.arange(9.0), np.arange(9.0) + 0.1) < 0.01

@@ -198,3 +198,10 @@ def test_no_row_is_repeated_before_every_row_has_been_run():
 def test_levels_are_used_about_equally_often():
     for column in design(REACTION, 105).sheets[0].T:
         assert np.ptp(np.bincount(column)) <= 2
+
+
+@pytest.mark.parametrize(
+    "names", [["d20n", "D20E"], ["ASP20ASN", "asp20glu"], ["p.Asp20Asn", "p.Asp20DEL"]]
+)
+def test_alternatives_exclude_each_other_in_any_letter_case(names):
+    assert covert.define([*names, "V45A"]).alternatives == ((0, 1),)

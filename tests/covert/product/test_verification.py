@@ -242,3 +242,13 @@ def test_two_ways_of_writing_two_values_are_neither_mixed_nor_accused():
         study.analyze([first, second > 0])
     with pytest.raises(InputError, match="those of your reference are 1 and 0"):
         study.analyze([first, second], reference=truth(study.reference_rows) > 0)
+
+
+def test_reference_rows_given_again_as_own_rows_do_not_flatter_the_bound():
+    space, generator = {name: list("abcd") for name in "pqrs"}, np.random.default_rng(0)
+    study = covert.design(space, 30, reference=80, canaries=0, response_range=(0, 1))
+    theirs, mine = generator.random(30), generator.random(80)
+    plain = study.analyze([theirs], reference=mine)
+    twice = study.analyze([theirs], reference=mine, own=(study.reference_table, mine))
+    assert twice.verification.bound == pytest.approx(plain.verification.bound)
+    assert len(twice.model.tested) == len(plain.model.tested)

@@ -64,7 +64,8 @@ def analyze_study(
     )
 
     groups = _groups(study, results, len(rows)) if labels is None else []
-    rounds = [_training_rows(study, number, len(rows)) for number in range(len(study.members))]
+    copied = _copied_reference(study, reference, rows, every.values)
+    rounds = [_training_rows(study, number, copied) for number in range(len(study.members))]
     estimates = [
         estimate(task, _evidence(study, number, chosen, rows, usable, groups))
         for number, chosen in track(enumerate(rounds), "Learning", len(rounds))
@@ -91,7 +92,7 @@ def analyze_study(
     found = _with_tested(
         estimates[best],
         np.concatenate([rows, study.reference.rows[unsent]]) if len(reference) else rows,
-        np.concatenate([np.where(wild, np.nan, usable.values), reference[unsent]]),
+        np.concatenate([np.where(wild | copied, np.nan, usable.values), reference[unsent]]),
     )
     labs_own = replace(results, values=usable.values[:count])
     return Analysis(study, labs_own, task, found, verdict, int(np.isnan(every.values).sum()), aside)
@@ -145,7 +146,16 @@ def _groups(study: Design, results: Results, count: int) -> list[Grouping]:
     return groups
 
 
-def _training_rows(study: Design, number: int, count: int) -> Indices:
+def _copied_reference(study: Design, reference: Floats, rows: Packed, values: Floats) -> Flags:
+    """Own rows that are reference rows over again. Learning from them would void the bound."""
+    known = set(zip(map(bytes, study.reference.rows), reference.tolist(), strict=False))
+    own, copied = slice(len(study.rows), None), np.zeros(len(rows), np.bool_)
+    pairs = zip(map(bytes, rows[own]), values[own].tolist(), strict=True)
+    copied[own] = [pair in known for pair in pairs]
+    return copied
+
+
+def _training_rows(study: Design, number: int, copied: Flags) -> Indices:
     """Rows that serve a check train no model, and neither do their replicates."""
     span = study.round_rows(number)
     learning = np.arange(span.start, span.stop)
@@ -155,7 +165,8 @@ def _training_rows(study: Design, number: int, count: int) -> Indices:
         new = study.later_rows(study.origins == NEW)
         sources = np.concatenate([[NEW, CONTROL], learning, new])
         later = study.later_rows(np.isin(study.origins, sources))
-    return np.concatenate([learning, later, np.arange(len(study.rows), count)])
+    own = len(study.rows) + np.flatnonzero(~copied[len(study.rows) :])
+    return np.concatenate([learning, later, own])
 
 
 def _evidence(

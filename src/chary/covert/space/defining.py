@@ -16,7 +16,7 @@ from chary.covert.space.bits import Packed
 from chary.covert.space.factor_table import infer_factors, read_factors
 from chary.covert.space.factors import Factors, FactorSpec, Range
 from chary.covert.space.levels import Lookup, locate, pieces
-from chary.covert.space.mutations import sites
+from chary.covert.space.mutations import sites, usual_case
 from chary.covert.space.rules import Space
 from chary.covert.space.sampling import Rule
 
@@ -75,7 +75,7 @@ def define(
 def _alternatives(factors: Factors) -> tuple[tuple[int, ...], ...]:
     groups = (
         tuple(factor for factor in group if factors.sizes[factor] == 2)
-        for group in sites(factors.names).values()
+        for group in sites(list(map(usual_case, factors.names))).values()
     )
     return tuple(group for group in groups if len(group) > 1)
 

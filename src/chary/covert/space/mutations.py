@@ -33,6 +33,11 @@ def mutation(name: str) -> Mutation | None:
     return Mutation(chain, int(position), _LETTER.get(before, before), _LETTER.get(after, after))
 
 
+def usual_case(name: str) -> str:
+    """A12G for a12g, and Ala12Gly for ALA12GLY."""
+    return re.sub(r"(?<![a-z])(?!p\.|del$)[a-z]", lambda start: start[0].upper(), name.lower())
+
+
 def sites(names: Sequence[str]) -> dict[str, list[int]]:
     """For each site, the positions in `names` of its mutations."""
     found = defaultdict(list)

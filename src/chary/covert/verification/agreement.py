@@ -14,6 +14,8 @@ from chary.covert.learning.observations import exact_tolerance
 
 _ROUNDING = 0.02  # of the results' spread; a smaller gap may come from reporting fewer digits
 _FAR = 3.0  # standard deviations of a difference
+_SHUFFLES = 1999
+_MOST_SHUFFLED = 500  # pairs
 
 
 @dataclass(frozen=True)
@@ -95,6 +97,16 @@ def compare_known(reported: Floats, known: float, noise: float | None, spread: f
         p_value, noise = 1.0, spread
     tolerance = max(floor, _FAR * noise)
     return Comparison(count, int(np.count_nonzero(np.abs(gaps) > tolerance)), tolerance, p_value)
+
+
+def chance_agreement(first: Floats, second: Floats) -> float:
+    """How often these results would agree as well if they were paired at random."""
+    step = -(-len(first) // _MOST_SHUFFLED)
+    orders = np.tile(np.concatenate([first[::step], second[::step]]), (_SHUFFLES + 1, 1))
+    orders[1:] = np.random.default_rng(0).permuted(orders[1:], axis=1)
+    one, other = np.split(orders, 2, axis=1)
+    scatter = np.abs(one - other).sum(axis=1)
+    return float(np.mean(scatter <= scatter[0] * (1 + 1e-9)))
 
 
 def _paired(gaps: Floats, direction: Floats, floor: float) -> Floats:

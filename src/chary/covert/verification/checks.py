@@ -19,6 +19,7 @@ from chary.covert.verification.agreement import Comparison
 from chary.covert.verification.limits import Readings, within_limits
 
 _WATCHED = 20
+_CLEAR = 0.05
 
 
 class Tampering(PeerError):
@@ -46,6 +47,8 @@ class Check:
     """With probability 1 - delta, at most this share of such rows differs by over `tolerance`."""
     repeatability: float | None = None
     """For replicates, the correlation of the two results of a row."""
+    by_chance: float | None = None
+    """For replicates, how often the same results agree as well when paired at random."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +68,7 @@ class _Trial(NamedTuple):
     labs: tuple[int, ...]
     comparison: Comparison
     repeatability: float | None = None
+    by_chance: float | None = None
 
 
 def check_labs(
@@ -89,8 +93,9 @@ def check_labs(
             seen.tolerance,
             binomial.upper_bound(seen.differing, seen.rows, level),
             repeatability,
+            by_chance,
         )
-        for what, _, seen, repeatability in trials
+        for what, _, seen, repeatability, by_chance in trials
     )
 
 
@@ -151,7 +156,10 @@ class _Judge:
                 offsets -= 0 if partners is None else plates[partners[both], None] == every
             noise = 0.0 if request.exact else request.noise
             seen = agreement.compare_values(theirs, ours, directions, noise, self.noise, offsets)
-        return _Trial(what, labs, seen, _correlation(theirs, ours) if replicates else None)
+        if not replicates:
+            return _Trial(what, labs, seen)
+        by_chance = agreement.chance_agreement(theirs, ours)
+        return _Trial(what, labs, seen, _correlation(theirs, ours), by_chance)
 
     def _controls(self, lab: int, rows: Indices) -> _Trial | None:
         results, known, request = (
@@ -190,7 +198,7 @@ class _Judge:
 def _correlation(first: Floats, second: Floats) -> float:
     """Of exchangeable pairs: the share of the variance that is not a pair's own scatter."""
     variance = float(np.concatenate([first, second]).var())
-    return 1 - float(np.mean((first - second) ** 2)) / 2 / variance if variance else 1.0
+    return 1 - float(np.mean((first - second) ** 2)) / 2 / variance if variance else 0.0
 
 
 def _accusation(study: Design, trial: _Trial) -> str:
@@ -215,16 +223,19 @@ def what_replicates_show(checks: Sequence[Check], blind: bool) -> str:
     replicated = [check for check in checks if check.repeatability is not None]
     if not replicated:
         return ""
-    worst = min(replicated, key=lambda check: check.repeatability or 0)
+    worst = max(replicated, key=lambda check: (check.by_chance, -(check.repeatability or 0)))
     measured = f"(correlation {worst.repeatability:.2f} over {worst.rows:,} pairs)"
-    if (worst.repeatability or 0) * np.sqrt(worst.rows) < 1.64:
+    if (worst.by_chance or 0) > _CLEAR:
         return (
             f" WARNING: {worst.what} do not clearly agree better than unrelated samples "
-            f"{measured}. Its results may be noise, or invented."
+            f"{measured}. The pairs may be too few or too alike to tell, or its results may be "
+            "noise, or invented."
         )
     if not blind:
         return f" {worst.what} agree {measured}, but a lab that sees recipes can spot replicates."
     return (
         f" {worst.what} agree {measured}, so its results follow the samples, unless maker and "
-        "measurer collude. A change made alike to every result would not show."
+        f"measurer collude. Up to {np.ceil(100 * worst.share_bound):.0f}% of them could still be "
+        f"off by over {worst.tolerance:.2g} from a second run, and a change made alike to every "
+        "result would not show."
     )
