@@ -205,3 +205,9 @@ def test_levels_are_used_about_equally_often():
 )
 def test_alternatives_exclude_each_other_in_any_letter_case(names):
     assert covert.define([*names, "V45A"]).alternatives == ((0, 1),)
+
+
+def test_a_fit_without_rules_says_that_its_picks_may_not_be_makeable():
+    rows = {"base": ["KOH", "CsF", "KOH", "DBU"] * 3, "heat": [60, 70, 80] * 4}
+    assert "cannot be made" in covert.fit(rows, np.arange(12.0)).caution
+    assert covert.fit(rows, np.arange(12.0), forbid={"base": "DBU", "heat": 80}).caution is None

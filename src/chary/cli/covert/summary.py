@@ -80,7 +80,8 @@ def describe(
         lines.append(
             f"Best untested: {_short(best[0].changes)} (predicted {best[0].predicted:.4g})."
         )
-    return [*lines, *filter(None, [finding.advice]), finding.verification.statement]
+    warnings = filter(None, [finding.advice, finding.caution])
+    return [*lines, *warnings, finding.verification.statement]
 
 
 def _table(names: list[str], rows: list[list[str]]) -> list[str]:

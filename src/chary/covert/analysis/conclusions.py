@@ -182,6 +182,18 @@ class Analysis:
         return f"Not enough data: {cause}. Try {self.suggested_budget:,} rows in all."
 
     @property
+    def caution(self) -> str | None:
+        """For a fitted table with no rules, that its picks may be rows that cannot be made."""
+        space = self.model.space
+        ruled = space.forbidden or space.candidates is not None or space.mutational
+        if self.study is not None or ruled:
+            return None
+        return (
+            "No combination is forbidden, so the best untested and suggested rows may be ones "
+            "that cannot be made. If some cannot, give `forbid` or `candidates`."
+        )
+
+    @property
     def method(self) -> str:
         """What makes the predictions, in a sentence."""
         count = len(self.effects) - 1

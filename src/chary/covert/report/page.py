@@ -56,8 +56,8 @@ class _Section:
         page, finding = self._page, self._finding
         if self._prefix:
             self._heading("Summary")
-        if finding.advice:
-            page.notice(finding.advice, "warning")
+        for warning in filter(None, [finding.advice, finding.caution]):
+            page.notice(warning, "warning")
         statement = finding.verification.statement.replace("`", "")
         page.notice(statement, "good" if finding.verified else "plain")
         page.paragraph(finding.method)
