@@ -3,7 +3,7 @@
 Every update is clipped, rounded and noised by the real client. The masks, which cancel exactly,
 are left out unless --masks is given.
 
-python -m benchmarks.aggregate.cohorts --data ../shared/data [--runs 3]
+python -m benchmarks.aggregate.cohorts --data DIR [--runs 3]
 """
 
 import argparse
