@@ -10,7 +10,8 @@ from sklearn.datasets import load_digits
 
 from chary import InputError, monitor
 from chary.monitor.records.columns import RecordColumns
-from tests.monitor.helpers import fit_log, honest, label, loans, noise, odd_loans, write_log
+from chary.monitor.serving.bodies import read_request
+from tests.monitor.helpers import fit, fit_log, honest, label, loans, noise, odd_loans, write_log
 
 
 def features(watch, records):
@@ -197,6 +198,18 @@ def test_base64_images_are_decoded(tmp_path, rng):
     )
     broken = watch.observe("bob", [jpegs[0][:-300], "no image", jpegs[0][:200]] * 4)
     assert (broken.alarm, broken.notices[0].field) == (False, "scan")
+
+
+def test_the_pixels_of_a_request_are_counted_before_any_is_decoded():
+    def encoded(side, grey=0):
+        Image.new("L", (side, side), grey).save(data := io.BytesIO(), "PNG")
+        return base64.b64encode(data.getvalue()).decode()
+
+    mapping = fit([{"scan": encoded(8, grey)} for grey in range(200)]).calibration.mapping
+    large = {"scan": encoded(5000)}
+    assert len(read_request(mapping, json.dumps([large] * 40).encode(), {}, None).records) == 40
+    with pytest.raises(InputError, match="over 1,000,000,000 pixels"):
+        read_request(mapping, json.dumps([large] * 41).encode(), {}, None)
 
 
 def test_a_scan_tests_each_client_in_one_batch_however_they_mingle(

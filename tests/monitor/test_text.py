@@ -86,6 +86,19 @@ def test_a_streamed_reply_passes_through_until_the_alarm(assistant, requests, rn
     assert watch.status("c").remaining == 97
 
 
+def test_a_request_with_too_many_texts_is_refused_and_costs_nothing(assistant, patient):
+    watch, app = monitor.load(assistant, state=":memory:", budget=10_000), FastAPI()
+    app.add_middleware(monitor.Middleware, monitor=watch, mode="block", client=lambda _: "c")
+    app.post("/predict")(lambda: "ok")
+    with TestClient(app) as api:
+        over, most = (
+            api.post("/predict", json={"messages": ["please check my card today"] * count})
+            for count in (4097, 4096)
+        )
+    assert (over.status_code, over.json()["detail"]) == (400, "The request has over 4,096 queries.")
+    assert (most.status_code, watch.status("c").remaining) == (200, 10_000 - 4096)
+
+
 def test_a_list_of_texts_and_a_model_in_a_folder(requests, rng, tmp_path):
     for name in ("onnx/model.onnx", "tokenizer.json"):
         (tmp_path / name.removeprefix("onnx/")).symlink_to(text._fetch(TEXT_MODEL, name))

@@ -33,6 +33,11 @@ def is_image_width(width: int) -> bool:
     return any(width == channels * math.isqrt(width // channels) ** 2 for channels in (1, 3))
 
 
+def count_pixels(values: Sequence[object]) -> int:
+    """How many `read_images` would decode, going by the headers."""
+    return sum(image.width * image.height for image in map(_opened, values) if image)
+
+
 def read_images(values: Sequence[object], width: int) -> Singles:
     """Pixels from 0 to 1, or a row of NaN for what is no image."""
     from PIL.Image import Resampling

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 
 from chary.core.checks import require
 from chary.core.errors import InputError
+from chary.monitor.features.images import count_pixels
 from chary.monitor.features.mapping import Field, Mapping
 from chary.monitor.features.roles import require_fields
 from chary.monitor.records.columns import UNNAMED, RecordColumns
@@ -13,6 +14,8 @@ from chary.monitor.records.values import as_vector, parse_json
 
 MAX_ROWS = 100_000
 MAX_VALUES = 20_000_000
+#: A small body can hold many minutes of embedding or decoding, which other clients would wait for.
+MAX_TEXTS, MAX_TOTAL_PIXELS = 4096, 1_000_000_000
 #: Where a monitor that was calibrated on a list of texts or images looks for them.
 USUAL_NAMES = (UNNAMED, "messages", "prompt", "input", "text", "query", "image")
 
@@ -38,11 +41,15 @@ def read_request(mapping: Mapping, body: bytes, query: dict[str, str], rows: str
         )
     items = _batch(mapping, items, head if items[0] is document else None)
     most = min(MAX_ROWS, MAX_VALUES // mapping.width)
+    if texts := mapping.names("text"):
+        most = min(most, MAX_TEXTS // len(texts))
     require(len(items) <= most, f"The request has over {most:,} queries.")
     require(all(isinstance(item, dict) for item in items), "Each query must be a JSON object.")
     records = _columns(items, "request", mapping)
     if not any(name in records for name in names):
         require_fields(records, names)
+    pixels = sum(count_pixels(records.values(name)) for name in mapping.names("image"))
+    require(pixels <= MAX_TOTAL_PIXELS, f"The request has over {MAX_TOTAL_PIXELS:,} pixels.")
     heads = _columns([h for h in (document, items[0]) if isinstance(h, dict)], "request", mapping)
     clients = heads.values(mapping.roles.client or "client")
     return Asked(mapping, records, next((c for c in clients if c is not None), None))
