@@ -169,7 +169,7 @@ def test_a_threshold_is_one_on_the_models_own_probability(name, positive, column
         ("logistic", {"threshold": 30}, "below 1"),
         ("logistic", {"positive": "maybe"}, "no class 'maybe'"),
         ("logistic", {"inputs": ["age"]}, "names its own"),
-        ("logistic", {"regression": True}, "has classes"),
+        ("logistic", {"regression": True}, "gives classes"),
         ("doubles", {"inputs": ["a", "a", "b"]}, "3 different columns"),
         ("ridge", {}, "no label to certify"),
         ("ridge", {"positive": "above"}, "only with a `threshold`"),
@@ -318,3 +318,54 @@ def test_compile_reports_groups_and_shows_swapped_columns(chary, exported):
         "Check the order"
         in chary(line, path, *options, "--inputs", "hours,age", "--threshold", 1e-9).out
     )
+
+
+def one_output(path, *, sigmoid=False, offset=0.0):
+    graph = Graph("N", 2)
+    value = graph.Add(graph.MatMul("x", [[1.0], [2.0]]), [offset])
+    return graph.save(path / "one.onnx", graph.Sigmoid(value) if sigmoid else value)
+
+
+PAIRS = np.random.default_rng(0).normal(size=(40, 2))
+
+
+@pytest.mark.parametrize(
+    ("sigmoid", "stated", "names"),
+    [
+        (False, {"regression": True}, ["at most 0.5", "above 0.5"]),
+        (False, {"positive": "1"}, ["1", "1"]),
+        (True, {}, ["1", "1"]),
+    ],
+)
+def test_a_threshold_applies_to_what_the_output_is(tmp_path, sigmoid, stated, names):
+    path = one_output(tmp_path, sigmoid=sigmoid)
+    service = certify.compile(path, PAIRS, threshold=0.5, reveal="scores", **stated)
+    assert [each.name for each in service.rehearse([[0.3, 0], [0.7, 0]])] == names
+
+
+def test_an_output_is_not_taken_for_what_it_may_not_be(tmp_path):
+    with pytest.raises(InputError, match="does not say what its one output is"):
+        certify.compile(one_output(tmp_path), PAIRS, threshold=0.5, reveal="scores")
+    with pytest.raises(InputError, match="always give the same class"):
+        certify.compile(one_output(tmp_path, offset=-50.0), PAIRS, reveal="scores")
+    with pytest.raises(InputError, match="gives classes or probabilities"):
+        certify.compile(one_output(tmp_path, sigmoid=True), PAIRS, regression=True)
+
+
+def test_a_rare_category_is_named_and_can_be_kept_off_the_card():
+    frame = FRAME[["age", "home"]].copy()
+    common = sorted(set(frame["home"]))
+    frame.loc[3, "home"] = "palace"
+
+    def compiled(encoder):
+        encoders = make_column_transformer((Scaler(), ["age"]), (encoder, ["home"]))
+        pipeline = make_pipeline(encoders, logistic()).fit(frame, DECISIONS)
+        model = certify.load_model(to_onnx(pipeline, frame[:1]))
+        service = certify.compile(model, frame, reveal="scores")
+        assert service.rehearse(frame[3:4])[0].name == pipeline.predict(frame[3:4])[0]
+        return service
+
+    assert "have: 'home: palace'." in compiled(OneHot()).report.warnings[0]
+    service = compiled(OneHot(categories=[common], handle_unknown="ignore"))
+    assert not service.report.warnings
+    assert "palace" not in repr(service.card.schema)

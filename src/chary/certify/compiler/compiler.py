@@ -7,6 +7,7 @@ from functools import partial
 from typing import get_args
 
 import numpy as np
+from msgspec import UNSET
 from numpy.typing import ArrayLike
 
 from chary.certify.circuit.layout import MAX_LAYERS, MAX_UNITS, MAX_WIDTH
@@ -32,6 +33,7 @@ from chary.certify.compiler.planner import TooDeep
 from chary.certify.compiler.routes import scoring_routes, voting_routes
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
+from chary.certify.model.columns import FEWEST_ROWS
 from chary.certify.model.distilling import NeedsDistilling
 from chary.certify.model.gaps import with_gaps
 from chary.certify.model.network import RELU, Affine, Network
@@ -49,13 +51,14 @@ from chary.certify.smoothing.verdict import (
     votes_needed,
 )
 from chary.core import checks
-from chary.core.errors import InputError, UnsafeParameters
+from chary.core.errors import InputError, UnsafeParameters, listing
 from chary.core.files import StrPath
 from chary.core.types import Floats
 
 _REFERENCE_PROBABILITY = 0.76  # where agreement is measured if no radius is given
 MAX_TREE_WEIGHTS = 1 << 25  # leaves times distinct comparisons
 MAX_GATED_QUERY = 500_000_000  # bytes
+_TELLING_ROWS = 20  # a logit should change its sign among so many
 _HOPELESS = 0.5  # of the votes
 _CLEAR_VOTE = 1 - 1.5 * SHORTFALL  # what the votes of a unanimous count can be relied on to score
 
@@ -160,7 +163,26 @@ def compile(
     service = assemble(network, card_for, routes, len(trial.logits), reference, agreement)
     if network.gated and (size := sum(service.card.message_bytes)) > MAX_GATED_QUERY:
         raise NeedsDistilling(source, [f"a query would take {size / 1e6:,.0f} MB"])
+    if rare := _rare_categories(schema, x):
+        warning = (
+            f"The public card lists categories that fewer than {FEWEST_ROWS} calibration rows "
+            f"have: {listing(rare)}. If one is confidential, fit the encoder without it, as in "
+            'OneHotEncoder(categories=[common], handle_unknown="ignore").'
+        )
+        warnings = (*service.report.warnings, warning)
+        service = replace(service, report=replace(service.report, warnings=warnings))
     return _with_doubt(service, lost, agreement) if lost else service
+
+
+def _rare_categories(schema: Schema, x: Floats) -> list[str]:
+    """What an imported encoder knows and few rows have. `train` pools those by itself."""
+    return [
+        f"{column.name}: {category}"
+        for column, span in schema.spans.items()
+        if column.categories and column.required is not UNSET
+        for category, count in zip(column.categories, x[:, span].sum(axis=0), strict=True)
+        if category and count < FEWEST_ROWS
+    ]
 
 
 def _vote_counts(
@@ -230,10 +252,10 @@ def _as_model(model: StrPath | Model | Network) -> Model:
 def _check_decides(model: Model, x: Floats) -> None:
     """A bare network does not say whether its one output is a logit or a value."""
     network, schema = model.network, model.schema
-    if network.outputs > 1 or schema.classes or schema.regression or len(x) < FEW_ROWS:
+    if network.outputs > 1 or schema.classes or schema.regression or len(x) < _TELLING_ROWS:
         return
     values = network(spread_rows(x, 4096))
-    if values.min() > 0:
+    if values.min() > 0 or values.max() < 0:
         raise InputError(
             f"The model's one output runs from {values.min():.3g} to {values.max():.3g}, so as a "
             "logit it would always give the same class. If it is a value, give `regression=True`, "

@@ -75,7 +75,11 @@ class Model:
 
     def as_regressor(self) -> "Model":
         """This model, with its outputs taken for values and not for logits."""
-        require(not self.schema.classes, "The model has classes, so it is no `regression`.")
+        require(
+            not self.schema.classes,
+            "The model gives classes or probabilities, so it is no `regression`. Leave that out. "
+            "A `threshold` then applies to the probability.",
+        )
         return replace(self, schema=replace(self.schema, regression=True))
 
     def deciding(self, threshold: float | None = None, positive: str | None = None) -> "Model":
@@ -97,6 +101,12 @@ class Model:
             schema, last = schema.split_at(cut), Affine(last.weights, last.bias - cut)
         else:
             require(last.outputs <= 2, "`threshold` and `positive` need a model of two classes.")
+            require(
+                bool(schema.classes) or last.outputs == 2 or positive is not None,
+                "The model does not say what its one output is. If it is a value, give "
+                "`regression=True`. If it is a logit, so that `threshold` is a probability, give "
+                "`positive=1`.",
+            )
             schema = replace(schema, classes=tuple(map(schema.class_name, range(2))))
             if last.outputs == 2:
                 last = Affine(np.diff(last.weights, axis=0), np.diff(last.bias))

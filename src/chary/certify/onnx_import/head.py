@@ -138,7 +138,8 @@ class Probe:
                 raise self._refusal()
         else:
             call = Call(self._zipped[0], {}, {}) if self._zipped else None
-            classes = tuple(map(str, _class_labels(call))) if call else ()
+            # Numbered classes say that the logits are not the file's values.
+            classes = tuple(map(str, _class_labels(call) if call else range(count)))
         return Meaning(classes, self._link(last) if count == 2 else None)
 
     def _refusal(self) -> Unsupported:
