@@ -114,7 +114,7 @@ def _with_abstentions(
     logit_range = float(choice.bounds.pair_ranges().max())
     extra = min(choice.rows, choice.lost + choice.out_of_range)
     warnings = report.warnings
-    if choice.expected_loss > 1 - agreement:
+    if round(choice.expected_loss, 3) > round(1 - agreement, 3):  # as the warning prints them
         warnings += (
             f"The {'interactive' if report.exchange else 'one-message'} route has room for "
             f"{report.folds} folds, so about {choice.expected_loss:.1%} of its decisions will be "
