@@ -5,6 +5,7 @@ from .client.query import Query as Query
 from .client.remote import Remote as Remote
 from .compiler.compiler import compile as compile
 from .model.annotated import Model as Model
+from .model.datasets import Dataset as Dataset
 from .model.distilling import NeedsDistilling as NeedsDistilling
 from .model.network import Affine as Affine
 from .model.network import Network as Network
@@ -16,6 +17,8 @@ from .protocol.keys import EvaluationKeys as EvaluationKeys
 from .protocol.messages import Reply as Reply
 from .protocol.messages import Request as Request
 from .server.batch import evaluate_batch as evaluate_batch
+from .server.curve import Rehearsal as Rehearsal
+from .server.curve import rehearse as rehearse
 from .server.report import Compilation as Compilation
 from .server.service import Comparison as Comparison
 from .server.service import Service as Service

@@ -25,6 +25,8 @@ UNLABELLED = -1
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Inputs from a file or from memory, with their classes if they have any."""
+
     rows: Table | NDArray[Any]
     #: Named values for each row: the table itself, or the vectors stored beside an array.
     columns: Table

@@ -13,8 +13,7 @@ from chary.cli.common import JsonFlag, aligned, emit, note, reads_tables
 from chary.core.errors import InputError
 
 if TYPE_CHECKING:
-    from chary.certify import Card, Verdict
-    from chary.certify.model.datasets import Dataset
+    from chary.certify import Card, Dataset, Verdict
 
 Inputs = Annotated[Path, typer.Argument(help="Raw rows (CSV, xlsx, npz, npy) or a PNG image.")]
 Key = Annotated[Path, typer.Option(help="Your secret key.")]
@@ -173,7 +172,7 @@ def _key_folder() -> Path | None:
 def _read(
     card: "Card", path: Path, row: int | None, label: str | None, columns: str | None
 ) -> tuple["Dataset", range]:
-    from chary.certify.model.datasets import Dataset
+    from chary.certify import Dataset
     from chary.core.tables import Table
 
     rows = Dataset.for_model(card.schema, path, label, options.names(columns))

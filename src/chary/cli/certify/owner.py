@@ -1,6 +1,5 @@
 """`chary certify compile` and `rehearse`: what a model's owner does before serving it."""
 
-from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -52,7 +51,7 @@ def compile(
     A model from `train` knows its noise. Any other needs --sigma, --uniform or --covariance.
     """
     from chary import certify
-    from chary.certify.model.datasets import Dataset
+    from chary.certify import Dataset
 
     out = out or model.with_suffix(".service")
     options.check_outputs([model, calibration, covariance], out.with_suffix(".card"), service=out)
@@ -95,7 +94,7 @@ def compile(
 
 
 def _matrix(path: Path) -> Any:
-    from chary.certify.model.datasets import Dataset
+    from chary.certify import Dataset
 
     if path.suffix.lower() not in (".npy", ".npz"):
         raise InputError(f"Save the covariance with numpy.save: {path} is not an npy or npz file.")
@@ -136,43 +135,28 @@ def rehearse(
     as_json: JsonFlag = False,
 ) -> None:
     """Run the circuit unencrypted on a data set: certified accuracy against radius."""
-    from chary.certify import Service
-    from chary.certify.model.datasets import UNLABELLED, Dataset
-    from chary.certify.server import curve as rehearsal
-    from chary.certify.smoothing.verdict import check_radius
+    from chary import certify
 
     options.check_outputs([service, data], plot)
-    loaded = Service.load(service)
-    card = loaded.card
-    if card.noise is None and plot:
+    loaded = certify.Service.load(service)
+    if loaded.card.noise is None and plot:
         raise InputError(f"{service} adds no noise, so it has no radii to plot.")
-    for wanted in radius or ():
-        check_radius(wanted, card.noise)
-    dataset = Dataset.for_model(card.schema, data, label, options.names(columns))[:rows]
-    inputs, classes = dataset.encoded(card.schema), dataset.truth(card.schema, card.classes)
-    known = classes != UNLABELLED
-    labels = classes[known] if known.any() else None
-    inputs = inputs if labels is None else inputs[known]
-
-    comparison = loaded.compare(inputs)
-    circuit, exact = (
-        rehearsal.Curve.of(v, labels) for v in (comparison.rehearsed, comparison.exact)
-    )
-    top = rehearsal.largest_radius(circuit, exact)
-    radii = radius or sorted({float(f"{top * fifth / 5:.2g}") for fifth in range(5)})
+    dataset = certify.Dataset.for_model(loaded.card.schema, data, label, options.names(columns))
+    found = certify.rehearse(loaded, dataset[:rows], radius or ())
     curve = [
-        {"radius": r, "circuit": float(circuit.at(r)), "exact": float(exact.at(r))} for r in radii
+        {"radius": r, "circuit": float(found.circuit.at(r)), "exact": float(found.exact.at(r))}
+        for r in found.radii
     ]
-    abstentions = Counter(v.reason for v in comparison.rehearsed if v.label is None)
-    counted = "Answered" if labels is None else "Answered and right"
-    lines = [f"{counted}, of {len(inputs):,} rows:"]
+    lines = [f"{'Answered and right' if found.labelled else 'Answered'}, of {found.rows:,} rows:"]
     lines += aligned(
         ["radius", "this circuit", "exact smoothing"],
         [(point["radius"], f"{point['circuit']:.1%}", f"{point['exact']:.1%}") for point in curve],
     )
-    lines += [f"{count:,} abstentions: {reason}" for reason, count in abstentions.most_common(5)]
-    if plot and card.noise:
-        rehearsal.plot(plot, circuit, exact, card.noise.norm, labelled=labels is not None)
+    lines += [f"{count:,} abstentions: {why}" for why, count in found.abstentions.most_common(5)]
+    if plot:
+        found.plot(plot)
         lines.append(f"Wrote {plot}.")
-    result = {"rows": len(inputs), "labelled": labels is not None, "curve": curve, "plot": plot}
-    emit(result | {"abstentions": abstentions, "overcounts": comparison.overcounts}, lines, as_json)
+    result = {"rows": found.rows, "labelled": found.labelled, "curve": curve, "plot": plot}
+    emit(
+        result | {"abstentions": found.abstentions, "overcounts": found.overcounts}, lines, as_json
+    )
