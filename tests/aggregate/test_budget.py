@@ -84,6 +84,20 @@ def test_a_new_key_on_a_new_machine_needs_the_old_ledger_or_a_stated_budget():
     assert ledger.read().budgets["training"].spent == pytest.approx(1, 1e-3)
 
 
+def test_a_round_without_noise_or_another_budget_does_not_excuse_a_lost_ledger(tmp_path):
+    renewed, ledger = Identity.generate("site-0000"), FileLedger(tmp_path / "ledger")
+    roster = Roster.of(site.public for site in identities(3)).revised([renewed.public])
+    plain = Client(renewed, roster, aggregate.plan(3), ledger)
+    coordinator = aggregate.Coordinator(roster, aggregate.plan(3), aggregate.Task(np.zeros(2)))
+    plain.answer(coordinator.stage, coordinator.request(plain.position))
+    for purpose, columns in [("training", None), ("statistics", {"age": (0, 120)})]:
+        plan = aggregate.plan(3, privacy=Privacy(1), columns=columns)
+        with pytest.raises(BudgetSpent, match=f"had another key before.* on {purpose}"):
+            Client(renewed, roster, plan, ledger).check()
+        ledger.allow(1, purpose=purpose)
+        Client(renewed, roster, plan, ledger).check()
+
+
 @pytest.fixture
 def old_ledger(tmp_path):
     identities(3)[0].save(tmp_path / "0.key")

@@ -85,8 +85,8 @@ class Ledger:
         """Raise `Refused` unless the site may take part in a round of this federation."""
         with self._editing() as record:
             record.site = site
-            if plan.privacy and not (record.answered or record.budgets):
-                _require_first_key(site, roster)
+            if not record.answered:
+                record.lacks_past = any(site in change.rekeyed for change in roster.changes)
             _price(record, plan)
             _afford(record, plan)
             _join_group(record, roster, plan.tolerance.group_size, accepts)
@@ -199,6 +199,12 @@ def _afford(record: Record, plan: Plan) -> Loss:
             "each plan once: chary aggregate budget SITE.key --earlier-plan OLD-PLAN.chary. "
             "If they are lost, state what they spent in all with --earlier-epsilon."
         )
+    if record.lacks_past and purpose_of(plan) not in record.budgets:
+        raise BudgetSpent(
+            f"The roster says that {record.site} had another key before, but its ledger began "
+            "later. Name the old key's ledger as `ledger`. If that is lost, allow only what the "
+            f"site has not yet spent on {purpose_of(plan)}: {command} --epsilon REMAINDER"
+        )
     budget = _budget(record, plan)
     after = budget.loss + plan.client_privacy.loss
     if not after.within(budget.epsilon, budget.delta):
@@ -209,15 +215,6 @@ def _afford(record: Record, plan: Plan) -> Loss:
             f"{command} --epsilon TOTAL"
         )
     return after
-
-
-def _require_first_key(site: str, roster: Roster) -> None:
-    if any(site in change.rekeyed for change in roster.changes):
-        raise BudgetSpent(
-            f"The roster says that {site} had another key before, but its ledger is empty. Name "
-            "the old key's ledger as `ledger`. If that is lost, state what the site has spent and "
-            "allows: chary aggregate budget SITE.key --earlier-epsilon SPENT --epsilon TOTAL"
-        )
 
 
 def _join_group(record: Record, roster: Roster, size: int, accepts: bool) -> None:

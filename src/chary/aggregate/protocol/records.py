@@ -65,6 +65,8 @@ class Record(Stored):
         plain_uploads: Its uploads without noise, which no ε covers.
         unpriced: By plan, uploads from a ledger of format version 1, which recorded no ε.
         groups: The groups in which it has worked.
+        lacks_past: Whether it began after the site's first key, so that what the site spent
+            before is unknown. No plan then sets a budget.
     """
 
     site: str = ""
@@ -73,6 +75,7 @@ class Record(Stored):
     plain_uploads: int = 0
     unpriced: dict[str, int] = field(default_factory=dict)
     groups: list[Group] = field(default_factory=list)
+    lacks_past: bool = False
 
     def __post_init__(self) -> None:
         _check_count(min([self.plain_uploads, *self.unpriced.values()]))

@@ -154,7 +154,7 @@ def _group_lines(made: "Plan") -> Iterator[str]:
         )
     else:
         honest = max(1, isolated - limits.colluders)
-        yield f"No combination of sums, over any rounds, isolates fewer than {isolated} clients."
+        yield f"No combination of sums under one roster isolates fewer than {isolated} clients."
         yield f"With the colluders' own updates taken off, at least {honest} will remain."
         if limits.colluders >= isolated - 1:
             yield "A client is exposed if all its partners collude. --group-size adds partners."
