@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from chary import certify
+from chary.certify.compiler import planner
 from chary.certify.compiler.calibration import default_box
 from chary.certify.compiler.gating import gated_form
 from chary.certify.folds.gates import comparison_gate, indicator_gate, relu_gate
@@ -189,6 +190,19 @@ def test_encrypted_counts_equal_rehearsed_ones(name):
     verdict, _ = converse(service, x, noise)
     assert verdict.counts == rehearsed(service, x, noise).counts
     assert (verdict.counts <= exact).all()
+
+
+def test_narrow_inputs_save_products_and_count_the_same(monkeypatch):
+    def compiled():
+        return certify.compile(relu_network(3, 112, 112, 1), rows(3), 0.2, samples=64)
+
+    narrow = compiled()
+    monkeypatch.setattr(planner, "_MOST_SOURCES", 0)
+    wide = compiled()
+    assert narrow.plan.layout.products(1) < 0.6 * wide.plan.layout.products(1)
+    ours, theirs = (each._compare(rows(3, 8, seed=5), Coins._seeded(0)) for each in (narrow, wide))
+    assert [v.counts for v in ours.rehearsed] == [v.counts for v in theirs.rehearsed]
+    assert ours.overcounts == 0 < sum(verdict.certified for verdict in ours.rehearsed)
 
 
 def test_a_unit_beyond_its_range_abstains_under_encryption():

@@ -78,11 +78,13 @@ class Encrypted:
         return self._new(self._seal.multiply_plain, value, plaintext)
 
     def apply(self, matrix: Matrix, values: Sequence[Ciphertext]) -> Iterator[Ciphertext]:
+        product = self._blank(2)
         for row in matrix.rows():
-            pairs = zip(values, row, strict=True)
-            products = (self.multiply_plain(value, plain) for value, plain in pairs if plain)
-            total = next(products)
-            for product in products:
+            pairs = ((value, plain) for value, plain in zip(values, row, strict=True) if plain)
+            total = self.multiply_plain(*next(pairs))
+            for value, plain in pairs:
+                plaintext = self._constants.encoded(plain, value.coeff_modulus_size())
+                self._seal.multiply_plain(value, plaintext, product)
                 self._seal.add_inplace(total, product)
             yield total
 
@@ -146,9 +148,13 @@ class Encrypted:
         return (normal * deviation).view(np.complex128)
 
     def _new(self, operation: Any, *operands: Any, polynomials: int = 2) -> Ciphertext:
+        result = self._blank(polynomials)
+        operation(*operands, result)
+        return result
+
+    def _blank(self, polynomials: int) -> Ciphertext:
         # SEAL's pool never frees, and reuses a buffer only at exactly its size. So all levels
         # share one size, or each would leave buffers of its own behind.
         result = seal.Ciphertext()
         result.reserve(self.ring.context, polynomials)
-        operation(*operands, result)
         return result

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 
 from chary.certify.circuit.backend import route
 from chary.certify.circuit.chain import Chain, Step
@@ -28,6 +28,7 @@ INTERACTIVE_KEY_BYTES = {1 << 13: 29_000_000, 1 << 14: 29_000_000, 1 << 15: 250_
 _KEY_WORTH = 0.015  # a key that saves less than this share of the time is not worth its upload
 _KEY_SECONDS = 0.05  # many clients of the interactive route ask once, and first make every key
 _SMALLEST_BLOCK = 16  # leaves enough idle slots to tell a wrapped reply from a good one
+_MOST_SOURCES = 16  # ciphertexts that the client uploads for one layer and batch
 _BABY_STEPS = (*range(1, 25), 32, 48)
 # The statistical distance that a masked ciphertext may leave. Gates can need more precision than
 # the first allows, and then take the least that has a plan.
@@ -77,6 +78,23 @@ def _placements(program: Program, block: int) -> Iterator[tuple[Placement, ...]]
             yield first, *(_spread(units, block, span) for units in widths[1:-1]), last
 
 
+def _sources(
+    program: Program, placements: tuple[Placement, ...], block: int
+) -> Iterator[tuple[Placement, ...] | UnsetType]:
+    """How a refresh may place the inputs of the layers after a gate."""
+    if not program.gates:
+        yield UNSET
+        return
+    yield tuple(_spread(layer.inputs, block, block) for layer in program.layers[1:])
+    # Narrower inputs take more ciphertexts, but need no lead.
+    narrow = tuple(
+        _spread(layer.inputs, block - placed.span + 1, block)
+        for layer, placed in zip(program.layers[1:], placements[1:], strict=True)
+    )
+    if all(placed.groups <= _MOST_SOURCES for placed in narrow):
+        yield narrow
+
+
 def _packings(inputs: int, period: int, slots: int, most: int) -> Iterator[Packing]:
     """For each number of lanes, the fewest terms that fit, and the fewest ciphertexts."""
     for lanes in (1 << power for power in range(period.bit_length())):
@@ -101,7 +119,10 @@ def _interactive_cost(program: Program, layout: Layout) -> float:
         for operation in program.operations
     )
     plaintexts = sum(map(layout.products, range(len(layout.layers))))
-    return _rotations(layout) + 4 * layout.packing.ciphertexts + 6 * steps + plaintexts / 6
+    sources = layout.batches * sum(placed.groups for placed in layout.sources or ())
+    return (
+        _rotations(layout) + 4 * (layout.packing.ciphertexts + sources) + 6 * steps + plaintexts / 6
+    )
 
 
 def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> Iterator[Layout]:
@@ -114,7 +135,6 @@ def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> 
         block = power_of_two_from(widths[-1])
     largest = min(slots // 4, max(block, 2 * power_of_two_from(max(widths))))
     while block <= largest:
-        sources = tuple(_spread(layer.inputs, block, block) for layer in program.layers[1:])
         moved = interactive and program.schedule and block > smallest and len(widths) > 1
         layouts = [
             Layout(
@@ -124,10 +144,11 @@ def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> 
                 packing,
                 placements,
                 baby,
-                sources if program.gates else UNSET,
+                sources,
                 smallest if moved or program.election else UNSET,
             )
             for placements in _placements(program, block)
+            for sources in _sources(program, placements, block)
             for packing in _packings(program.layers[0].inputs, placements[0].width, slots, most)
             for baby in _BABY_STEPS
             if baby <= block
