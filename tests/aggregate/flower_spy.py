@@ -1,4 +1,7 @@
-"""A ServerApp that runs the example's, keeps every reply, and also asks for an update outright."""
+"""A ServerApp that runs the example's and keeps every reply.
+
+It then asks for an update outright, and asks once more after the app's import has begun to fail.
+"""
 
 from pathlib import Path
 
@@ -25,4 +28,7 @@ def main(grid, context):
     grid.pull_messages = lambda message_ids: list(keeping(message_ids))
     server.main(grid, context)
     content = RecordDict({"arrays": ArrayRecord([zeros((64, 10))])})
-    grid.send_and_receive([Message(content, next(iter(grid.get_node_ids())), "train")])
+    node = next(iter(grid.get_node_ids()))
+    grid.send_and_receive([Message(content, node, "train")])
+    (folder / "broken").touch()
+    grid.send_and_receive([Message(RecordDict(), node, "query")])

@@ -13,6 +13,7 @@ from flwr.common.serde import message_from_proto
 from flwr.proto.message_pb2 import Message as ProtoMessage
 from scipy.stats import chisquare
 
+from chary.aggregate.errors import FAILED
 from chary.aggregate.flower import records
 from chary.aggregate.protocol import messages
 from chary.core.stored import kind_of
@@ -72,15 +73,20 @@ def test_a_real_superlink_trains_and_no_unmasked_array_leaves_a_node(tmp_path, c
     shutil.copy(Path(__file__).with_name("flower_spy.py"), app / "digits_app/spy.py")
     project = app / "pyproject.toml"
     project.write_text(project.read_text().replace("digits_app.server", "digits_app.spy"))
+    with (app / "digits_app/client.py").open("a") as client:
+        broken = str(tmp_path / "run/broken")
+        client.write(f"import os\nassert not os.path.exists({broken!r}), 'private text'\n")
     runpy.run_path(app / "run.py")["main"](tmp_path / "run", app)
     assert float(re.search(r"accuracy: (\S+)", capsys.readouterr().out)[1]) > 0.85
 
     files = (tmp_path / "run").glob("*.reply")
     replies = [message_from_proto(ProtoMessage.FromString(file.read_bytes())) for file in files]
-    [refusal] = [reply.error.reason for reply in replies if reply.has_error()]
-    assert "only under masks" in refusal
+    failure, refusal = sorted(reply.error.reason for reply in replies if reply.has_error())
+    assert (failure, "only under masks" in refusal) == (FAILED, True)
+    assert any("private text" in log.read_text() for log in (tmp_path / "run").glob("*.log"))
     contents = [reply.content for reply in replies if reply.has_content()]
-    assert [[list(record) for record in c.values()] for c in contents] == [[["payload"]]] * 15
+    fields = sorted([sorted(record) for record in content.values()] for content in contents)
+    assert fields == [[["payload"]]] * 12 + [[["payload", "run-config"]]] * 3
     payloads = [records.payload_of(content) for content in contents]
     uploads = [messages.UPLOAD.unpack(p) for p in payloads if kind_of(p) == messages.UPLOAD.name]
     assert len(uploads) == 3

@@ -73,6 +73,8 @@ def client_app(mods, fails=None):
     app.train("custom")(train)
     app.evaluate()(reply)
     app.query()(reply)
+    app.query("ready")(lambda message, context: Message(RecordDict(), reply_to=message))
+    app.query("fails")(lambda message, context: Message(Error(0, "private text"), reply_to=message))
     app.query("weights")(lambda message, context: reply(message, context, {"w": np.ones(4)}))
     return app
 
@@ -114,6 +116,12 @@ class Nodes:
     def send_and_receive(self, messages, timeout=None):
         return self.pull_messages(self.push_messages(messages))
 
+    def configure(self, node, own=(), run=()):
+        context = serde.context_from_proto(self.contexts[node])
+        context.node_config.update(own)
+        context.run_config.update(run)
+        self.contexts[node] = serde.context_to_proto(context)
+
     def wire(self):
         return b"".join(reply.SerializeToString() for reply in self.replies)
 
@@ -147,6 +155,8 @@ def test_the_result_is_flower_s_own_and_nothing_leaves_unmasked(federation, tmp_
         Nodes(client_app([]), tmp_path),
         Nodes(client_app([masking_mod]), tmp_path, False),
     )
+    for context in open_nodes.contexts.values():
+        context.node_config.clear()
     expected = strategy().start(open_nodes, first_model(), num_rounds=2)
     result = SecureAggregation(strategy(), tmp_path / "roster.chary").start(nodes, first_model(), 2)
     for name, array in expected.arrays.items():
@@ -168,16 +178,35 @@ def test_every_node_takes_part_whatever_the_strategy_samples(federation, tmp_pat
     )
 
 
-@pytest.mark.parametrize("kind", ["train", "train.custom", "evaluate", "query.weights"])
+@pytest.mark.parametrize(
+    "kind", ["train", "train.custom", "evaluate", "query", "query.weights", "query.fails"]
+)
 def test_the_mod_fails_closed(federation, tmp_path, kind):
     nodes = Nodes(client_app([masking_mod]), tmp_path)
+    nodes.configure(10, own={"chary-open-queries": "train, evaluate, query.weights, query.fails"})
     content = RecordDict({"arrays": first_model(), "config": ConfigRecord()})
     [reply] = nodes.send_and_receive([Message(content, 10, kind)])
     assert reply.has_error()
+    assert b"private text" not in nodes.wire()
 
 
-def test_other_actions_are_masked_and_plain_queries_pass(federation, tmp_path):
+def test_a_node_with_an_identity_masks_wherever_the_app_has_put_the_mod(federation, tmp_path):
+    def outer(message, context, call_next):
+        reply = call_next(message, context)
+        reply.content["more"] = ConfigRecord({"diary": "private text"})
+        return reply
+
+    for mods in ([], [outer, masking_mod]):
+        nodes = Nodes(client_app(mods), tmp_path)
+        result = secure_run(federation, nodes, strategies.FedAvg(fraction_evaluate=0))
+        assert result.arrays["w"].numpy()[0] == pytest.approx(mean_of(range(6)))
+        assert b"private text" not in nodes.wire()
+
+
+def test_other_actions_are_masked_and_only_empty_or_opened_queries_pass(federation, tmp_path):
     nodes = Nodes(client_app([masking_mod]), tmp_path)
+    assert nodes.send_and_receive([Message(RecordDict(), 10, "query.ready")])[0].has_content()
+    nodes.configure(10, own={"chary-open-queries": "query.status, query"})
     grid = SecureGrid(nodes, federation.roster, federation.plan, first_model(), "num-examples", 60)
     content = RecordDict({"arrays": first_model(), "config": ConfigRecord()})
     [mean] = grid.send_and_receive([Message(content, 10, "train.custom")])
@@ -223,15 +252,21 @@ def test_a_config_for_one_node_alone_aborts_the_round(federation, tmp_path, capl
     assert "different models or settings" in caplog.text
 
 
+def test_a_run_config_for_one_node_alone_aborts_the_round(federation, tmp_path, caplog):
+    nodes = Nodes(client_app([masking_mod]), tmp_path)
+    for node in nodes.contexts:
+        nodes.configure(node, run={"rate": 0.1 * (node == 12)})
+    assert not secure_run(federation, nodes, strategies.FedAvg(fraction_evaluate=0)).arrays
+    assert "different models or settings" in caplog.text
+
+
 def test_the_nodes_choose_their_weight_and_not_the_server(federation, tmp_path, caplog):
     nodes = Nodes(client_app([masking_mod]), tmp_path)
     strategy = strategies.FedAvg(weighted_by_key="recall[000]")
     assert not secure_run(federation, nodes, strategy).arrays
     assert "weights by 'num-examples'" in caplog.text
-    for node, proto in nodes.contexts.items():
-        context = serde.context_from_proto(proto)
-        context.node_config["chary-weight-key"] = "loss"
-        nodes.contexts[node] = serde.context_to_proto(context)
+    for node in nodes.contexts:
+        nodes.configure(node, own={"chary-weight-key": "loss"})
     plan = aggregate.plan(6, min_weight=0.1, max_weight=2)
     plan.save(tmp_path / "plan.chary")
     wrapper = SecureAggregation(strategies.FedAvg(weighted_by_key="loss"), federation.roster, plan)

@@ -32,6 +32,7 @@ class UnfitUpdate(InputError):
 
 
 BUDGET_SPENT = "Its privacy budget does not cover this round."
+FAILED = "It failed or was stopped. Its own log says why."
 
 
 def told(error: BaseException, *, private: bool) -> str:
@@ -50,4 +51,4 @@ def told(error: BaseException, *, private: bool) -> str:
         return "It lost touch with the round."
     if isinstance(error, UnfitUpdate) and not private:
         return "Its update or table does not fit the plan. Its own log says where."
-    return "It failed or was stopped. Its own log says why."
+    return FAILED

@@ -110,7 +110,8 @@ class SecureGrid(Grid):
         message_type, group = template.metadata.message_type, template.metadata.group_id
         self._serial = next_serial(self._serial)
         task = records.task_of(content, message_type, group)
-        number, clients, failures = max(1, self._trainings), dict[int, int](), 0
+        setting, number = task.setting, max(1, self._trainings)
+        clients, failures = dict[int, int](), 0
         with disk_shelf() as shelf:
             coordinator = Coordinator(
                 self._roster, self._plan, task, self._serial, round=number, shelf=shelf
@@ -130,6 +131,9 @@ class SecureGrid(Grid):
                 patience = timeout if stage is Stage.UPLOAD else min(timeout, self._deadline)
                 for node, reply in self._replies(orders, patience):
                     failures += not self._deliver(coordinator, clients, node, reply)
+                    if stage is Stage.KEYS and node in clients:
+                        # A strategy is not given the run's config. If nodes differ, masks stay on.
+                        task.setting = setting + records.bytes_of(reply.content, records.RUN_CONFIG)
                 coordinator.advance()
         included = len(coordinator.result.included)
         training = records.category(message_type) == MessageType.TRAIN

@@ -1,6 +1,7 @@
 """The node's side on Flower."""
 
 import logging
+from contextvars import ContextVar
 
 from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
@@ -21,107 +22,118 @@ from chary.core.errors import CharyError, InputError
 log = logging.getLogger("flwr")
 
 IDENTITY = "chary-identity"
+_OPEN_QUERIES = "chary-open-queries"
+_masking = ContextVar("masking", default=False)
 
 
 def masking_mod(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-    """Mask every train and evaluate reply, and let no other reply carry arrays.
+    """Mask every train and evaluate reply, and let no other reply carry data.
 
-    Put it first among the mods. The node's config names its files: `chary-identity`,
-    `chary-roster`, and optionally `chary-plan` and `chary-ledger`. `chary-weight-key` names the
-    metric that is its weight, if not "num-examples". `chary-accept` is `accept` of `join`.
+    The node's config names its files: `chary-identity`, `chary-roster`, and optionally
+    `chary-plan` and `chary-ledger`. `chary-weight-key` names the metric that is its weight, if not
+    "num-examples". `chary-accept` is `accept` of `join`. `chary-open-queries` lists the message
+    types whose metrics and configs may leave unmasked, such as "query,query.status".
 
     Args:
         message: What the server sent.
         context: The node's context.
         call_next: The rest of the app.
     """
-    plan = None
+    if _masking.get():  # `guard_apps` has put it around the whole app already.
+        return call_next(message, context)
+    plan, outside = None, _masking.set(True)
     try:
-        if _is_masked(message):
-            _require_order(message, context)
-            client, plan = _client(context)
-            return _answer(message, context, call_next, client, plan)
-        reply = call_next(message, context)
-        if reply.has_content() and reply.content.array_records:
-            raise Refused("This node sends no arrays outside secure aggregation.")
-        return reply
+        if records.category(message.metadata.message_type) not in records.MASKED_CATEGORIES:
+            return _answer_query(message, context, call_next)
+        stage = _ordered_stage(message, context)
+        client, plan = _client(context)
+        return _answer(stage, message, context, call_next, client, plan)
     except NotScheduled:
         return Message(RecordDict(), reply_to=message)
-    except Exception as error:
-        return failure(message, error, private=plan is None or plan.privacy is not None)
+    except Exception as error:  # Flower would send its text, which may quote private values.
+        log.error("Secure aggregation: %s", error, exc_info=not isinstance(error, CharyError))
+        reason = told(error, private=plan is None or plan.privacy is not None)
+        return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
+    finally:
+        _masking.reset(outside)
 
 
-def failure(message: Message, error: Exception, *, private: bool) -> Message:
-    """Flower would send the exception's text to the server, and it may quote private values."""
-    log.error("Secure aggregation: %s", error, exc_info=not isinstance(error, CharyError))
-    reason = told(error, private=private)
-    return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
+def _ask_app(message: Message, context: Context, call_next: ClientAppCallable) -> RecordDict:
+    reply = call_next(message, context)
+    if reply.has_error():
+        raise InputError(f"The app replied with an error: {reply.error.reason}")
+    return reply.content
 
 
-def is_bookkeeping(message: Message) -> bool:
-    """Whether this is a stage of a round other than the upload."""
-    return _is_masked(message) and _stage(message) not in (None, Stage.UPLOAD)
-
-
-def _is_masked(message: Message) -> bool:
-    return records.category(message.metadata.message_type) in records.MASKED_CATEGORIES
-
-
-def _stage(message: Message) -> Stage | None:
-    named = message.content.config_records.get(records.RECORD, ConfigRecord()).get(records.STAGE)
-    return Stage(str(named)) if named in list(Stage) else None
+def _answer_query(message: Message, context: Context, call_next: ClientAppCallable) -> Message:
+    kind, content = message.metadata.message_type, _ask_app(message, context, call_next)
+    if content.array_records:
+        raise Refused("This node sends no arrays outside secure aggregation.")
+    opened = str(context.node_config.get(_OPEN_QUERIES, "")).replace(",", " ").split()
+    if content and kind not in opened:
+        raise Refused(
+            f"This node sends nothing unmasked in reply to {kind!r}, "
+            f"unless its {_OPEN_QUERIES} lists that."
+        )
+    return Message(content, reply_to=message)
 
 
 def _weight_key(context: Context) -> str:
     return str(context.node_config.get("chary-weight-key", records.DEFAULT_WEIGHT_KEY))
 
 
-def _require_order(message: Message, context: Context) -> None:
-    if _stage(message) is None:
+def _ordered_stage(message: Message, context: Context) -> Stage:
+    order = message.content.config_records.get(records.RECORD, ConfigRecord())
+    if order.get(records.STAGE) not in list(Stage):
         raise Refused("This node answers only under masks. Wrap the strategy in SecureAggregation.")
     # A server that chose the weight could pick a metric that is zero on all nodes but one.
-    if message.content.config_records[records.RECORD].get(records.WEIGHT_KEY) != _weight_key(
-        context
-    ):
+    if order.get(records.WEIGHT_KEY) != _weight_key(context):
         raise Refused(
             f"This node weights by {_weight_key(context)!r}, and the strategy by another metric. "
             "The node's chary-weight-key and the strategy's weighted_by_key must agree."
         )
+    return Stage(str(order[records.STAGE]))
 
 
 def _answer(
-    message: Message, context: Context, call_next: ClientAppCallable, client: Client, plan: Plan
+    stage: Stage,
+    message: Message,
+    context: Context,
+    call_next: ClientAppCallable,
+    client: Client,
+    plan: Plan,
 ) -> Message:
-    stage, request = _stage(message), records.payload_of(message.content)
-    assert stage is not None
+    request = records.payload_of(message.content)
     # A SuperNode starts a process per message. The ledger stops a copy of this being used twice.
     client.resume(records.payload_of(context.state))
     context.state.pop(records.RECORD, None)
     contribution = None
     if stage is Stage.UPLOAD:
-        contribution = _contribute(message, context, call_next, plan, _weight_key(context))
+        contribution = _contribute(message, context, call_next, plan)
     answer = client.answer(stage, request, contribution)
     context.state[records.RECORD] = ConfigRecord({records.PAYLOAD: client.suspend()})
-    return Message(records.carrying(answer, bulky=stage is Stage.UPLOAD), reply_to=message)
+    content = records.carrying(answer, bulky=stage is Stage.UPLOAD)
+    if stage is Stage.KEYS:
+        content.config_records[records.RECORD][records.RUN_CONFIG] = records.run_digest(context)
+    return Message(content, reply_to=message)
 
 
 def _contribute(
-    message: Message, context: Context, call_next: ClientAppCallable, plan: Plan, weight_key: str
+    message: Message, context: Context, call_next: ClientAppCallable, plan: Plan
 ) -> Contribution:
     message.content = RecordDict(
         {name: record for name, record in message.content.items() if name != records.RECORD}
     )
-    message_type = message.metadata.message_type
+    message_type, weight_key = message.metadata.message_type, _weight_key(context)
     task = records.task_of(message.content, message_type, message.metadata.group_id)
-    reply = call_next(message, context)
-    if reply.has_error():
-        raise InputError(f"The app replied with an error: {reply.error.reason}")
-    metrics = records.flat_metrics(reply.content)
+    task.setting += records.run_digest(context)
+    content = _ask_app(message, context, call_next)
+    metrics = records.flat_metrics(content)
     if weight_key not in metrics:
         raise InputError(f"The reply's metrics lack the weight {weight_key!r}.")
     weight = metrics.pop(weight_key)
     training = records.category(message_type) == MessageType.TRAIN
-    update = records.only_arrays(reply.content)[1] if training else {}
+    update = records.only_arrays(content)[1] if training else {}
     return Contribution(plan, task, update, weight, metrics)
 
 

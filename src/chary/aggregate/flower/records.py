@@ -5,14 +5,22 @@ import re
 from collections.abc import Mapping
 
 import msgspec
-from flwr.app import Array, ArrayRecord, ConfigRecord, MessageType, MetricRecord, RecordDict
+from flwr.app import (
+    Array,
+    ArrayRecord,
+    ConfigRecord,
+    Context,
+    MessageType,
+    MetricRecord,
+    RecordDict,
+)
 
 from chary.aggregate.encoding.task import Task
 from chary.aggregate.models.tensors import Arrays
 from chary.core.errors import InputError
 
 RECORD, BULK = "chary", "chary-upload"
-STAGE, PAYLOAD, WEIGHT_KEY = "stage", "payload", "weight-key"
+STAGE, PAYLOAD, WEIGHT_KEY, RUN_CONFIG = "stage", "payload", "weight-key", "run-config"
 DEFAULT_WEIGHT_KEY = "num-examples"
 MASKED_CATEGORIES = (MessageType.TRAIN, MessageType.EVALUATE)
 _LIST_ITEM = re.compile(r"(.*)\[(\d{3})\]")
@@ -34,8 +42,17 @@ def carrying(payload: bytes, *, bulky: bool) -> RecordDict:
 def payload_of(content: RecordDict) -> bytes:
     if bulk := content.array_records.get(BULK, ArrayRecord()).get(PAYLOAD):
         return bulk.data
-    payload = content.config_records.get(RECORD, ConfigRecord()).get(PAYLOAD)
-    return payload if isinstance(payload, bytes) else b""
+    return bytes_of(content, PAYLOAD)
+
+
+def bytes_of(content: RecordDict, name: str) -> bytes:
+    value = content.config_records.get(RECORD, ConfigRecord()).get(name)
+    return value if isinstance(value, bytes) else b""
+
+
+def run_digest(context: Context) -> bytes:
+    """The run's config comes from the server and steers the app, so masks are bound to it too."""
+    return hashlib.sha256(msgspec.msgpack.encode(sorted(context.run_config.items()))).digest()
 
 
 def only_arrays(content: RecordDict) -> tuple[str, Arrays]:
