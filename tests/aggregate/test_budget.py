@@ -110,7 +110,7 @@ def test_what_an_old_ledger_spent_under_the_same_plan_counts(old_ledger):
 
 def test_an_old_ledger_s_unknown_plan_must_be_named_before_more_is_spent(old_ledger, chary):
     played, reason = uploads_allowed(old_ledger, THREE_OF_FOUR, count=4)
-    assert (played, "--earlier-plan" in reason) == (0, True)
+    assert (played, "`Ledger.count_earlier`" in reason) == (0, True)
     assert "3 uploads with Chary 0.1 are not counted" in chary("aggregate budget 0.key").out
     counted = chary("aggregate budget 0.key --json --earlier-plan", OLD["plan"]).json
     assert counted["training"] == {"spent": THREE_OF_FOUR.spent(3), "epsilon": 3, "delta": 1e-6}
@@ -152,7 +152,7 @@ def test_a_site_with_a_budget_sends_nothing_without_noise_until_it_allows_that(c
     ledger = FileLedger.beside("0.key")
     client = Client(federation.identities[0], federation.roster, federation.plan, ledger)
     chary("aggregate budget 0.key --epsilon 3")
-    with pytest.raises(BudgetSpent, match="--allow-noiseless"):
+    with pytest.raises(BudgetSpent, match=r"`Ledger\.allow_noiseless`"):
         client.check()
     chary("aggregate budget 0.key --allow-noiseless")
     federation.clients[0] = client

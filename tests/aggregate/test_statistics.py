@@ -210,6 +210,21 @@ def test_sites_give_their_tables_over_http(chary, tmp_path, files, noise):
     assert joined["rows"] == summary.rows == pytest.approx(900, abs=200 if noise else 0)
     assert (joined["epsilon"], (tmp_path / "summary.csv").exists()) == (summary.epsilon, True)
     if noise:
-        assert "--statistics --epsilon TOTAL" in chary(line + " --wait 0", code=2).err
+        assert "budget 0.key --statistics --epsilon E" in chary(line + " --wait 0", code=2).err
     else:
         assert summary.records()[:4] == summarize(TABLES[:3], plan=network.parties[1]).records()[:4]
+
+
+def test_with_privacy_the_coordinator_hears_nothing_of_an_unfit_table(tmp_path, caplog):
+    network = Network(tmp_path, 3, columns={"age": (0, 120)}, privacy=aggregate.Privacy(1))
+    server = network.serve(None)
+
+    def join(site, ages):
+        key = tmp_path / f"{site}.key"
+        return background(aggregate.join, network.url, key, *network.parties, table={"age": ages})
+
+    assert "<5" in str(join(0, ["40", "<5"]).exception(WAIT))
+    for site in range(3):
+        join(site, [40, 5])
+    assert server.result(WAIT).summary.sites == 3
+    assert "site-0000" not in caplog.text

@@ -100,11 +100,15 @@ def join(
     outputs.check(out, plan)
     client = Client(secret, roster, plan, book, accept=accept)
     connection = Connection(url, secret, client.federation, ca, wait)
+    site = _Site(connection, client, plan, train or (lambda *_: (table, 1, {})), like)
+    if plan.query and plan.privacy:
+        # One row can make a table unfit, and a failure takes no noise. So nobody may see it.
+        site.ready = Contribution(plan, Task.for_statistics(plan), table)
     with connection.alive(lambda error: told(error, private=bool(plan.privacy))):
         client.check()
         if budget := book.read().budgets.get(purpose_of(plan)):
             log.info("This site has spent ε = %.3g of its %g.", budget.spent, budget.epsilon)
-        part = _Site(connection, client, plan, train or (lambda *_: (table, 1, {})), like).run()
+        part = site.run()
     outputs.write(out, part.model, part.summary)
     return replace(
         part, epsilon=book.read().budgets[purpose_of(plan)].spent if plan.privacy else None
@@ -112,11 +116,14 @@ def join(
 
 
 class _Site:
+    """`ready` is a contribution that was made in advance, for the first attempt."""
+
     def __init__(
         self, connection: "Connection", client: Client, plan: Plan, train: Trainer, like: object
     ) -> None:
         self._connection, self._client, self._plan = connection, client, plan
         self._train, self._like = train, like
+        self.ready: Contribution | None = None
         self._uploaded: list[int] = []
         self._round = 0
         self._trained: tuple[bytes, Trained] | None = None
@@ -175,7 +182,8 @@ class _Site:
             if not (isinstance(trained, tuple) and len(trained) == 3):
                 raise InputError("train must return (new_model, weight, metrics).")
             self._trained = task.digest, trained
-        self._contribution = Contribution(self._plan, task, *self._trained[1])
+        ready, self.ready = self.ready, None
+        self._contribution = ready or Contribution(self._plan, task, *self._trained[1])
 
     def _fetch_model(self) -> Model:
         return wire.MODEL.unpack(self._connection.call("GET", "/model", limit=wire.MAX_MODEL_BYTES))

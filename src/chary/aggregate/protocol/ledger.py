@@ -183,36 +183,36 @@ def _price(record: Record, plan: Plan) -> bool:
 
 def _afford(record: Record, plan: Plan) -> Loss:
     """The site's loss after one more upload, if its budget covers that."""
-    command = f"chary aggregate budget SITE.key{' --statistics' * bool(plan.query)}"
+    purpose = purpose_of(plan)
     if plan.client_privacy is None:
-        if (own := record.budgets.get(purpose_of(plan))) and not own.noiseless:
+        if (own := record.budgets.get(purpose)) and not own.noiseless:
             raise BudgetSpent(
-                f"This site has a privacy budget of ε = {own.epsilon:g} for {purpose_of(plan)}, "
+                f"This site has a privacy budget of ε = {own.epsilon:g} for {purpose}, "
                 "but this plan adds no noise, and no ε covers that. Give the private `plan`, "
-                f"or allow it: {command} --allow-noiseless"
+                "or allow that with `Ledger.allow_noiseless`."
             )
         return Loss()
     if record.unpriced and not plan.query:
         raise BudgetSpent(
             f"This site's ledger counts {sum(record.unpriced.values()):,} uploads under other "
             f"plans ({', '.join(record.unpriced)}), and Chary 0.1 did not record their ε. Name "
-            "each plan once: chary aggregate budget SITE.key --earlier-plan OLD-PLAN.chary. "
-            "If they are lost, state what they spent in all with --earlier-epsilon."
+            "each plan once, or if they are lost, state what they spent in all, "
+            "with `Ledger.count_earlier`."
         )
-    if record.lacks_past and purpose_of(plan) not in record.budgets:
+    if record.lacks_past and purpose not in record.budgets:
         raise BudgetSpent(
             f"The roster says that {record.site} had another key before, but its ledger began "
             "later. Name the old key's ledger as `ledger`. If that is lost, allow only what the "
-            f"site has not yet spent on {purpose_of(plan)}: {command} --epsilon REMAINDER"
+            f"site has not yet spent on {purpose}, with `Ledger.allow`."
         )
     budget = _budget(record, plan)
     after = budget.loss + plan.client_privacy.loss
     if not after.within(budget.epsilon, budget.delta):
         raise BudgetSpent(
-            f"This site's privacy budget for {purpose_of(plan)} is ε = {budget.epsilon:g}. It has "
+            f"This site's privacy budget for {purpose} is ε = {budget.epsilon:g}. It has "
             f"spent {budget.spent:.4g}, and another upload would make that "
-            f"{after.epsilon(budget.delta):.4g}. To spend more, the site itself must raise it: "
-            f"{command} --epsilon TOTAL"
+            f"{after.epsilon(budget.delta):.4g}. To spend more, the site itself must raise it "
+            "with `Ledger.allow`."
         )
     return after
 

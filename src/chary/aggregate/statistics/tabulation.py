@@ -113,7 +113,7 @@ def _write_moments(
         return
     spread, peak = float(np.ptp(values)), float(np.abs(values).max())
     if layout.noise:
-        # Only a gross mistake is refused here, since the coordinator sees a refusal.
+        # Only a gross mistake is refused here, since a refusal depends on the rows.
         drowned = step > spread and len(np.unique(values)) >= _VARIED
         scaled = np.clip((values - origin) / (step * unit), -1, 1)
         for span, part in [(place.sum, scaled), (place.squares, 2 * scaled**2 - 1)]:

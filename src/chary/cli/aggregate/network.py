@@ -1,5 +1,8 @@
 """The commands that run rounds between machines: serve and join."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -19,6 +22,11 @@ RosterFile = Annotated[Path, Option("--roster", help="The roster that all sites 
 PlanFile = Annotated[
     Path | None, Option("--plan", help="The agreed plan. By default that of `plan CLIENTS`.")
 ]
+_BUDGET_FLAGS = {
+    "allow": "--epsilon E",
+    "allow_noiseless": "--allow-noiseless",
+    "count_earlier": "--earlier-plan OLD.chary, or --earlier-epsilon E",
+}
 
 
 def serve(
@@ -125,11 +133,13 @@ def join(
     trainer = load_function(train) if train else None
     if update:
         trainer = aggregate.FileTrainer(update, 1.0 if weight is None else weight, inbox)
-    with narrated():
+    members, agreed = _federation(roster, plan)
+    with narrated(), _advising_budget(identity, ledger, agreed):
         part = aggregate.join(
             url,
             identity,
-            *_federation(roster, plan),
+            members,
+            agreed,
             trainer,
             table=table,
             out=out,
@@ -147,6 +157,22 @@ def join(
         lines.append(f"Wrote {out}.")
     result = {"rounds": part.rounds, "epsilon": part.epsilon, "out": out}
     emit(result | summary_result(part.summary), lines, as_json)
+
+
+@contextmanager
+def _advising_budget(identity: Path, ledger: Path | None, plan: "Plan") -> Iterator[None]:
+    """Where the library names a method of the ledger, name the command that calls it."""
+    try:
+        yield
+    except aggregate.BudgetSpent as error:
+        files = shlex.join(map(str, [identity, *["--ledger", ledger] * bool(ledger)]))
+        advice, command = (
+            str(error),
+            f"chary aggregate budget {files}{' --statistics' * bool(plan.query)}",
+        )
+        for method, flags in _BUDGET_FLAGS.items():
+            advice = advice.replace(f" `Ledger.{method}`.", f": {command} {flags}")
+        raise aggregate.BudgetSpent(advice) from None
 
 
 def _federation(roster: Path, plan: Path | None) -> tuple["Roster", "Plan"]:
