@@ -56,6 +56,23 @@ def test_a_reaction_screen_with_a_second_batch_and_a_round_at_home(chary):
     assert found["measured"][0]["value"] >= reaction(rows).max() > 90
 
 
+def test_a_further_batch_brings_a_reference_sheet_of_its_own(chary):
+    Path("factors.csv").write_text(FACTORS)
+    chary("covert design --factors factors.csv --budget 30 --reference 10 --noise 0")
+    out = chary("covert extend study.chary --budget 20").out
+    assert "Measure the 2 rows of study-reference-batch-2.csv" in out
+    for stem in ("sheets/lab-1", "study-reference"):
+        for path in (f"{stem}.csv", f"{stem}-batch-2.csv"):
+            fill(path, reaction(pd.read_csv(path)))
+    line = "covert analyze study.chary sheets/lab-1.csv sheets/lab-1-batch-2.csv --no-report"
+    line += " --reference study-reference.csv"
+    assert "canaries of batch 2 checked nothing" in chary(line).out
+    line += " --reference study-reference-batch-2.csv"
+    assert "checked nothing" not in chary(line).out
+    fill("sheets/lab-1-batch-2.csv", np.ones(20))
+    assert "(batch 2) differ" in chary(line, code=1).err
+
+
 def test_a_mutation_scan_from_a_measured_table(chary):
     (sheet,) = covert.design(MUTATIONS, 80, changes=(1, 3)).sheets
     variants = [":".join(np.array(MUTATIONS)[row == 1]) for row in sheet]

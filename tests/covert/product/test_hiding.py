@@ -152,7 +152,9 @@ def sheets_by_suspects(space, labs):
     """Under the same coins. If those never differ, the sheets' distributions are the same."""
     options = {"labs": labs, "reference": 10, "blind": True, "wells": 96}
     studies = [design(space, 40, suspects=chosen, **options) for chosen in (None, [0], [1, 2])]
-    longer = [designing.extend(study, Coins._seeded(9), 12) for study in studies]
+    longer = [
+        designing.extend(study, Coins._seeded(9), 12, 2, covert.Ledger()) for study in studies
+    ]
     return {b"".join(sheet.tobytes() for sheet in study.sheets) for study in longer}
 
 

@@ -173,7 +173,7 @@ def test_verification_and_detection_work_on_any_space(checks):
 
 def test_a_further_batch_repeats_no_row_and_joins_the_model():
     study = reactions(30, labs=2)
-    longer = extend(study, Coins._seeded(1), 60)
+    longer = extend(study, Coins._seeded(1), 60, None, covert.Ledger())
     assert [len(table["base"]) for table in longer.latest] == [30, 30]
     assert all(
         np.array_equal(new[:15], old) for new, old in zip(longer.sheets, study.sheets, strict=True)
@@ -187,7 +187,7 @@ def test_a_further_batch_repeats_no_row_and_joins_the_model():
 
 
 def test_a_further_batch_of_a_split_study_brings_its_own_relations():
-    study = design(budget=101, labs=2, cover="split", reference=10, **SMALL).extend(300)
+    study = design(budget=101, labs=2, cover="split", reference=10, **SMALL).extend(315)
     first, second = study.later_members.T
     assert len(first) == 150 and (study.lab_of[first] != study.lab_of[second]).all()
     found = study.analyze([*map(oracle(0.3), study.sheets)])

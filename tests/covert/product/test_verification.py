@@ -252,3 +252,33 @@ def test_reference_rows_given_again_as_own_rows_do_not_flatter_the_bound():
     twice = study.analyze([theirs], reference=mine, own=(study.reference_table, mine))
     assert twice.verification.bound == pytest.approx(plain.verification.bound)
     assert len(twice.model.tested) == len(plain.model.tested)
+
+
+@pytest.mark.parametrize("form", ["drawn", "measured", "twins"])
+def test_a_lab_that_cheats_only_in_a_further_batch_is_caught(form):
+    truth, rows = oracle(0.2), random_rows(100)
+    checks = {"drawn": 100, "measured": (rows, truth(rows)), "twins": None}
+    options = {"cross_checks": 40 * (form == "twins"), "false_alarm": 1e-6, "noise": 0.2}
+    first = design(labs=2, reference=checks[form], **options, **SMALL)
+    study = first.extend(200)
+    assert len(study.rows) == 600 and len(study.canaries) == 1.5 * len(first.canaries)
+    assert len(study.twins) == 1.5 * len(first.twins)
+    assert not sent(study, study.reference_rows[study.unsent])
+
+    results = [truth(sheet) for sheet in study.sheets]
+    mine = truth(study.reference_rows[np.isnan(study.reference.results)])
+    found = study.analyze(results, reference=mine)
+    assert len(found.verification.checks) == (2 if form == "twins" else 4)
+    checking = len(study.canaries) + len(study.twins) + 2 * study.plan.twins
+    assert found.estimate.fit.rows_used == 600 - checking
+    results[1][200:] /= 2
+    with pytest.raises(covert.Tampering, match=r"(Lab 2 .*|two labs) \(batch 2\)"):
+        study.analyze(results, reference=mine)
+
+
+def test_a_further_batchs_canaries_are_never_sent_again():
+    study = design(reference=100, **SMALL).extend(400)
+    rows = np.column_stack(list(study.latest_reference.values())).astype(np.uint8)
+    assert len(sent(study, rows)) == len(rows) == 40
+    assert not len(design(reference=(rows, oracle()(rows)), **SMALL).reference.rows)
+    assert len(study.extend(400, canaries=0).reference.rows) == 140

@@ -57,7 +57,8 @@ def analyze(
     ] = None,
     plate: Plate = None,
     reference: Annotated[
-        Path | None, typer.Option(help="The reference sheet, with your own results filled in.")
+        list[Path] | None,
+        typer.Option(help="The reference sheet with your own results. Repeat it for each batch."),
     ] = None,
     response_range: ResponseRange = None,
     control_value: Annotated[
@@ -74,11 +75,11 @@ def analyze(
         responses=None if responses is None else comma_list(responses),
         plate=plate,
         own=own or (),
-        reference=reference,
+        reference=reference or None,
         response_range=response_range,
         control_value=control_value,
     )
-    inputs = [study_path, *sheets, *(own or ()), reference]
+    inputs = [study_path, *sheets, *(own or ()), *(reference or ())]
     _write(findings, out or _beside(study_path), lowest, report, inputs, as_json)
 
 

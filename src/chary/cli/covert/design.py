@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 
 Responses = Annotated[str, typer.Option(help="The result columns, such as yield,purity.")]
 SheetsFolder = Annotated[Path, typer.Option("--sheets", help="The folder for the labs' sheets.")]
+LedgerFile = Annotated[
+    Path | None,
+    typer.Option(help="The record of reference rows that were sent.  [default: your own]"),
+]
 FileType = Annotated[str, typer.Option("--format", help="csv or xlsx.")]
 Layout = Annotated[
     str | None,
@@ -82,10 +86,7 @@ def design(
             help="How many reference rows to draw for you to measure, or a table of measured ones.",
         ),
     ] = None,
-    ledger: Annotated[
-        Path | None,
-        typer.Option(help="The record of reference rows that were sent.  [default: your own]"),
-    ] = None,
+    ledger: LedgerFile = None,
     study_path: Annotated[Path, typer.Option("--study", help="The secret study file.")] = Path(
         "study.chary"
     ),
@@ -139,13 +140,18 @@ def sheets(
 def extend(
     study_path: StudyFile,
     budget: Annotated[int, typer.Option(help="How many rows to add, over all labs.")],
+    canaries: Annotated[
+        int | None, typer.Option(help="How many of them.  [default: the first batch's share]")
+    ] = None,
+    ledger: LedgerFile = None,
     folder: SheetsFolder = Path("sheets"),
     file_type: FileType = "csv",
     layout: Layout = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add a batch of rows for the labs, which hides as much as the first."""
-    written = covert.StudyFiles(study_path, folder, file_type, layout).extend(budget)
+    """Add a batch of rows for the labs, hidden and checked as the first was."""
+    files = covert.StudyFiles(study_path, folder, file_type, layout)
+    written = files.extend(budget, canaries=canaries, ledger=ledger)
     paths, lines = _describe(written, study_path)
     lines.append("Give analyze the sheets of every batch.")
     emit({**paths, "rows": len(written.study.rows)}, lines, as_json)
@@ -160,7 +166,7 @@ def _describe(written: "Written", study_path: Path) -> tuple[dict[str, object], 
         to = f"{roles[role]} the samples of lab {lab + 1}," if roles[role] else f"lab {lab + 1}"
         lines.append(f"Send {path} ({rows:,} rows) to {to} alone.")
     if written.reference is not None:
-        count = len(study.reference.rows)
+        count = written.to_measure
         lines.append(f"Measure the {count:,} rows of {written.reference} yourself, in private.")
     lines.append(f"Keep {study_path} secret and safe: the results mean little without it.")
     return {"study": study_path, "sheets": [*written.rows], "reference": written.reference}, lines

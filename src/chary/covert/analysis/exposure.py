@@ -8,7 +8,7 @@ import numpy as np
 from chary.covert.analysis.estimation import Estimate, Evidence, estimate
 from chary.covert.analysis.terms import Task
 from chary.covert.designs.disclosure import AFFORDABLE_BITS, search_bits
-from chary.covert.designs.record import NEW, Design
+from chary.covert.designs.record import Design
 from chary.covert.learning.observations import Observations
 from chary.covert.models.model import Model
 from chary.covert.models.ranking import best_untested
@@ -87,7 +87,7 @@ def expose(study: Design, results: Results, task: Task, ours: Estimate) -> Expos
         effort=_EFFORT,
         smooth=ours.model.surface is not None,
     )
-    repeats = np.isin(rows, study.later_rows(study.origins != NEW))
+    repeats = np.isin(rows, study.repeats)
     theirs = estimate(unaided, Evidence(seen, ~repeats, repeats))
     shared = tuple(term for term in terms if term in theirs.fit.terms)
     cost, r2, our_r2 = search_bits(width, degree), theirs.fit.held_out_r2, ours.fit.held_out_r2

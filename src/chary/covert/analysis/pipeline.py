@@ -20,7 +20,12 @@ from chary.covert.learning.relations import Relations
 from chary.covert.planning.plans import needs_independent_rows
 from chary.covert.sheets.results import Results
 from chary.covert.space.bits import Packed
-from chary.covert.verification.checks import Reported, check_labs, what_replicates_show
+from chary.covert.verification.checks import (
+    Reported,
+    check_labs,
+    unchecked_batches,
+    what_replicates_show,
+)
 from chary.covert.verification.verdict import choose_and_verify, unverified
 
 _BENCH = "your bench"
@@ -79,7 +84,8 @@ def analyze_study(
         said = Reported(reported, levelled, plates, reference, control_value)
         checks = check_labs(study, said, first.model, list(first.fit.terms), first.noise)
         best, verdict = choose_and_verify(study, reported, reference, [e.model for e in estimates])
-        shown = what_replicates_show(checks, study.handling.blind)
+        shown = unchecked_batches(study, reference)
+        shown += what_replicates_show(checks, study.handling.blind)
         verdict = replace(verdict, checks=checks, statement=verdict.statement + shown)
 
     def name(row: int) -> str:
@@ -88,7 +94,7 @@ def analyze_study(
     wild = np.zeros(len(rows), np.bool_)
     wild[rounds[best]] = estimates[best].wild
     aside = _set_aside(task, rows, every, usable, wild, name)
-    unsent = slice(study.reference.canaries, len(reference))
+    unsent = study.unsent if primary else slice(0)
     found = _with_tested(
         estimates[best],
         np.concatenate([rows, study.reference.rows[unsent]]) if len(reference) else rows,
@@ -189,7 +195,7 @@ def _evidence(
         tuple(codes[chosen] for _, codes in groups),
         usable.censored[chosen],
     )
-    repeats = np.isin(chosen, study.later_rows(study.origins != NEW))
+    repeats = np.isin(chosen, study.repeats)
     typical = ~repeats & (chosen < len(study.rows))
     return Evidence(seen, typical, repeats, tuple(names for names, _ in groups))
 

@@ -17,7 +17,15 @@ from chary.covert.designs import reference as references
 from chary.covert.designs.batches import Extras, deal
 from chary.covert.designs.covers import draw_round
 from chary.covert.designs.ledger import Ledger
-from chary.covert.designs.record import CODE_LENGTH, CODE_LETTERS, NEW, Design, check_columns
+from chary.covert.designs.record import (
+    CANARY,
+    CODE_LENGTH,
+    CODE_LETTERS,
+    NEW,
+    TWIN,
+    Design,
+    check_columns,
+)
 from chary.covert.designs.reference import Stock
 from chary.covert.learning.budget import coarsely
 from chary.covert.options.request import MAX_CELLS, MAX_ROWS, Handling, Request
@@ -99,8 +107,11 @@ def draw(
     )
 
 
-def extend(design: Drawn, coins: Coins, budget: int) -> Drawn:
-    """A further batch. It depends on the rows that the labs have seen, and on no result."""
+def extend(design: Drawn, coins: Coins, budget: int, canaries: int | None, ledger: Ledger) -> Drawn:
+    """A further batch. It depends on the rows that the labs have seen, and on no result.
+
+    Its checks take the same shares as in the first batch. One hold-out serves all batches.
+    """
     plan, space, request = design.plan, design.space, design.request
     if plan.probing is not None or request.rounds > 1 or request.junta:
         raise InputError(
@@ -116,11 +127,22 @@ def extend(design: Drawn, coins: Coins, budget: int) -> Drawn:
         handling = replace(handling, replicates=handling.replicates * budget // earlier)
     extras = Extras.of(handling, budget, design.labs)
     count, members = budget - extras.rows, np.empty((0, plan.width), np.int32)
+    twins = count * plan.twins // design.canary_rows.stop
+    if canaries is None:
+        canaries = count * design.reference.canaries // design.canary_rows.stop
+    canaries = checks.whole(canaries, "canaries", most=count - 2 * twins - 1)
+    learning = count - 2 * twins - canaries
     if _may_balance(plan, space, first + count):
-        rows = balance.balanced(space, coins, count, design.rows)
+        drawn = balance.balanced(space, coins, learning + canaries, design.rows)
+        rows, fresh = np.split(drawn, [learning])
     else:
         suspects = design.suspects.astype(np.intp)
-        rows, members = draw_round(coins, replace(plan, rows=count), space, suspects)
+        rows, members = draw_round(coins, replace(plan, rows=learning), space, suspects)
+        fresh = space.draw(coins, canaries)
+    with _reference_source(canaries, space, ledger) as (_, spent, recorded):
+        private = references.record_drawn(fresh, canaries, space, spent)
+    rows = np.concatenate([rows, np.repeat(space.draw(coins, twins), 2, axis=0), fresh])
+    roles = np.repeat(np.array([NEW, TWIN, CANARY], np.int32), [learning, 2 * twins, canaries])
     batch = deal(coins, space, rows, extras, first)
     lab_of = np.concatenate([design.lab_of, batch.lab_of])
     order = np.concatenate([design.order, first + batch.order]).astype(np.int32)
@@ -128,10 +150,12 @@ def extend(design: Drawn, coins: Coins, budget: int) -> Drawn:
         design,
         rows=np.concatenate([design.rows, batch.rows]),
         later_members=np.concatenate([design.later_members, members + np.int32(first)]),
-        origins=np.concatenate([design.origins, np.full(count, NEW, np.int32), batch.origins]),
+        origins=np.concatenate([design.origins, roles, batch.origins]),
         lab_of=lab_of,
         batch_of=np.append(design.batch_of, np.full(len(batch.rows), design.batches, np.uint8)),
         order=order[np.argsort(lab_of[order], kind="stable")],
+        reference=design.reference.joined(private),
+        recorded=design.recorded and recorded,
     )
 
 

@@ -23,7 +23,7 @@ ID_COLUMN = "id"
 PLACE_COLUMNS = ("plate", "well")
 CODE_LETTERS = "BCDFGHJKLMNPQRSTVWXZ"  # no digit or vowel, so a code is no number, date or word
 CODE_LENGTH = 6
-NEW, CONTROL = -1, -2
+NEW, CONTROL, CANARY, TWIN = -1, -2, -3, -4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,8 @@ class Design:
 
     | learning round | ... | twins, in pairs | held-out rows | canaries or test rounds | later rows
 
-    The later rows are the replicates and the controls, and then each further batch.
+    The later rows are the replicates and the controls, and then each further batch. The
+    canaries of further batches are the last rows of the `reference`.
     """
 
     space: Space
@@ -47,7 +48,7 @@ class Design:
     later_members: NDArray[np.int32] = field(repr=False)
     """The relations of further batches, by their rows' numbers."""
     origins: NDArray[np.int32] = field(repr=False)
-    """For each later row: NEW, CONTROL, or the number of the row that it repeats."""
+    """For each later row: NEW, CONTROL, CANARY, TWIN, or the number of the row that it repeats."""
     lab_of: NDArray[np.uint8] = field(repr=False)
     batch_of: NDArray[np.uint8] = field(repr=False)
     order: NDArray[np.int32] = field(repr=False)
@@ -76,7 +77,7 @@ class Design:
                 raise InputError("A relation names a row that its round does not have.")
         if self.origins.shape != (count - self.canary_rows.stop,):
             raise InputError("The number of rows does not match the plan.")
-        if ((self.origins < CONTROL) | (self.origins >= count)).any():
+        if ((self.origins < TWIN) | (self.origins >= count)).any():
             raise InputError("A replicate repeats a row that the study does not have.")
         if self.order.ndim != 1 or not np.array_equal(np.sort(self.order), np.arange(count)):
             raise InputError("The sheets must list every row once.")
@@ -85,6 +86,11 @@ class Design:
         sheets = (256 * self.lab_of.astype(np.int32) + self.batch_of)[self.order]
         if (np.diff(sheets) < 0).any() or np.unique(self.lab_of).tolist() != [*range(self.labs)]:
             raise InputError("A row is on the wrong lab's sheet.")
+        if (
+            self.unsent.stop < self.unsent.start
+            or (np.bincount(self.batch_of[self.twins]) % 2).any()
+        ):
+            raise InputError("A canary lacks its reference row, or a twin its partner.")
         code = re.compile(f"[{CODE_LETTERS}]{{{CODE_LENGTH}}}")
         if not len(self.codes) == len(set(filter(code.fullmatch, self.codes))) == self.labs:
             raise InputError("Each lab needs a code of its own.")
@@ -145,6 +151,33 @@ class Design:
         """The numbers of the later rows for which `chosen`, a condition on `origins`, holds."""
         return np.flatnonzero(chosen) + int(self.canary_rows.stop)
 
+    @property
+    def twins(self) -> Indices:
+        """The numbers of the twins of all batches, in pairs."""
+        return np.append(np.r_[self.twin_rows], self.later_rows(self.origins == TWIN))
+
+    @property
+    def canaries(self) -> Indices:
+        """The numbers of the canaries of all batches, in the order of the reference."""
+        return np.append(np.r_[self.canary_rows], self.later_rows(self.origins == CANARY))
+
+    @property
+    def repeats(self) -> Indices:
+        """The numbers of the replicates and the controls."""
+        return self.later_rows((self.origins >= 0) | (self.origins == CONTROL))
+
+    @property
+    def unsent(self) -> slice:
+        """The reference rows that no lab sees."""
+        later = int(np.count_nonzero(self.origins == CANARY))
+        return slice(self.reference.canaries, len(self.reference.rows) - later)
+
+    def to_measure(self, batch: int) -> Indices:
+        """The numbers of the reference rows that a batch leaves for the user to measure."""
+        later = self.batch_of[self.later_rows(self.origins == CANARY)]
+        batches = np.append(np.zeros(self.unsent.stop), later)
+        return np.flatnonzero((batches == batch) & np.isnan(self.reference.results))
+
     def row_id(self, row: int) -> str:
         lab, (places, ends) = self.lab_of[row], self._listed
         return f"{self.codes[lab]}-{places[row]:0{len(str(ends[lab, self.batch_of[row]]))}}"
@@ -160,9 +193,6 @@ class Design:
             places[rows] = np.arange(1, len(rows) + 1)
         np.add.at(counts, (self.lab_of, self.batch_of), 1)
         return places, counts.cumsum(axis=1)
-
-    def ids(self, lab: int, before: int, count: int) -> list[str]:
-        return row_ids(self.codes[lab], before, count)
 
     @cached_property
     def places(self) -> tuple[Indices, NDArray[np.str_]] | None:

@@ -1,7 +1,7 @@
 """Rows that the user measures in private, and which of them may hide in the sheets."""
 
 import hashlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ _SUSPICIOUS = 1e-3
 class Reference:
     """A study's reference rows: `canaries` that are sent, then the ones that never are.
 
-    A result is NaN until the user has measured it.
+    Further batches add their canaries at the end. A result is NaN until the user has measured it.
     """
 
     rows: Packed = field(repr=False)
@@ -36,9 +36,9 @@ class Reference:
         if not 0 <= self.canaries <= len(self.rows) or np.isinf(self.results).any():
             raise InputError("The reference has too many canaries, or an infinite result.")
 
-    @property
-    def unmeasured(self) -> bool:
-        return bool(np.isnan(self.results).any())
+    def joined(self, later: "Reference") -> "Reference":
+        rows = np.concatenate([self.rows, later.rows])
+        return replace(self, rows=rows, results=np.append(self.results, later.results))
 
 
 class Stock:

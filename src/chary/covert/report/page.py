@@ -206,7 +206,7 @@ def _design(page: Report, study: Design) -> None:
             "Batches": study.batches,
             "Factors": len(study.factors),
             "Suspects": len(study.suspects),
-            "Reference rows sent": study.reference.canaries,
-            "Reference rows never sent": len(study.reference.rows) - study.reference.canaries,
+            "Reference rows sent": len(study.canaries),
+            "Reference rows never sent": len(study.reference.rows[study.unsent]),
         }
     )

@@ -50,21 +50,15 @@ def read_sheets(
             f"{study.row_id(study.batch_rows(lab, batch)[1][0])}. "
             "If that lab returned nothing, give its empty sheet."
         )
-    labels = [label for _, table in files for label in table.text(plate)] if plate else None
-    found = {}
-    for response in responses:
-        parsed = [_values(table, response) for _, table in files]
-        values, sides = (np.concatenate(columns) for columns in zip(*parsed, strict=True))
-        found[response] = _merge_repeats(response, len(study.rows), rows, values, sides, labels)
-    return found
+    return {name: _merge_repeats(name, len(study.rows), files, plate) for name in responses}
 
 
-def read_reference(study: Design, path: StrPath) -> Floats:
-    """The user's own results for the reference rows that `design` drew."""
+def read_reference(study: Design, paths: Sequence[StrPath]) -> Floats:
+    """The user's own results for the reference rows that `design` and `extend` drew."""
     response, count = study.responses[0], len(study.reference.rows)
     sheets = {REFERENCE_CODE: np.arange(count)}
-    rows, table = _read(path, study.factors, study.reference.rows, sheets, [response])
-    return _merge_repeats(response, count, rows, *_values(table, response), None).values
+    files = [_read(path, study.factors, study.reference.rows, sheets, [response]) for path in paths]
+    return _merge_repeats(response, count, files, None).values
 
 
 def read_measured(data: Any, factors: Factors, response: str) -> tuple[Packed, Results]:
@@ -157,14 +151,11 @@ def _values(table: Table, response: str) -> tuple[Floats, NDArray[np.int8]]:
 
 
 def _merge_repeats(
-    response: str,
-    count: int,
-    rows: Numbers,
-    values: Floats,
-    sides: NDArray[np.int8],
-    plates: Sequence[str] | None,
+    response: str, count: int, files: Sequence[tuple[Numbers, Table]], plate: str | None
 ) -> Results:
     """A row that was run again gets the mean of its results, or the majority of two-valued ones."""
+    parsed = [(numbers, *_values(table, response)) for numbers, table in files]
+    rows, values, sides = map(np.concatenate, zip(*parsed, strict=True))
     done = ~np.isnan(values)
     rows, values, sides = rows[done], values[done], sides[done]
     runs = np.bincount(rows, minlength=count)
@@ -177,9 +168,10 @@ def _merge_repeats(
         middle = levels.mean()
         merged = np.select([merged < middle, merged > middle], levels, np.nan)
     side = np.trunc(np.bincount(rows, sides, count) / np.maximum(runs, 1)).astype(np.int8)
-    if plates is None:
+    if not plate:
         return Results(response, merged, side)
+    plates = [label for _, table in files for label in table.text(plate)]
     ran_on: list[set[str]] = [set() for _ in range(count)]
-    for row, plate in zip(rows.tolist(), np.array(plates)[done].tolist(), strict=True):
-        ran_on[row].add(plate.casefold())
+    for row, label in zip(rows.tolist(), np.array(plates)[done].tolist(), strict=True):
+        ran_on[row].add(label.casefold())
     return Results(response, merged, side, np.array([" + ".join(sorted(on)) for on in ran_on]))

@@ -15,6 +15,7 @@ from chary.core.files import atomic_write, refuse_existing
 from chary.core.progress import track
 from chary.core.tables import as_text_cell, stream_table, write_table
 from chary.core.tables.sources import XLSX_COLUMNS, XLSX_ROWS
+from chary.core.types import Indices
 from chary.covert.designs.record import ID_COLUMN, PLACE_COLUMNS, Design, row_ids
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed
@@ -118,7 +119,10 @@ def lab_sheets(
     layout = checks.choice(layout or usual_layout(study.space), "layout", LAYOUTS)
     for lab in range(study.labs):
         before, numbers = study.batch_rows(lab, batch)
-        leading, rows = {ID_COLUMN: study.ids(lab, before, len(numbers))}, study.rows[numbers]
+        leading, rows = (
+            {ID_COLUMN: row_ids(study.codes[lab], before, len(numbers))},
+            study.rows[numbers],
+        )
         for name, column in zip(PLACE_COLUMNS, study.places or (), strict=False):
             leading[name] = column[numbers].astype(str).tolist()
         ending = f"-{lab + 1}{f'-batch-{batch + 1}' if batch else ''}.{file_type}"
@@ -133,10 +137,10 @@ def lab_sheets(
             )
 
 
-def reference_sheet(study: Design, path: Path, layout: str | None) -> Sheet:
-    """The rows that the user measures."""
-    rows, layout = study.reference.rows, layout or usual_layout(study.space)
-    ids = {ID_COLUMN: row_ids(REFERENCE_CODE, 0, len(rows))}
+def reference_sheet(study: Design, path: Path, layout: str | None, numbers: Indices) -> Sheet:
+    """A run of the reference rows, for the user to measure."""
+    rows, layout = study.reference.rows[numbers], layout or usual_layout(study.space)
+    ids = {ID_COLUMN: row_ids(REFERENCE_CODE, int(numbers[0]), len(rows))}
     return Sheet(path, study.factors, ids, rows, study.responses[:1], layout)
 
 

@@ -21,8 +21,10 @@ class Written:
     study: Study
     rows: dict[Path, int]
     """Each sheet, with its number of rows."""
-    reference: Path | None
-    """The sheet of the reference rows that are yet to be measured."""
+    reference: Path | None = None
+    """The sheet of the batch's reference rows that are yet to be measured."""
+    to_measure: int = 0
+    """Its number of rows."""
     resumed: bool = False
     """Whether an earlier, interrupted run had drawn the rows."""
 
@@ -75,10 +77,10 @@ class StudyFiles:
         for sheet in sheets:
             sheet.check()
         if dry_run:
-            return Written(trial, {}, None)
+            return Written(trial, {})
         if resuming:
             return self._resume(trial)
-        for path in [*(sheet.path for sheet in sheets), self._reference_path]:
+        for path in [*(sheet.path for sheet in sheets), self._reference_path(1)]:
             refuse_existing(path)
         study = design(factors, budget, ledger=ledger, **keywords) if reference else trial
         study.save(self.path)
@@ -99,15 +101,22 @@ class StudyFiles:
         """
         return self._write(Study.load(self.path), batch)
 
-    def extend(self, budget: int) -> Written:
+    def extend(
+        self, budget: int, *, canaries: int | None = None, ledger: StrPath | None = None
+    ) -> Written:
         """Add a batch to the saved study, and write its sheets.
 
         Args:
             budget: How many rows to add, over all labs.
+            canaries: As for `Study.extend`.
+            ledger: As for `Study.extend`.
         """
-        study = Study.load(self.path).extend(budget)
-        sheets = study.planned_sheets(self.folder, self.file_type, self.layout, None)
-        folders.unwritten(sheets)
+        study = Study.load(self.path)
+        if canaries or study.reference.canaries:
+            folders.keep_apart(Ledger(ledger).path, self.folder)
+            refuse_existing(self._reference_path(study.batches + 1))
+        study = study.extend(budget, canaries=canaries, ledger=ledger)
+        folders.unwritten(study.planned_sheets(self.folder, self.file_type, self.layout, None))
         study.save(self.path, replace=True)
         try:
             return self._write(study, None)
@@ -116,19 +125,21 @@ class StudyFiles:
                 f"{error} The batch is in {self.path}; write its sheets again."
             ) from None
 
-    @property
-    def _reference_path(self) -> Path:
-        return Path(self.path).with_name(f"{Path(self.path).stem}-reference.{self.file_type}")
+    def _reference_path(self, batch: int) -> Path:
+        path, ending = Path(self.path), f"-batch-{batch}" * (batch > 1)
+        return path.with_name(f"{path.stem}-reference{ending}.{self.file_type}")
 
     def _write(self, study: Study, batch: int | None) -> Written:
         """The labs' sheets come last, so a run that wrote them all has finished."""
-        own = self._reference_path if study.reference.unmeasured else None
-        if own is not None and not own.exists():
-            reference_sheet(study, own, self.layout).write(private=True)
         sheets = study.planned_sheets(self.folder, self.file_type, self.layout, batch)
+        batch = batch or study.batches
+        numbers = study.to_measure(batch - 1)
+        own = self._reference_path(batch) if len(numbers) else None
+        if own is not None and not own.exists():
+            reference_sheet(study, own, self.layout, numbers).write(private=True)
         for sheet in folders.unwritten(sheets):
             sheet.write()
-        return Written(study, {sheet.path: len(sheet.rows) for sheet in sheets}, own)
+        return Written(study, {sheet.path: len(sheet.rows) for sheet in sheets}, own, len(numbers))
 
 
 def _asked(study: Study) -> tuple[object, ...]:

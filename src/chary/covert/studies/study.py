@@ -21,7 +21,7 @@ from chary.covert.designs import drawing
 from chary.covert.designs.disclosure import disclosure
 from chary.covert.designs.drawing import ReferenceSpec
 from chary.covert.designs.ledger import Ledger
-from chary.covert.designs.record import CONTROL, ID_COLUMN, PLACE_COLUMNS, Design
+from chary.covert.designs.record import CONTROL, ID_COLUMN, PLACE_COLUMNS, Design, row_ids
 from chary.covert.designs.reference import Reference, check_results
 from chary.covert.options.request import MAX_ROWS, Handling, Request
 from chary.covert.planning.plans import Plan
@@ -67,7 +67,11 @@ class Study(Design, Stored):
         found = []
         for lab, rows in enumerate(self.sheet_rows):
             batches = (self.batch_rows(lab, batch) for batch in range(self.batches))
-            ids = [each for before, own in batches for each in self.ids(lab, before, len(own))]
+            ids = [
+                each
+                for before, own in batches
+                for each in row_ids(self.codes[lab], before, len(own))
+            ]
             places = zip(PLACE_COLUMNS, self.places or (), strict=False)
             found.append({ID_COLUMN: np.array(ids)} | {name: cells[rows] for name, cells in places})
         return found
@@ -82,11 +86,16 @@ class Study(Design, Stored):
         """The same rows as a dict of columns."""
         return self.factors.columns(self.reference_rows)
 
+    @property
+    def latest_reference(self) -> Columns:
+        """Like `reference_table`, but only the rows that the last batch gave you to measure."""
+        return self.factors.columns(self.reference_rows[self.to_measure(self.batches - 1)])
+
     def analyze(
         self,
         results: Sequence[ArrayLike] | Results,
         *,
-        reference: ArrayLike | StrPath | None = None,
+        reference: ArrayLike | StrPath | Sequence[StrPath] | None = None,
         own: Any = None,
         plates: Sequence[ArrayLike] | None = None,
         response_range: tuple[float, float] | None = None,
@@ -97,7 +106,8 @@ class Study(Design, Stored):
         Args:
             results: One array for each lab, in the order of its `tables`, with NaN for a failed
                 experiment. Or one response's results from `read_sheets`.
-            reference: Your own results for `reference_rows`, or the filled reference sheet.
+            reference: Your own results for `reference_rows`, or for those of them that came
+                without one. Or the filled reference sheet, or a list of each batch's.
             own: Rows from your own bench: `(rows, results)`, or a table or file with the
                 response's column, or a list of those.
             plates: For each lab, each row's plate or batch, if not those of the design.
@@ -131,20 +141,24 @@ class Study(Design, Stored):
         listed = Results.from_labs(self.responses[0], self.sheet_rows, results)
         return analyze_study(self, listed, self.reference.results, (), None, smooth=False).terms
 
-    def _reference_results(self, given: ArrayLike | StrPath | None) -> Floats:
-        stored = self.reference.results
-        if isinstance(given, str | os.PathLike):
-            if not self.reference.unmeasured:
+    def _reference_results(self, given: Any) -> Floats:
+        results = self.reference.results.copy()
+        drawn, paths = np.isnan(results), given if isinstance(given, list | tuple) else [given]
+        if paths and all(isinstance(path, str | os.PathLike) for path in paths):
+            if not drawn.any():
                 raise InputError(
                     "This study drew no reference rows to measure. Leave out `reference`."
                 )
-            return reading.read_reference(self, given)
-        results = stored if given is None else as_numbers(given, "reference results")
-        if results.shape != stored.shape:
+            given = reading.read_reference(self, paths)[drawn]
+        values = results if given is None else as_numbers(given, "reference results")
+        if values.shape == results.shape:
+            return values
+        if values.shape != (drawn.sum(),):
             raise InputError(
-                f"The study has {len(stored):,} reference rows, but their results have the shape "
-                f"{results.shape}."
+                f"The study has {drawn.sum() or len(results):,} reference rows to measure, but "
+                f"their results have the shape {values.shape}."
             )
+        results[drawn] = values
         return results
 
     def analyze_sheets(
@@ -178,15 +192,21 @@ class Study(Design, Stored):
             for name, each in results.items()
         ]
 
-    def extend(self, budget: int) -> Self:
+    def extend(
+        self, budget: int, *, canaries: int | None = None, ledger: StrPath | None = None
+    ) -> Self:
         """This study with a further batch of rows for the labs, which `latest` lists.
 
         The rows are drawn without regard to any result, and so hide as much as the first batch.
+        Canaries and cross-lab checks take the same shares as there. `latest_reference` lists the
+        new canaries, for you to measure.
 
         Args:
             budget: How many rows to add, over all labs.
+            canaries: How many of them are canaries, if not that share.
+            ledger: As for `design`.
         """
-        return drawing.extend(self, Coins(), budget)
+        return drawing.extend(self, Coins(), budget, canaries, Ledger(ledger))
 
     def write_sheets(
         self,

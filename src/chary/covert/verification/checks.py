@@ -109,22 +109,25 @@ class _Judge:
 
     def trials(self) -> Iterator[_Trial | None]:
         study = self.study
-        numbers = np.arange(study.canary_rows.stop)
-        canaries, twins = numbers[study.canary_rows], numbers[study.twin_rows]
+        canaries, twins = study.canaries, study.twins
+        mine = np.delete(self.reported.reference, study.unsent)
         copies, controls = map(study.later_rows, (study.origins >= 0, study.origins == CONTROL))
         originals = study.origins[study.origins >= 0]
-        first = " (first batch)" * (study.batches > 1)
+        # Batch by batch, so that honest results of one do not dilute the lies of another.
+        batches = [f" (batch {at + 1})" * (study.batches > 1) for at in range(study.batches)]
         for lab in range(study.labs):
-            name, own = f"Lab {lab + 1}", study.lab_of[canaries] == lab
-            mine = self.reported.reference[: len(canaries)][own]
-            trusted = Readings(mine, np.zeros(len(mine), np.int8))
-            yield self._pairs(
-                f"{name} and your reference{first}", (lab + 1,), canaries[own], trusted
-            )
+            name = f"Lab {lab + 1}"
+            for batch, which in enumerate(batches):
+                own = (study.lab_of[canaries] == lab) & (study.batch_of[canaries] == batch)
+                trusted = Readings(mine[own], np.zeros(own.sum(), np.int8))
+                what = f"{name} and your reference{which}"
+                yield self._pairs(what, (lab + 1,), canaries[own], trusted)
             own = study.lab_of[copies] == lab
             yield self._pairs(f"{name}'s replicates", (lab + 1,), copies[own], originals[own])
             yield self._controls(lab, controls[study.lab_of[controls] == lab])
-        yield self._pairs(f"The two labs{first}", (1, 2), twins[::2], twins[1::2])
+        for batch, which in enumerate(batches):
+            pairs = twins[study.batch_of[twins] == batch]
+            yield self._pairs(f"The two labs{which}", (1, 2), pairs[::2], pairs[1::2])
 
     def _readings(self, rows: Indices) -> Readings:
         results = self.reported.results
@@ -216,6 +219,16 @@ def _accusation(study: Design, trial: _Trial) -> str:
             f"1 study in {1 / request.false_alarm:,.0f})"
         )
     return f"{trial.what} {detail}. The results were altered or are faulty, so there is no model."
+
+
+def unchecked_batches(study: Design, reference: Floats) -> str:
+    """A sentence for the verdict, with a space before it, or nothing."""
+    batches = study.batch_of[study.canaries]
+    measured = batches[~np.isnan(np.delete(reference, study.unsent))]
+    if not len(left := np.setdiff1d(batches, measured)) or np.isnan(reference).all():
+        return ""
+    numbers = " and ".join(str(batch + 1) for batch in left.tolist())
+    return f" The canaries of batch {numbers} checked nothing: your own results were not given."
 
 
 def what_replicates_show(checks: Sequence[Check], blind: bool) -> str:

@@ -45,8 +45,7 @@ def choose_and_verify(
     study: Design, results: Results, reference: Floats, models: Sequence[Model]
 ) -> tuple[int, Verification]:
     """Pick the best of the rounds' `models` on rows that no cheat has seen, and bound its loss."""
-    request, values = study.request, results.values
-    unsent = slice(study.reference.canaries, None)
+    request, values, unsent = study.request, results.values, study.unsent
     if not np.isnan(reference[unsent]).all():
         samples = [(study.reference.rows[unsent], reference[unsent])]
         basis = "reference rows that no lab saw"
@@ -118,7 +117,7 @@ def unverified(study: Design | None, reason: str) -> Verification:
 
 
 def _why_no_reference(study: Design) -> str:
-    if len(study.reference.rows) > study.reference.canaries:
+    if study.unsent.stop > study.unsent.start:
         return "your own results for the reference rows were not given"
     if study.handling.blind and (study.origins >= 0).any():
         return "a bound on the model's true error needs reference rows or cross-lab checks"
