@@ -1,11 +1,13 @@
 """`chary certify`, from a raw table to a decision, and its errors."""
 
 import json
+import os
 import shlex
 import signal
 import subprocess
 import sys
 import threading
+import time
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -102,6 +104,27 @@ def test_serve_and_ask(chary, lender, monkeypatch, tmp_path):
         finally:
             server.send_signal(signal.SIGTERM)
     assert server.returncode == 0
+
+
+@pytest.mark.parametrize("ending", [signal.SIGHUP, signal.SIGKILL])
+def test_a_server_that_is_killed_leaves_no_weights_behind(lender, tmp_path, ending):
+    (scratch := tmp_path / "scratch").mkdir()
+    command = "-m chary certify serve model.service --port 0 --workers 1 --memory 2"
+    with subprocess.Popen(
+        [sys.executable, *command.split()],
+        stdout=subprocess.PIPE,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),  # as without nohup
+    ) as server:
+        server.stdout.readline()
+        lodged = list(scratch.glob("*/service"))
+        os.killpg(server.pid, ending)
+    assert lodged
+    deadline = time.monotonic() + 30
+    while any(scratch.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    assert not any(scratch.iterdir())
 
 
 @pytest.mark.usefixtures("repeatable")

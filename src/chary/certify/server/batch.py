@@ -4,7 +4,6 @@ A task carries only a request and a lodging. A worker that cannot see the lodgin
 None, and is then sent them once.
 """
 
-import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor
@@ -17,6 +16,7 @@ from typing import TYPE_CHECKING, Any, cast
 from chary.certify.protocol.keys import EvaluationKeys
 from chary.certify.protocol.messages import Reply, Request
 from chary.certify.server import workers
+from chary.certify.server.folders import private_folder
 from chary.certify.server.service import Service
 from chary.certify.server.session import Session
 from chary.certify.server.workers import Lodging
@@ -133,7 +133,8 @@ def _in_order(
 
 
 # The rest runs in the workers.
-_inboxes: dict[str, tempfile.TemporaryDirectory[str]] = {}
+_inboxes: dict[str, Path] = {}  # at most one, which `_holding` keeps
+_holding = ExitStack()
 
 
 def _evaluate(lodging: Lodging, request: Request, pieces: Iterable[Piece] = ()) -> Reply | None:
@@ -145,8 +146,7 @@ def _evaluate(lodging: Lodging, request: Request, pieces: Iterable[Piece] = ()) 
 
 def _found(lodging: Lodging) -> Lodging | None:
     if inbox := _inboxes.get(lodging.name):
-        folder = Path(inbox.name)
-        lodging = replace(lodging, service=folder / "service", keys=folder / "keys")
+        lodging = replace(lodging, service=inbox / "service", keys=inbox / "keys")
     return lodging if lodging.service.is_file() and lodging.keys.is_file() else None
 
 
@@ -154,18 +154,18 @@ def _receive(lodging: Lodging, piece: Piece) -> None:
     """Append a piece. The file `keys` appears once both files are whole."""
     name, offset, data = piece
     if (name, offset) == ("service", 0):
-        while _inboxes:  # an executor's worker is never told that an earlier batch has ended
-            _inboxes.popitem()[1].cleanup()
-        _inboxes[lodging.name] = tempfile.TemporaryDirectory(prefix="chary-")
+        _holding.close()  # an executor's worker is never told that an earlier batch has ended
+        _inboxes[lodging.name] = _holding.enter_context(private_folder())
+        _holding.callback(_inboxes.clear)
     if inbox := _inboxes.get(lodging.name):  # else this worker restarted, and missed the start
         if name:
-            with Path(inbox.name, name).open("ab") as file:
+            with (inbox / name).open("ab") as file:
                 file.write(data)
         else:
-            Path(inbox.name, "arriving").rename(Path(inbox.name, "keys"))
+            (inbox / "arriving").rename(inbox / "keys")
 
 
 def _release(lodging: Lodging) -> None:
     workers.release(lodging)
-    if inbox := _inboxes.pop(lodging.name, None):
-        inbox.cleanup()
+    if lodging.name in _inboxes:
+        _holding.close()

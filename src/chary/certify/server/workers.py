@@ -8,7 +8,6 @@ import multiprocessing
 import os
 import signal
 import sys
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -21,6 +20,7 @@ from types import ModuleType
 from typing import Any, Protocol, Self, TypeVar
 
 from chary.certify.protocol.keys import EvaluationKeys
+from chary.certify.server.folders import private_folder
 from chary.certify.server.session import Compiled, Session
 from chary.core.errors import CharyError, InputError
 
@@ -52,8 +52,7 @@ class Lodging:
 @contextmanager
 def lodge(service: Storable, keys: EvaluationKeys | None = None) -> Iterator[Lodging]:
     """Put a service, and any keys that are not in a file yet, in a private folder."""
-    with tempfile.TemporaryDirectory(prefix="chary-") as name:
-        folder = Path(name)
+    with private_folder() as folder:
         service.save(folder / "service")
         if keys and not keys.path:
             keys.save(folder / "keys")

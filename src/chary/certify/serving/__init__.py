@@ -1,7 +1,6 @@
 """A certified service over HTTP: a key cache, a bounded queue and a worker on every core."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -10,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+from chary.certify.server.folders import private_folder
 from chary.certify.server.service import Service
 from chary.certify.server.workers import lodge
 from chary.certify.serving.key_cache import KeyCache
@@ -91,7 +91,7 @@ def serve(
     )
     crews = _crews(service, workers, checks.whole(queue, "queue"), memory, quota)
     with ExitStack() as stack:
-        folder = cache or stack.enter_context(tempfile.TemporaryDirectory(prefix="chary-keys-"))
+        folder = cache or stack.enter_context(private_folder())
         largest = max(crew.route.card.key_bytes for crew in crews)
         keys = KeyCache(Path(folder).absolute(), service.card.id, largest, quota)
         pools = {}
