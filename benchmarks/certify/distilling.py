@@ -1,4 +1,4 @@
-"""Convolutional models that are too large: the command in the refusal, and its student."""
+"""Convolutional models that are too large: their refusal, and their students."""
 
 import argparse
 import shlex
@@ -26,11 +26,11 @@ def main():
         try:
             certify.compile(teacher, images[:1000], 0.25)
         except certify.NeedsDistilling as refusal:
-            obstacles, advice = refusal.obstacles, str(refusal).splitlines()[-1]
+            obstacles = refusal.obstacles
         else:
             raise SystemExit(f"{name} was not refused")
-        line = advice.strip().removeprefix("chary ").replace("--sigma SIGMA", "--sigma 0.25")
-        line = line.replace("train DATA", f"train {shlex.quote(str(data / 'mnist_train.npz'))}")
+        files = shlex.join([str(data / "mnist_train.npz"), "--teacher", str(teacher)])
+        line = f"certify train {files} --sigma 0.25 --out student.onnx"
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             command(f"{line} --epochs {arguments.epochs} --held-out 0.005")()
             service = certify.Service.load("student.service")

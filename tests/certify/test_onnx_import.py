@@ -196,7 +196,7 @@ def test_scikit_learn_head_for_two_classes():
     assert [int(ours.schema.classes[c]) for c in ours.network.predict(x)] == list(run(model, x)[0])
 
 
-def test_a_refusal_lists_each_kind_of_obstacle_once_and_the_command(tmp_path):
+def test_a_refusal_lists_each_kind_of_obstacle_once(tmp_path):
     g = Graph("N", 6)
     x = g.Sigmoid(g.Tanh(g.dense(g.Tanh(g.Relu(g.dense("x", 6, 9))), 9, 4)))
     path = g.save(tmp_path / "my model.onnx", g.Softmax(g.dense(x, 4, 3)))
@@ -206,7 +206,7 @@ def test_a_refusal_lists_each_kind_of_obstacle_once_and_the_command(tmp_path):
         "Tanh (node 2, 'tanh2') and 1 more",
         "Sigmoid (node 5, 'sigmoid5')",
     ]
-    assert f"chary certify train DATA --teacher '{path}'" in str(refusal.value)
+    assert str(refusal.value).startswith(f"{path} cannot run encrypted")
 
 
 def squared(g):

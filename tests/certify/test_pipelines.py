@@ -1,7 +1,9 @@
 """Pipelines and tree ensembles as scikit-learn, XGBoost and LightGBM export them."""
 
+import hashlib
 import warnings
 from functools import cache
+from unittest.mock import Mock
 
 import numpy as np
 import onnx
@@ -352,20 +354,54 @@ def test_an_output_is_not_taken_for_what_it_may_not_be(tmp_path):
         certify.compile(one_output(tmp_path, sigmoid=True), PAIRS, regression=True)
 
 
-def test_a_rare_category_is_named_and_can_be_kept_off_the_card():
-    frame = FRAME[["age", "home"]].copy()
-    common = sorted(set(frame["home"]))
-    frame.loc[3, "home"] = "palace"
+@pytest.mark.parametrize("truth", [np.positive, lambda y: y > 0, lambda y: (y > 0).astype(str)])
+def test_the_classes_of_a_bare_output_are_true_of_a_logit_and_of_a_value(tmp_path, truth):
+    service = certify.compile(one_output(tmp_path), PAIRS, 0.01, reveal="scores")
+    verdicts = service.rehearse([[-0.5, 0], [0.5, 0]])
+    assert [(v.label, v.name) for v in verdicts] == [(0, "at most 0"), (1, "above 0")]
+    assert certify.assess(service, PAIRS, truth(PAIRS @ [1, 2])).accuracy == 1
 
-    def compiled(encoder):
-        encoders = make_column_transformer((Scaler(), ["age"]), (encoder, ["home"]))
-        pipeline = make_pipeline(encoders, logistic()).fit(frame, DECISIONS)
-        model = certify.load_model(to_onnx(pipeline, frame[:1]))
-        service = certify.compile(model, frame, reveal="scores")
-        assert service.rehearse(frame[3:4])[0].name == pipeline.predict(frame[3:4])[0]
-        return service
 
-    assert "have: 'home: palace'." in compiled(OneHot()).report.warnings[0]
-    service = compiled(OneHot(categories=[common], handle_unknown="ignore"))
-    assert not service.report.warnings
-    assert "palace" not in repr(service.card.schema)
+def with_rare_homes(encoder, model):
+    """A pipeline that knows homes of one row each, its rows, and its service."""
+    frame = FRAME[["income", "home"]].copy()
+    frame.loc[:3, "home"] = ["Jane's palace", "Mill", "MILL", "OWN"]
+    encoders = make_column_transformer((Scaler(), ["income"]), (encoder, ["home"]))
+    pipeline = make_pipeline(encoders, model).fit(frame, frame["income"] / 1000 + (frame.index < 4))
+    loaded = certify.load_model(to_onnx(pipeline, frame[:1]))
+    service = certify.Service.from_bytes(certify.compile(loaded, frame).to_bytes())
+    published = service.card.to_bytes().lower()
+    assert b"palace" not in published
+    assert b"mill" not in published
+    np.testing.assert_allclose(
+        service.network(service.card.schema.encode(frame))[:, 0], pipeline.predict(frame), 1e-5
+    )
+    return loaded.schema, service.card.schema
+
+
+@pytest.mark.parametrize("encoder", [OneHot(), preprocessing.OrdinalEncoder()])
+def test_a_rare_category_is_sealed_on_the_card_and_still_gets_the_models_answer(encoder):
+    own, public = with_rare_homes(encoder, linear_model.Ridge())
+    assert public.columns[1].listed == ["OWN", "own", "rent", "shared"]
+    respelled = {"income": 1, "home": "jane's PALACE"}
+    assert (public.encode(respelled) == own.encode(respelled)).all()
+    for unknown in ("tent", "mill"):
+        with pytest.raises(InputError, match=r"Its card lists 'OWN', 'own', 'rent', 'shared'\.$"):
+            public.encode({"income": 1, "home": unknown})
+
+
+def test_a_common_cell_costs_as_many_hashes_as_a_rare_one(monkeypatch):
+    _, public = with_rare_homes(OneHot(handle_unknown="ignore"), linear_model.Ridge())
+    monkeypatch.setattr(hashlib, "scrypt", scrypt := Mock(wraps=hashlib.scrypt))
+    for count, home in enumerate(["own", "Mill", "Mill", "tent", ""], 1):
+        public.encode({"income": 1, "home": home})
+        assert scrypt.call_count == count
+
+
+def test_a_guess_cannot_confirm_a_rare_category_that_the_model_ignores():
+    own, public = with_rare_homes(
+        OneHot(handle_unknown="ignore"), tree.DecisionTreeRegressor(max_depth=1)
+    )
+    guess = {"income": 1, "home": "Jane's palace"}
+    assert own.encode_one(guess)[own.one_hot].any()
+    assert not public.encode_one(guess)[public.one_hot].any()

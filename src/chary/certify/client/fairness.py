@@ -57,6 +57,11 @@ class Certificate:
     #: A regression's prediction.
     value: float | None = None
 
+    @property
+    def stated_radius(self) -> str:
+        """The radius to three digits, never rounded up."""
+        return down(self.radius)
+
     def __str__(self) -> str:
         if self.reason:
             return f"No decision: {self.reason}"
@@ -79,9 +84,9 @@ class Certificate:
             lines += [f"  {name}: any other value" for name in self.any_value]
         elif not self.by_column:
             lines.append(
-                f"Any input at an {self.norm} distance below {down(self.radius)} is decided alike."
+                f"Any input at an {self.norm} distance below {self.stated_radius} is decided alike."
                 if self.norm != "Mahalanobis"
-                else f"Any input less than {down(self.radius)} standard deviations of the noise "
+                else f"Any input less than {self.stated_radius} standard deviations of the noise "
                 "away is decided alike."
             )
         if len(self.allowances) > 1:

@@ -144,7 +144,7 @@ class Calibration:
         winners = logits.argmax(axis=2)
         counts = np.stack([(winners == label).sum(axis=1) for label in range(classes)], axis=1)
         rows = np.flatnonzero(counts.max(axis=1) >= self._thresholds[0])
-        self._counts, self._counted_rows = counts.max(axis=1)[rows], rows
+        self._counts = counts.max(axis=1)[rows]
         margins = logits[rows] @ self._bounds.margins()[counts.argmax(axis=1)[rows]].mT.astype(
             np.float32
         )

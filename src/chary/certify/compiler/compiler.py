@@ -7,7 +7,6 @@ from functools import partial
 from typing import get_args
 
 import numpy as np
-from msgspec import UNSET
 from numpy.typing import ArrayLike
 
 from chary.certify.circuit.layout import MAX_LAYERS, MAX_UNITS, MAX_WIDTH
@@ -33,7 +32,6 @@ from chary.certify.compiler.planner import TooDeep
 from chary.certify.compiler.routes import scoring_routes, voting_routes
 from chary.certify.folds.search import SHORTFALL
 from chary.certify.model.annotated import Model
-from chary.certify.model.columns import FEWEST_ROWS
 from chary.certify.model.distilling import NeedsDistilling
 from chary.certify.model.gaps import with_gaps
 from chary.certify.model.network import RELU, Affine, Network
@@ -51,7 +49,7 @@ from chary.certify.smoothing.verdict import (
     votes_needed,
 )
 from chary.core import checks
-from chary.core.errors import InputError, UnsafeParameters, listing
+from chary.core.errors import InputError, UnsafeParameters
 from chary.core.files import StrPath
 from chary.core.types import Floats
 
@@ -114,8 +112,8 @@ def compile(
     alpha = checks.real(alpha, "alpha", least=1e-12, below=0.5)
     schema = model.schema.adapted_to(calibration)
     x = schema.encode(calibration)
-    if bare:
-        _check_decides(model, x)
+    if bare and network.outputs == 1 and not (schema.classes or schema.regression):
+        schema = _split_at_zero(network, schema, x)
     smoothing = model.noise if noise is None else noise_for(schema, noise)
     if schema.regression:
         checks.require(
@@ -139,7 +137,6 @@ def compile(
     if lost > _HOPELESS:
         obstacle = f"its errors under encryption would cost {lost:.0%} of the votes"
         raise NeedsDistilling(source, [obstacle])
-    schema = stated or schema
     try:
         if reveal == "scores":
             routes, reference = scoring_routes(lowered, trial.logit_size, samples), 0.0
@@ -159,30 +156,12 @@ def compile(
         smoothing.stored() if smoothing else None,
         None if radius is None else float(radius),
     )
-    card_for = partial(Card, schema, stored, counted, alpha, reveal, fixed, lowered.box)
+    public = (stated or schema).sealing(x, np.abs(network.layers[0].weights).max(axis=0) > 0)
+    card_for = partial(Card, public, stored, counted, alpha, reveal, fixed, lowered.box)
     service = assemble(network, card_for, routes, len(trial.logits), reference, agreement)
     if network.gated and (size := sum(service.card.message_bytes)) > MAX_GATED_QUERY:
         raise NeedsDistilling(source, [f"a query would take {size / 1e6:,.0f} MB"])
-    if rare := _rare_categories(schema, x):
-        warning = (
-            f"The public card lists categories that fewer than {FEWEST_ROWS} calibration rows "
-            f"have: {listing(rare)}. If one is confidential, fit the encoder without it, as in "
-            'OneHotEncoder(categories=[common], handle_unknown="ignore").'
-        )
-        warnings = (*service.report.warnings, warning)
-        service = replace(service, report=replace(service.report, warnings=warnings))
     return _with_doubt(service, lost, agreement) if lost else service
-
-
-def _rare_categories(schema: Schema, x: Floats) -> list[str]:
-    """What an imported encoder knows and few rows have. `train` pools those by itself."""
-    return [
-        f"{column.name}: {category}"
-        for column, span in schema.spans.items()
-        if column.categories and column.required is not UNSET
-        for category, count in zip(column.categories, x[:, span].sum(axis=0), strict=True)
-        if category and count < FEWEST_ROWS
-    ]
 
 
 def _vote_counts(
@@ -249,18 +228,16 @@ def _as_model(model: StrPath | Model | Network) -> Model:
     return load_model(model)
 
 
-def _check_decides(model: Model, x: Floats) -> None:
-    """A bare network does not say whether its one output is a logit or a value."""
-    network, schema = model.network, model.schema
-    if network.outputs > 1 or schema.classes or schema.regression or len(x) < _TELLING_ROWS:
-        return
+def _split_at_zero(network: Network, schema: Schema, x: Floats) -> Schema:
+    """A bare output may be a logit or a value, so its classes get names that are true of both."""
     values = network(spread_rows(x, 4096))
-    if values.min() > 0 or values.max() < 0:
+    if len(x) >= _TELLING_ROWS and (values.min() > 0 or values.max() < 0):
         raise InputError(
             f"The model's one output runs from {values.min():.3g} to {values.max():.3g}, so as a "
             "logit it would always give the same class. If it is a value, give `regression=True`, "
             "and a `threshold` for a decision. If it is a logit, give `positive=1`."
         )
+    return schema.split_at(0.0)
 
 
 def _check_shape(network: Network, noise: Noise | None, reveal: Reveal, source: str) -> None:

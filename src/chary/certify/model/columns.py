@@ -4,18 +4,20 @@ Numbers keep the user's units, so that noise and radii are in those units too.
 """
 
 import math
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec import UNSET, UnsetType
 
+from chary.certify.model.seals import SALT_BYTES, blank_seal, find_seal, is_seal, seal
 from chary.core.categories import MISSING, Vocabulary, category_key, holds_numbers, one_hot, tally
 from chary.core.errors import InputError, listing
 from chary.core.tables import Table, is_missing
 from chary.core.types import Flags, Floats
 
 MAX_CATEGORIES = 100
-#: The card is public, so it lists no category that fewer rows have.
+#: The card is public, so it spells out no category that fewer rows have.
 FEWEST_ROWS = 5
 
 
@@ -33,6 +35,8 @@ class Column:
     flags_missing: bool = False
     #: The model has nothing to put in an empty cell's place.
     required: bool | UnsetType = UNSET
+    #: If set, some of the categories are seals under this salt.
+    salt: bytes | UnsetType = UNSET
 
     def __post_init__(self) -> None:
         if not math.isfinite(self.fill):
@@ -46,6 +50,30 @@ class Column:
     def width(self) -> int:
         return len(self.categories) or 1 + self.flags_missing
 
+    @property
+    def listed(self) -> list[str]:
+        """The categories that can be read."""
+        return [each for each in self.categories if each and not (self.salt and is_seal(each))]
+
+    def sealing(self, counts: Floats, read: Flags) -> "Column":
+        """This column with seals for its rare categories, given each one's count of rows.
+
+        One that the model does not `read` is the same to it as an unlisted one, so nothing of it
+        is kept. A respelling of a common category is no secret.
+        """
+        if self.salt or not self.categories:
+            return self
+        keys = np.array([category_key(each) for each in self.categories], object)
+        public = {*keys[counts >= FEWEST_ROWS], *filter(is_missing, keys)}
+        if public.issuperset(keys):
+            return self
+        needed, salt = set(keys[read | (not self.has_others)]), secrets.token_bytes(SALT_BYTES)
+        categories = tuple(
+            each if key in public else seal(each, salt) if key in needed else blank_seal()
+            for each, key in zip(self.categories, keys, strict=True)
+        )
+        return replace(self, categories=categories, salt=salt)
+
     def encode(self, table: Table) -> Floats:
         if not self.categories:
             values = table.numbers(self.name)
@@ -58,13 +86,16 @@ class Column:
             return np.stack([np.where(missing, self.fill, values), missing], 1)[:, : self.width]
         cells, known = table.text(self.name), Vocabulary(self.categories)
         places = {cell: known.code(cell) for cell in dict.fromkeys(cells)}
+        if self.salt:  # Listed cells are hashed too, or the delay would show a rare one.
+            for cell, place in places.items():
+                places[cell] = max(place, find_seal(cell, self.categories, self.salt))
         for cell, place in places.items():
             if place < 0 and is_missing(cell):
                 place = places[cell] = known.code(MISSING)
             if place < 0 and not (self.has_others or (is_missing(cell) and not self.required)):
                 raise InputError(
                     f"{table.where(cells.index(cell))}, column {self.name!r}: the model does not "
-                    f"know {cell[:40]!r}. It knows {listing([c for c in self.categories if c])}."
+                    f"know {cell[:40]!r}. Its card lists {listing(self.listed) or 'nothing'}."
                 )
         return one_hot(np.array([places[cell] for cell in cells]), self.width)
 

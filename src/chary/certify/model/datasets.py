@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from chary.certify.model.images import IMAGE_ENDINGS
 from chary.certify.model.schema import Input, Schema, as_rows
-from chary.core.categories import Vocabulary
+from chary.core.categories import Vocabulary, holds_numbers
 from chary.core.errors import InputError, listing
 from chary.core.files import StrPath, open_input
 from chary.core.tables import Table, as_column, is_missing, normal_name, read_arrays, read_table
@@ -123,6 +123,9 @@ class Dataset:
         """Each row's class. For a regressor that was split, the labels are its true values."""
         if self.label is None or schema.cut is UNSET:
             return self.classes(schema.classes or [str(i) for i in range(classes)])
+        if schema.cut == 0 and not holds_numbers(self.columns.text(self.label)):
+            places = self.classes(["False", "True"])  # A bare output may be a logit.
+            return np.where(places == UNLABELLED, UNLABELLED, schema.sides(places.astype(float)))
         values = self.columns.numbers(self.label)
         return np.where(np.isnan(values), UNLABELLED, schema.sides(values))
 

@@ -1,6 +1,4 @@
-"""The refusal of a model that cannot run encrypted, with the command that distils it."""
-
-import shlex
+"""The refusal of a model that cannot run encrypted."""
 
 from chary.core.errors import InputError
 
@@ -13,24 +11,14 @@ class NeedsDistilling(InputError):
     Args:
         source: The model's file.
         obstacles: A line for each kind of operator, or for the limit that it exceeds.
-        data: The file of rows, for the command in the message.
-        options: That command's further words.
     """
 
-    def __init__(
-        self,
-        source: str,
-        obstacles: list[str],
-        data: str = "DATA",
-        options: tuple[str, ...] = ("--sigma", "SIGMA"),
-    ) -> None:
-        self.source, self.obstacles = source, obstacles
-        teacher = "MODEL.onnx" if source == "The model" else source
-        command = shlex.join([data, "--teacher", teacher, *options, "--out", "student.onnx"])
+    def __init__(self, source: str, obstacles: list[str]) -> None:
+        self.obstacles = obstacles
         lines = obstacles[:_MOST_LISTED] + ["and others"] * (len(obstacles) > _MOST_LISTED)
         listed = "".join(f"  {line}\n" for line in lines)
         super().__init__(
             f"{source} cannot run encrypted:\n{listed}"
-            "Distil it into a small network that can. The certificate is then that student's:\n"
-            f"  chary certify train {command}"
+            "Distil it: train a small network with it as the teacher. The certificate is then "
+            "that student's."
         )

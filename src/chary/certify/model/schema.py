@@ -145,6 +145,12 @@ class Schema:
             by_position=UNSET,
         )
 
+    def sealing(self, x: Floats, read: Flags) -> "Schema":
+        """For a card: with seals for the categories that few of the encoded rows `x` have."""
+        counts = x.sum(axis=0)
+        columns = (column.sealing(counts[span], read[span]) for column, span in self.spans.items())
+        return replace(self, columns=tuple(columns))
+
     def spelled_as(self, data: Rows) -> "Schema":
         """This schema, with the table's own names for columns that an exporter has respelled."""
         if self.unnamed or not isinstance(table := as_rows(data), Table):

@@ -25,7 +25,7 @@ def noise_for(schema: Schema, stated: StatedNoise) -> Noise:
         try:
             numbers = [float(item) for item in stated.split(",")]
         except ValueError:
-            stated = named_numbers(stated, "age 5, hours 3")
+            stated = named_numbers(stated, '"age 5, hours 3"')
         else:
             stated = Gaussian(numbers) if len(numbers) > 1 else numbers[0]
     if isinstance(stated, int | float):
@@ -52,7 +52,7 @@ def named_numbers(text: str, example: str) -> dict[str, float]:
         found = re.fullmatch(r"\s*(\S.*?)\s*[\s=:]\s*(\d*\.?\d+(?:[eE][-+]?\d+)?)\s*", item)
         if not found or found[1] in pairs:
             fault = "repeats a name" if found else "is not a name and a number"
-            raise InputError(f'{item.strip()!r} {fault}. Write it like "{example}".')
+            raise InputError(f"{item.strip()!r} {fault}. Write it like {example}.")
         pairs[found[1]] = float(found[2])
     return pairs
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import UNSET
@@ -14,7 +14,7 @@ from chary.certify.model.annotated import Model, log_odds
 from chary.certify.model.datasets import UNLABELLED, Dataset
 from chary.certify.model.network import Affine, Network
 from chary.certify.model.schema import Input, Schema
-from chary.certify.model.units import StatedNoise, check_noise, noise_for
+from chary.certify.model.units import StatedNoise, check_noise, named_numbers, noise_for
 from chary.certify.training import examples as preparing
 from chary.certify.training import teachers
 from chary.certify.training.assessment import MAX_ASSESSED, Assessment, judged
@@ -33,7 +33,8 @@ MAX_UNITS = 256
 # Without `epochs`, training takes about this many steps, within these bounds on passes.
 USUAL_STEPS, FEWEST_EPOCHS, MOST_EPOCHS = 12_000, 2, 200
 
-ClassWeights = Mapping[str, float] | Literal["balanced"]
+_WEIGHTS = '"fraud 10", or "balanced"'
+ClassWeights = Mapping[str, float] | str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +98,7 @@ def train(
         leave_out: Columns that the model must not see.
         categorical: Columns of numbers that are codes, not amounts.
         groups: Columns by which `Training.assess` reports approvals and abstentions.
-        class_weights: "balanced", or a weight for some of the classes.
+        class_weights: "balanced", or a weight for some classes, as a dict or as "fraud 10".
         positive: Of two classes, the one that approves.
         threshold: The probability above which the positive class wins. For a regression, the
             value that divides its two classes.
@@ -209,15 +210,14 @@ def _split(
 def _weights(stated: ClassWeights | None, schema: Schema, targets: Floats) -> Floats:
     totals = targets.sum(axis=0)
     weights = np.ones(len(schema.classes))
-    if isinstance(stated, Mapping):
-        for name, weight in stated.items():
+    if stated == "balanced":
+        weights /= np.maximum(totals, 1)
+    elif stated is not None:
+        named = stated if isinstance(stated, Mapping) else named_numbers(str(stated), _WEIGHTS)
+        for name, weight in named.items():
             if not 0 < weight < math.inf:
                 raise InputError(f"The weight of class {name!r} must be positive, not {weight}.")
             weights[schema.class_position(name)] = weight
-    elif stated == "balanced":
-        weights /= np.maximum(totals, 1)
-    elif stated is not None:
-        raise InputError(f'Class weights are "balanced" or a weight by class, not {stated!r}.')
     return np.asarray(weights * len(targets) / (totals @ weights))
 
 

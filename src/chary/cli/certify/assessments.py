@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from chary.certify import Assessment, Service
 
 
-def describe_model(service: "Service", path: Path) -> list[str]:
+def describe_model(service: "Service", path: Path, *, undeclared: bool) -> list[str]:
     schema = service.card.schema
     lines = [f"Read {path}: {service.network.summary}."]
     if schema.regression:
@@ -18,14 +18,21 @@ def describe_model(service: "Service", path: Path) -> list[str]:
     elif schema.classes:
         positive = ", of which the second is the positive one" * (len(schema.classes) == 2)
         lines.append(f"Classes: {listing(schema.classes)}{positive}.")
-    elif service.network.outputs == 1:
-        lines.append("Its output is taken for a logit. If it is a value, give `regression=True`.")
+    if undeclared and schema.cut == 0:
+        lines.append(
+            "If the output is a logit, `positive=1` names the classes 0 and 1. To get the output "
+            "as a value, give `regression=True`."
+        )
     return lines + describe_categories(service)
 
 
 def describe_categories(service: "Service") -> list[str]:
-    names = [column.name for column in service.card.schema.columns if any(column.categories)]
-    return [f"The public card lists the categories of: {', '.join(names)}."] * bool(names)
+    columns = service.card.schema.columns
+    listed = ", ".join(column.name for column in columns if column.listed)
+    sealed = ", ".join(column.name for column in columns if column.salt)
+    return [f"The public card lists the categories of: {listed}."] * bool(listed) + [
+        f"The card holds rare categories as hashes, which can confirm a guess, for: {sealed}."
+    ] * bool(sealed)
 
 
 def describe_assessment(

@@ -197,7 +197,6 @@ def _report(
     as_json: bool,
 ) -> None:
     from chary.certify import explain
-    from chary.certify.client.fairness import down
 
     lines: list[str] = []
     result: dict[str, object] = {"verdicts": list(verdicts.values()), "rows": list(verdicts)}
@@ -214,7 +213,7 @@ def _report(
         elif verdict.certified:
             lines.append(
                 f"({verdict.votes:,} of {verdict.samples:,} votes; "
-                f"{verdict.norm} radius {down(certificate.radius)})"
+                f"{verdict.norm} radius {certificate.stated_radius})"
             )
     elif out is None:
         cells = ([("" if c is None else c) for c in line] for line in _rows(verdicts))

@@ -95,7 +95,7 @@ def check_outputs(
     inputs: list[Path | None], *outputs: Path | None, service: Path | None = None
 ) -> None:
     """Before any work: no output may be an input, another output, or a secret."""
-    import chary.certify.protocol.keys  # noqa: F401 (a kind that is not loaded counts as secret)
+    from chary.certify import EvaluationKeys  # noqa: F401 (a kind not yet loaded counts as secret)
     from chary.core import files
     from chary.core.stored import protect_secret
 

@@ -1,5 +1,6 @@
 """`chary certify compile` and `rehearse`: what a model's owner does before serving it."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -51,7 +52,6 @@ def compile(
     A model from `train` knows its noise. Any other needs --sigma, --uniform or --covariance.
     """
     from chary import certify
-    from chary.certify import Dataset
 
     out = out or model.with_suffix(".service")
     options.check_outputs([model, calibration, covariance], out.with_suffix(".card"), service=out)
@@ -65,7 +65,7 @@ def compile(
         loaded = certify.load_model(model)
         service = certify.compile(
             loaded,
-            calibration=Dataset.for_model(loaded.schema, calibration, label, names).inputs,
+            calibration=certify.Dataset.for_model(loaded.schema, calibration, label, names).inputs,
             samples=samples,
             alpha=alpha,
             reveal=reveal.value,
@@ -84,13 +84,14 @@ def compile(
             stated["sigma"] = "SIGMA"
         words = [word for name, value in stated.items() for word in (f"--{name}", str(value))]
         words += ["--regression"] * regression
-        obstacles = refusal.obstacles
-        raise certify.NeedsDistilling(str(model), obstacles, str(calibration), (*words,)) from None
+        words = [str(calibration), "--teacher", str(model), *words, "--out", "student.onnx"]
+        raise InputError(f"{refusal}\n  chary certify train {shlex.join(words)}") from None
     assessment = certify.assess(service, calibration, label, groups=groups, columns=names)
     result, lines = publish(service, out)
-    schema = service.card.schema
-    lines = [*describe_model(service, model), *describe_assessment(assessment, service), "", *lines]
-    emit(result | {"classes": schema.classes, "assessment": assessment}, lines, as_json)
+    described = describe_model(service, model, undeclared=threshold is None)
+    described += describe_assessment(assessment, service)
+    result |= {"classes": service.card.schema.classes, "assessment": assessment}
+    emit(result, [*described, "", *lines], as_json)
 
 
 def _matrix(path: Path) -> Any:

@@ -1,7 +1,7 @@
 """`chary certify train`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -58,7 +58,6 @@ def train(
 ) -> None:
     """Train a network that can run encrypted, from labels or from another model, and compile it."""
     from chary import certify
-    from chary.certify.model.units import named_numbers
 
     noise = options.stated_noise(sigma, half_width)
     if noise is None and reveal == options.Reveal.COUNTS and not regression:
@@ -68,9 +67,6 @@ def train(
         )
     if not all(width.isdecimal() for width in comma_list(hidden)):
         raise InputError(f"--hidden takes widths such as 64,32, not {hidden!r}.")
-    weights: Any = class_weights
-    if class_weights not in (None, "balanced"):
-        weights = named_numbers(weights, "fraud 10")
     out = out or _default_model()
     service_path = out.with_suffix(".service")
     options.check_outputs([data, teacher], out, out.with_suffix(".card"), service=service_path)
@@ -85,7 +81,7 @@ def train(
         leave_out=comma_list(leave_out),
         categorical=comma_list(categorical),
         groups=comma_list(group),
-        class_weights=weights,
+        class_weights=class_weights,
         positive=positive,
         threshold=threshold,
         regression=regression,
@@ -111,11 +107,10 @@ def train(
 
 def _default_model() -> Path:
     """An earlier result of training may be replaced unasked, but no other model."""
-    from chary.certify.model.annotated import read_notes
     from chary.core.onnx_files import load_model
 
     path = Path("model.onnx")
-    if path.exists() and not read_notes(load_model(path), str(path)):
+    if path.exists() and load_model(path).producer_name != "chary":
         raise InputError(f"{path} exists, and `train` did not write it. Name the new one: --out.")
     return path
 

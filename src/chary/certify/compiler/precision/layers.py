@@ -17,7 +17,7 @@ _FLOAT_ERROR = 2.0**-48  # of encoding, relative to the largest value
 _TOO_FINE = (
     "This network magnifies small errors beyond what double precision can bound. "
     "Narrow the input box, use one hidden layer fewer, train it with weight decay, or distil it "
-    "with `chary certify train --teacher`."
+    "into a smaller one."
 )
 
 
