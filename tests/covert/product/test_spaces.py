@@ -12,12 +12,14 @@ from chary import covert
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.covert.space import sampling
+from chary.covert.space.gaps import find_gaps, in_gaps
 from tests.covert.product.helpers import (
     FORBID,
     MUTATIONS,
     REACTION,
     can_react,
     design,
+    reaction,
     reactions,
     write,
 )
@@ -211,3 +213,29 @@ def test_a_fit_without_rules_says_that_its_picks_may_not_be_makeable():
     rows = {"base": ["KOH", "CsF", "KOH", "DBU"] * 3, "heat": [60, 70, 80] * 4}
     assert "cannot be made" in covert.fit(rows, np.arange(12.0)).caution
     assert covert.fit(rows, np.arange(12.0), forbid={"base": "DBU", "heat": 80}).caution is None
+
+
+@pytest.mark.parametrize("extra", [0, 14])
+def test_a_fit_without_rules_picks_no_pair_that_the_table_avoids(extra):
+    """The best rows of all are forbidden ones. With the extra factors, picks are searched for."""
+    forbid = [{"ligand": "RuPhos", "base": "CsF"}]
+    factors = REACTION | {f"f{at}": ["a", "b"] for at in range(extra)}
+    (table,) = design(covert.define(factors, forbid=forbid), 90).tables
+
+    def forbidden_picks(found):
+        rows = covert.suggest(covert.Model.from_bytes(found.model.to_bytes()), 8)
+        assert len(rows["base"]) == 8
+        return np.sum((rows["ligand"] == "RuPhos") & (rows["base"] == "CsF"))
+
+    found = covert.fit(table, reaction(table))
+    assert "ligand=RuPhos with base=CsF" in found.caution
+    assert not forbidden_picks(found)
+    assert extra or forbidden_picks(covert.fit(table, reaction(table), forbid=[]))
+
+
+def test_chance_gaps_withhold_few_rows():
+    space = covert.define({f"f{at}": range(6) for at in range(12)})
+    tables = (space.draw(Coins._seeded(seed), 150) for seed in range(20))
+    fresh = space.draw(Coins._seeded(99), 2000)
+    shares = [in_gaps(space.factors, find_gaps(space.factors, t), fresh).mean() for t in tables]
+    assert 0 < np.mean(shares) < 0.08

@@ -23,6 +23,7 @@ from chary.covert.models.ranking import Combination, Measurement
 from chary.covert.sheets.results import Results
 from chary.covert.space.bits import Term
 from chary.covert.space.factors import Columns
+from chary.covert.space.gaps import gap_in_words
 from chary.covert.verification.verdict import Verification
 
 _SOUND_R2 = 0.5
@@ -183,15 +184,18 @@ class Analysis:
 
     @property
     def caution(self) -> str | None:
-        """For a fitted table with no rules, that its picks may be rows that cannot be made."""
+        """For a fitted table with no rules, what its picks leave out."""
         space = self.model.space
         ruled = space.forbidden or space.candidates is not None or space.mutational
         if self.study is not None or ruled:
             return None
-        return (
-            "No combination is forbidden, so the best untested and suggested rows may be ones "
-            "that cannot be made. If some cannot, give `forbid` or `candidates`."
-        )
+        if gaps := self.model.gaps:
+            named = "; ".join(gap_in_words(space.factors, gap) for gap in gaps[:3])
+            more = f", and {len(gaps) - 3:,} more pairs" * (len(gaps) > 3)
+            seen = f"The table avoids {named}{more}, so the best untested and suggested rows do too"
+        else:
+            seen = "No combination is ruled out, so the picks may be any untested rows"
+        return f"{seen}. To say yourself what cannot be made, give `forbid` or `candidates`."
 
     @property
     def method(self) -> str:

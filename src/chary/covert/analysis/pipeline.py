@@ -20,6 +20,7 @@ from chary.covert.learning.relations import Relations
 from chary.covert.planning.plans import needs_independent_rows
 from chary.covert.sheets.results import Results
 from chary.covert.space.bits import Packed
+from chary.covert.space.gaps import Gaps
 from chary.covert.verification.checks import (
     Reported,
     check_labs,
@@ -104,7 +105,7 @@ def analyze_study(
     return Analysis(study, labs_own, task, found, verdict, int(np.isnan(every.values).sum()), aside)
 
 
-def analyze_table(task: Task, rows: Packed, results: Results) -> Analysis:
+def analyze_table(task: Task, rows: Packed, results: Results, gaps: Gaps) -> Analysis:
     """Rows that no study drew."""
     every = capped(results)
     task = replace(task, labels=two_values(every, declared=False))
@@ -118,6 +119,7 @@ def analyze_table(task: Task, rows: Packed, results: Results) -> Analysis:
     )
     aside = _set_aside(task, rows, every, usable, found.wild, lambda row: f"row {row + 1}")
     found = _with_tested(found, rows, np.where(found.wild, np.nan, usable.values))
+    found = replace(found, model=replace(found.model, gaps=gaps))
     verdict = unverified(None, "the table was measured outside a study, and is taken on trust")
     return Analysis(None, usable, task, found, verdict, int(np.isnan(every.values).sum()), aside)
 

@@ -15,6 +15,7 @@ from chary.covert.learning.polynomial import Polynomial
 from chary.covert.space.bits import Packed
 from chary.covert.space.earlier import FactorsV1
 from chary.covert.space.factors import Factors, Points
+from chary.covert.space.gaps import Gaps
 from chary.covert.space.levels import locate
 from chary.covert.space.rules import Space
 from chary.covert.surface.stack import Surface
@@ -37,6 +38,8 @@ class Model(Stored):
     labels: tuple[float, float] | None = None
     """The two values of a two-valued response."""
     response_range: tuple[float, float] | None = None
+    gaps: Gaps = field(default=(), repr=False)
+    """Pairs of levels that a fitted table avoids. No pick has one."""
 
     def __post_init__(self) -> None:
         factors = self.factors
@@ -48,6 +51,8 @@ class Model(Stored):
             raise InputError("The model's surface does not match its factors.")
         checks.require(factors.holds(self.tested), "The tested rows do not match the factors.")
         checks.shaped(self.results, "The model's results", len(self.tested))
+        known = all(0 <= first < second < factors.starts[-1] for first, second in self.gaps)
+        checks.require(known, "The model's gaps do not match its factors.")
         for pair in (self.labels, self.response_range):
             if pair is not None and not -np.inf < pair[0] < pair[1] < np.inf:
                 raise InputError("The model's labels and range must be finite and in order.")

@@ -11,6 +11,7 @@ from chary.covert.models.model import Model
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed, Term
 from chary.covert.space.factors import Columns, Level
+from chary.covert.space.gaps import in_gaps
 
 MAX_SUGGESTED = 10_000
 
@@ -85,7 +86,7 @@ def suggest(model: Model, count: int, *, lowest: bool = False) -> Columns:
 
     Args:
         model: A finding's model.
-        count: How many rows. Fewer come back only if fewer are untested.
+        count: How many rows. Fewer come back only if fewer are left to pick.
         lowest: Whether a low result is the better one.
     """
     count, sign = checks.whole(count, "count", 1, MAX_SUGGESTED), -1.0 if lowest else 1.0
@@ -109,7 +110,9 @@ def suggest(model: Model, count: int, *, lowest: bool = False) -> Columns:
 
 
 def _untested(model: Model, rows: Packed) -> Packed:
-    return rows[~np.isin(bits.keys(rows), bits.keys(model.tested))]
+    """Those that may be picked."""
+    tested = np.isin(bits.keys(rows), bits.keys(model.tested))
+    return rows[~tested & ~in_gaps(model.factors, model.gaps, rows)]
 
 
 def _shortlist(model: Model, count: int, sign: float) -> Packed:
@@ -124,13 +127,13 @@ def _shortlist(model: Model, count: int, sign: float) -> Packed:
 def _climb(model: Model, count: int, sign: float) -> Packed:
     """A best-first search by single changes. Free factors outside the model stay off."""
     space, factors, used = model.space, model.factors, model.used
-    if space.free:
+    if space.free and not model.gaps:
         rows = np.concatenate([model.tested, factors.pack(space.baseline)])
         rows = rows & bits.mask(used, len(factors))
     else:
         rows = model.tested[space.allows(factors.unpack(model.tested))]
         rows = np.concatenate([rows, factors.pack(space.sample(2000))])
-    rows = bits.distinct(rows)
+    rows = bits.distinct(rows[~in_gaps(factors, model.gaps, rows)])
     scores, expanded = sign * model.rough(rows), np.zeros(len(rows), np.bool_)
     moves = np.array([(at, code) for at in used for code in range(factors.sizes[at])], np.intp)
     record, stale, generator = -np.inf, 0, np.random.default_rng(0)
@@ -144,7 +147,8 @@ def _climb(model: Model, count: int, sign: float) -> Packed:
         expanded[leaders] = True
         tried = generator.permutation(moves)[:_MOST_MOVES]
         near = np.concatenate([_neighbours(model, rows[at], tried, sign) for at in leaders])
-        near = bits.distinct(near[~np.isin(bits.keys(near), bits.keys(rows))])
+        known = np.isin(bits.keys(near), bits.keys(rows))
+        near = bits.distinct(near[~known & ~in_gaps(factors, model.gaps, near)])
         rows = np.concatenate([rows, near])
         scores = np.concatenate([scores, sign * model.rough(near)])
         expanded = np.concatenate([expanded, np.zeros(len(near), np.bool_)])

@@ -92,7 +92,7 @@ class _Section:
             cells = [[self._tidy(e.predicted), self._interval(e.low, e.high)] for e in best]
             self._rows([e.changes for e in best], ["Predicted", "95% of new results"], cells)
         elif finding.informative:
-            page.paragraph("Every combination has been tested.")
+            page.paragraph("Every combination that can be made has been tested.")
 
     def _rows(
         self, recipes: list[str], names: list[str], cells: Sequence[Sequence[object]]

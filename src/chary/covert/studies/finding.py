@@ -27,6 +27,7 @@ from chary.covert.space import bits
 from chary.covert.space.defining import Changes, Forbidden, SpaceSpec, define
 from chary.covert.space.factor_table import infer_factors
 from chary.covert.space.factors import Factors, check_names
+from chary.covert.space.gaps import find_gaps
 from chary.covert.space.levels import is_named, locate, pieces
 
 _UNIFORM = 1e-4
@@ -60,8 +61,9 @@ def fit(
 ) -> Finding:
     """Analyse rows that were measured some other way than by a study.
 
-    Without `factors` or `candidates`, each column is a factor, and any combination of the levels
-    seen is taken to be possible. For mutations, a row may have as many as the table's rows have.
+    Without `factors` or `candidates`, each column is a factor. Without `forbid` as well, picks
+    leave out the pairs of levels that the table avoids. For mutations, a row may have as many as
+    the table's rows have.
 
     Args:
         columns: A data frame, a dict of columns, a file, a list of variants or a matrix.
@@ -116,7 +118,9 @@ def fit(
     chosen = range(len(space.factors)) if suspects is None else space.factors.indices(suspects)
     checks.require(chosen, "The list of suspects is empty. Leave it out to suspect every factor.")
     task = Task(space, measured.response, np.array(chosen), uniform, span=span)
-    return Finding(**vars(analyze_table(task, rows, measured)))
+    unruled = inferred and forbid is None and not (uniform or space.mutational)
+    gaps = find_gaps(space.factors, rows) if unruled else ()
+    return Finding(**vars(analyze_table(task, rows, measured, gaps)))
 
 
 def write_findings(
