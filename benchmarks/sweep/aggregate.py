@@ -53,6 +53,46 @@ def cohorts(scale):
     )
 
 
+@case("aggregate.simulate without masks, and LazyUpdates", "70 clients, 9,000 values")
+def unmasked(scale):
+    updates = aggregate.LazyUpdates(70 * scale, lambda client: np.full(9_000, client / 1e3))
+    return lambda: aggregate.simulate(updates, 1, masks=False)
+
+
+@case("aggregate.random_updates", "7 clients, 300,000 values")
+def stand_ins(scale):
+    return lambda: list(aggregate.random_updates(7, 300_000 * scale))
+
+
+@case("aggregate.Client, Coordinator, Contribution and disk_shelf", "9 clients, 130,000 values")
+def own_transport(scale):
+    identities = [aggregate.Identity.generate(name) for name in "abcdefghi"]
+    roster, plan = aggregate.Roster.of(each.public for each in identities), aggregate.plan(9)
+    clients = [aggregate.Client(identity, roster, plan) for identity in identities]
+    model, update = layers(65 * scale), layers(65 * scale, seed=1)
+
+    def work():
+        task = aggregate.Task(model)
+        inputs = [aggregate.Contribution(plan, task, update) for _ in clients]
+        with aggregate.disk_shelf() as shelf:
+            hub = aggregate.Coordinator(roster, plan, task, shelf=shelf)
+            while stage := hub.stage:
+                for i in sorted(hub.awaited):
+                    hub.receive(i, clients[i].answer(stage, hub.request(i), inputs[i]))
+                hub.advance()
+        return hub.result.mean
+
+    return work
+
+
+@case("aggregate.flower", "6 nodes in one process, 170,000 values")
+def on_flower(scale):
+    from benchmarks.aggregate.flower_nodes import secure_round
+
+    over_http.prepare(6, 170_000 * scale)
+    return lambda: secure_round(6, aggregate.load_arrays("model.npz"))
+
+
 def patients(rows, seed):
     rng = np.random.default_rng(seed)
     return {
@@ -66,6 +106,32 @@ def summarize(scale):
     tables = [patients(30_000 * scale, site) for site in range(7)]
     columns = {"age": (0, 120), "stage": ["I", "II", "III"]}
     return lambda: aggregate.summarize(tables, columns, by="stage")
+
+
+@case("aggregate.summarize with many figures, and Summary.save", "3 sites, 900 bins by 3")
+def figures(scale):
+    tables = [patients(4_000, site) for site in range(3)]
+    columns = {"age": (0, 120), "stage": ["I", "II", "III"]}
+    return lambda: aggregate.summarize(tables, columns, by="stage", bins=900 * scale).save("s.csv")
+
+
+@case("aggregate.suggest_bounds, upload_bytes and model_format", "350 tensors")
+def sizing(scale):
+    model = layers(350 * scale)
+
+    def work():
+        aggregate.model_format("model.npz", model)
+        plan = aggregate.plan(7, bound=aggregate.suggest_bounds(model))
+        return aggregate.upload_bytes(plan, model)
+
+    return work
+
+
+@case("aggregate.FileTrainer", "npz, 500,000 values")
+def file_trainer(scale):
+    model = layers(250 * scale)
+    aggregate.save_arrays("new.npz", model)
+    return lambda: aggregate.FileTrainer("new.npz", inbox="global.npz")(model, 1)
 
 
 @case("aggregate.save_arrays and load_arrays", "safetensors, 900,000 values")
@@ -95,6 +161,38 @@ def revisions(scale):
 @case("aggregate.plan", "700 clients")
 def planning(scale):
     return lambda: aggregate.plan(700 * scale)
+
+
+@case("aggregate.trade_offs", "6 clients")
+def trade_offs(scale):
+    return lambda: aggregate.trade_offs(6 * scale)
+
+
+@case("aggregate.cohort", "900 members, 45 a round, 100 rounds")
+def schedule(scale):
+    members = (aggregate.Member(f"{i}", secrets.token_bytes(32)) for i in range(900 * scale))
+    roster, plan = aggregate.Roster.of(members), aggregate.plan(900 * scale, cohort=45)
+    return lambda: [aggregate.cohort(roster, plan, number) for number in range(1, 101)]
+
+
+@case("aggregate.create_identity, rotate_identity and Roster.merge", "13 sites")
+def identities(scale):
+    def work():
+        keys = [aggregate.create_identity(f"site-{site}").secret for site in range(13 * scale)]
+        return aggregate.Roster.merge(aggregate.rotate_identity(key).public for key in keys)
+
+    return work
+
+
+@case("aggregate.Ledger and FileLedger", "17 changes of the budget")
+def ledgers(scale):
+    def work():
+        for ledger in (aggregate.Ledger(), aggregate.FileLedger("site.ledger")):
+            for epsilon in range(1, 17 * scale + 1):
+                ledger.allow(epsilon)
+                ledger.read()
+
+    return work
 
 
 @case("aggregate.split_shamir and combine", "100 kB, 4 of 7")
@@ -145,10 +243,10 @@ def plan_command(scale):
     return command("aggregate plan 12 --like model.npz --out plan.chary")
 
 
-@case("chary aggregate identity", "5 identities")
+@case("chary aggregate identity", "2 identities")
 def identity_command(scale):
     return lambda: [
-        command(f"aggregate identity {secrets.token_hex(8)}")() for _ in range(5 * scale)
+        command(f"aggregate identity {secrets.token_hex(8)}")() for _ in range(2 * scale)
     ]
 
 
@@ -181,8 +279,8 @@ def summarize_command(scale):
     )
 
 
-@case("chary aggregate rotate and budget", "3 of each")
+@case("chary aggregate rotate and budget", "1 of each")
 def key_commands(scale):
     aggregate.create_identity("north")
-    lines = ["aggregate rotate north.key", "aggregate budget north.key --epsilon 3"] * 3 * scale
+    lines = ["aggregate rotate north.key", "aggregate budget north.key --epsilon 3"] * scale
     return lambda: [command(line)() for line in lines]
