@@ -5,6 +5,7 @@ import pytest
 from chary import covert
 from chary.core.errors import InputError
 from chary.covert.sheets import writing
+from chary.covert.space.levels import Lookup
 from tests.covert.product.helpers import design, fill, read, write
 
 FACTORS = {
@@ -189,3 +190,8 @@ def test_a_landscape_finds_its_factors_and_averages_repeats(tmp_path):
     assert landscape.factors.names == ("site", "heat")
     assert landscape.factors.on == ("mut", "10")
     np.testing.assert_equal(landscape([[0, 0], [0, 1], [1, 0], [1, 1]]), [5, 1, np.nan, 2])
+
+
+@pytest.mark.parametrize("cells", [["1", "0", "7"], ["", "10", "1"], ["1", 0, "1"], ["é", "0"], []])
+def test_many_cells_are_read_as_each_alone(cells):
+    assert Lookup((0, 1)).codes(cells).tolist() == [Lookup((0, 1))[cell] for cell in cells]

@@ -1,7 +1,7 @@
 """Reading filled sheets back, as labs really return them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -66,11 +66,10 @@ def read_measured(data: Any, factors: Factors, response: str) -> tuple[Packed, R
     if isinstance(data, tuple) and len(data) == 2:
         rows = factors.pack(locate(factors, data[0]))
         return rows, listed_results(data[1], response, len(rows))
-    blocks, kept, reader = [], [], None
-    for piece in pieces(data, [response]):
-        reader = reader or LevelReader(factors, piece)
+    blocks, kept = [], []
+    for reader, piece, table in _pieces(data, factors, [response]):
         blocks.append(factors.pack(reader.read(piece)))
-        kept.append(piece.select([response]))
+        kept.append(table)
     return np.concatenate(blocks), column_results(Table.join(kept), response)
 
 
@@ -93,25 +92,30 @@ def column_results(table: Table, response: str) -> Results:
     return Results(response, *_values(table, response))
 
 
+def _pieces(
+    data: Any, factors: Factors, columns: Sequence[str]
+) -> Iterator[tuple[LevelReader, Table, Table]]:
+    """Each piece, with its `columns` apart. Names are looked up once: a sheet may have 100,000."""
+    reader = None
+    for piece in pieces(data, columns):
+        if reader is None:
+            reader, first = LevelReader(factors, piece), piece.select(columns)
+            positions = list(map(piece.index, columns))
+        cells = tuple(piece.columns[at].copy() for at in positions)
+        yield reader, piece, replace(first, columns=cells, lines=piece.lines)
+
+
 def _read(
     path: StrPath, factors: Factors, rows: Packed, sheets: Sheets, columns: Sequence[str]
 ) -> tuple[Numbers, Table]:
     """The number of each row of a file, and its cells in `columns`."""
     numbers, tables = [], []
     columns = list(dict.fromkeys([ID_COLUMN, *columns]))
-    reader = None
-    for piece in pieces(path, columns):
-        reader, table = reader or LevelReader(factors, piece), piece.select(columns)
+    for reader, piece, table in _pieces(path, factors, columns):
         # A row with neither an id nor a result is a note.
-        filled = np.flatnonzero(
-            [
-                not all(map(is_missing, cells))
-                for cells in zip(*map(table.text, columns[:2]), strict=True)
-            ]
-        )
-        table = replace(
-            table, columns=tuple(c[filled] for c in table.columns), lines=table.lines[filled]
-        )
+        pairs = zip(*map(table.text, columns[:2]), strict=True)
+        filled = np.flatnonzero([not all(map(is_missing, cells)) for cells in pairs])
+        table = table.take(filled)
         numbers.append(_identify(table, sheets))
         reader.check(piece, filled, factors.unpack(rows[numbers[-1]]))
         tables.append(table)

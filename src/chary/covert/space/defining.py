@@ -58,7 +58,7 @@ def define(
     if factors is not None:
         named = read_factors(factors) if isinstance(factors, os.PathLike) else Factors.of(factors)
         if candidates is not None:
-            rows = named.pack(locate(named, candidates), "candidates")
+            rows = named.pack(locate(named, candidates))
     elif candidates is not None:
         table = Table.join(list(pieces(candidates, source="`candidates`")))
         named, rows = infer_factors(table, responses, labels=True)

@@ -216,12 +216,12 @@ class Factors:
     def code_type(self) -> type[np.unsignedinteger[Any]]:
         return np.uint8 if self.sizes.max() <= 256 else np.uint16
 
-    def pack(self, rows: ArrayLike, what: str = "rows") -> Packed:
-        """Check and pack a matrix of level positions. A single row may stand alone."""
+    def checked(self, rows: ArrayLike) -> Codes:
+        """A matrix of level positions, or an error. A single row may stand alone."""
         matrix: NDArray[Any] = np.atleast_2d(rows)
         if matrix.ndim != 2 or matrix.shape[1] != len(self):
             raise InputError(
-                f"The {what} need {len(self):,} columns, one a factor, "
+                f"The rows need {len(self):,} columns, one a factor, "
                 f"but have the shape {matrix.shape}."
             )
         whole = matrix.dtype.kind in "bu" or (
@@ -229,11 +229,14 @@ class Factors:
         )
         if not whole or (matrix.max(axis=0, initial=0) >= self.sizes).any():
             raise InputError(
-                f"The {what} must hold only 0 (off) and 1 (on)."
+                "The rows must hold only 0 (off) and 1 (on)."
                 if self.two_level
-                else f"The {what} must be named columns, or the levels' positions from 0."
+                else "The rows must be named columns, or the levels' positions from 0."
             )
-        codes = matrix.astype(self.code_type, copy=False)
+        return matrix.astype(self.code_type, copy=False)
+
+    def pack(self, rows: ArrayLike) -> Packed:
+        codes = self.checked(rows)
         if self.bits == len(self):
             return bits.pack(codes)
         factor = self.owners
