@@ -6,6 +6,7 @@ import pandas
 from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
@@ -38,6 +39,15 @@ def compile_trees(scale):
     return command(
         "certify compile lender.onnx --calibration rows.csv --sigma 'age 5, income 2000'"
     )
+
+
+@case("certify.compile, rare categories", "20 of one row each")
+def compile_rare(scale):
+    rows = pandas.DataFrame(loans(1000))
+    rows.loc[: 20 * scale - 1, "home"] = [f"house {n}" for n in range(20 * scale)]
+    x, pipeline = rows[["home"]], make_pipeline(OneHotEncoder(), LogisticRegression())
+    model = certify.load_model(to_onnx(pipeline.fit(x, rows["decision"]), x[:1]))
+    return lambda: certify.compile(model, x, reveal="scores")
 
 
 @case("certify.compile, ReLU", "50-16-3")

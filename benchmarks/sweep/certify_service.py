@@ -3,13 +3,15 @@
 Encrypted cases use reveal="scores", so that the circuit's time does not hide that of its shell.
 """
 
-import atexit
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from multiprocessing.util import Finalize
 
 import numpy as np
 
+from benchmarks.certify.served import served as serve_process
 from benchmarks.sweep.cases import Pair, case, command
+from benchmarks.sweep.certify_circuit import small_service
 from chary import certify
 from tests.certify.examples import loans, write_csv
 from tests.certify.graphs import Graph
@@ -98,14 +100,65 @@ def decrypt_command(scale):
     return command("certify decrypt batch --out decisions.csv")
 
 
-@case("chary certify ask (serve, Remote)", "3 rows")
-def ask_command(scale):
+def served(service):
+    """The address of a server that runs until the case's process ends, which skips `atexit`."""
     stack = ExitStack()
-    atexit.register(stack.close)
-    server = stack.enter_context(certify.serve(lender(3 * scale), cache="cache"))
-    ask = f"certify ask {server.url} rows.csv --key client.key"
-    command(ask)()  # The keys go up, and the workers start.
-    return command(ask)
+    Finalize(None, stack.close, exitpriority=100)
+    return stack.enter_context(certify.serve(service, workers=1)).url
+
+
+@case("chary certify ask", "3 rows")
+def ask_command(scale):
+    ask = command(f"certify ask {served(lender(3 * scale))} rows.csv --key client.key")
+    ask()  # The keys go up, and the worker starts.
+    return ask
+
+
+@case("certify.Remote.ask_many", "3 rows")
+def ask_many(scale):
+    remote, rows = certify.Remote(served(lender(1))), loans(3 * scale, seed=1)
+    remote.ask(loans(1))
+    return lambda: list(remote.ask_many(rows))
+
+
+@case("certify.serve", "a start and a stop, 400 features")
+def serve(scale):
+    service = small_service(400 * scale, reveal="scores")
+
+    def work():
+        with certify.serve(service, workers=1) as server, certify.Remote(server.url):
+            pass
+
+    return work
+
+
+@case("chary certify serve", "a new process until it listens, 400 features")
+def serve_command(scale):
+    small_service(400 * scale, reveal="scores").save("m.service")
+
+    def work():
+        with serve_process("m.service", "--workers", "1"):
+            pass
+
+    return work
+
+
+@case("certify.Service.save and load", "400 features")
+def store(scale):
+    service = small_service(400 * scale, reveal="scores")
+    return lambda: (service.save("m.service"), certify.Service.load("m.service"))
+
+
+@case("certify.rehearse", "200 rows")
+def rehearse(scale):
+    service = lender(200 * scale)
+    return lambda: certify.rehearse(service, certify.Dataset.of("rows.csv", "decision"))
+
+
+@case("certify.Dataset and Schema.encode", "10,000 rows")
+def encode(scale):
+    schema = lender(10_000 * scale).card.schema
+    return lambda: certify.Dataset.for_model(schema, "rows.csv").encoded(schema)
 
 
 @case("certify.evaluate_batch", "3 requests")
