@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.polynomial import Polynomial
 
 from chary.core.types import Floats
 
@@ -131,23 +130,27 @@ class Enclosure:
 
         The two are taken as one quartic, by Taylor's theorem about each point of a segment.
         """
-        inner = Polynomial([-second.centre, 0, 1 / first.divisor])
-        quartic = (inner**2 + Polynomial([0, second.carry])) / second.divisor
+        inner = np.array([-second.centre, 0, 1 / first.divisor])
+        quartic = (
+            np.convolve(inner, inner) + np.array([0, second.carry, 0, 0, 0])
+        ) / second.divisor
         ends = np.stack([self.starts, self.ends]) - first.centre
-        reach, length = np.abs(ends).max(axis=0), self.ends - self.starts
+        reach, squared_length = np.abs(ends).max(axis=0), (self.ends - self.starts) ** 2
 
-        def bounds(polynomial: Polynomial) -> tuple[Floats, Floats]:
+        def bounds(polynomial: Floats) -> tuple[Floats, Floats]:
             """Between two points, a function strays from its chord by |f″|·length²/8 at most."""
-            values = polynomial(ends)
-            sag = Polynomial(np.abs(polynomial.deriv(2).coef))(reach) * length**2 / 8
-            return values.min(axis=0) - sag, values.max(axis=0) + sag
+            values = _evaluated(polynomial, ends)
+            sag = _evaluated(np.abs(_derivative(polynomial, 2)), reach) * squared_length / 8
+            return np.minimum(*values) - sag, np.maximum(*values) + sag
 
-        def size(polynomial: Polynomial) -> Floats:
+        def size(polynomial: Floats) -> Floats:
             low, high = bounds(polynomial)
             return np.maximum(-low, high)
 
-        error, slope = self.radii + self.spreads, size(quartic.deriv())
-        curved = sum(size(quartic.deriv(k)) * error**k / math.factorial(k) for k in (2, 3, 4))
+        error, slope = self.radii + self.spreads, size(_derivative(quartic, 1))
+        curved = sum(
+            size(_derivative(quartic, k)) * error**k / math.factorial(k) for k in (2, 3, 4)
+        )
         moved = (2 * reach + error) * error / first.divisor
         mixed = (2 * moved + first.noise) * first.noise / second.divisor
         spreads = np.hypot(slope * self.spreads, 2 * size(inner) * first.noise / second.divisor)
@@ -158,3 +161,18 @@ class Enclosure:
         low = (self.low + (count - 1) * others.low) / count
         high = (self.high + (count - 1) * others.high) / count
         return self.around(low, high, 0.0)
+
+
+# A polynomial is its coefficients, the constant first. NumPy's class is slow to call so often.
+def _derivative(polynomial: Floats, order: int) -> Floats:
+    for _ in range(order):
+        polynomial = polynomial[1:] * np.arange(1, len(polynomial))
+    return polynomial
+
+
+def _evaluated(polynomial: Floats, x: Floats) -> Floats:
+    values = np.zeros_like(x)
+    for coefficient in polynomial[::-1].tolist():
+        values *= x
+        values += coefficient
+    return values

@@ -75,9 +75,10 @@ def _before_quartic(twice: float, once: float) -> tuple[float, float, float, flo
         return (x * x - 1) ** 2 + 4 * peak * (1 - peak**2) * x - level
 
     def mismatch(peak: float) -> float:
-        deep, shallow = (height(peak, peak) - height(x, peak) for x in turns(peak))
-        return shallow / deep - twice / (twice + 1 + once)
+        top, (deep, shallow) = height(peak, peak), turns(peak)
+        return (top - height(shallow, peak)) / (top - height(deep, peak)) - ratio
 
+    ratio = twice / (twice + 1 + once)
     peak = brentq(mismatch, 0, 3**-0.5)
     deep, shallow = turns(peak)
     level = height(deep, peak) + (height(shallow, peak) - height(deep, peak)) * once / (once + 1)
