@@ -362,6 +362,15 @@ def test_the_classes_of_a_bare_output_are_true_of_a_logit_and_of_a_value(tmp_pat
     assert certify.assess(service, PAIRS, truth(PAIRS @ [1, 2])).accuracy == 1
 
 
+@pytest.mark.parametrize(
+    ("stated", "classes"), [({}, ("at most 0", "above 0")), ({"positive": "1"}, ("0", "1"))]
+)
+def test_a_bare_teacher_is_not_taken_for_a_classifier_either(tmp_path, stated, classes):
+    training = certify.train(PAIRS, noise=0.1, teacher=one_output(tmp_path), hidden=[], **stated)
+    assert training.model.schema.classes == classes
+    assert training.model.network.predict([[-1, -1], [1, 1]]).tolist() == [0, 1]
+
+
 def with_rare_homes(encoder, model):
     """A pipeline that knows homes of one row each, its rows, and its service."""
     frame = FRAME[["income", "home"]].copy()
@@ -370,6 +379,7 @@ def with_rare_homes(encoder, model):
     pipeline = make_pipeline(encoders, model).fit(frame, frame["income"] / 1000 + (frame.index < 4))
     loaded = certify.load_model(to_onnx(pipeline, frame[:1]))
     service = certify.Service.from_bytes(certify.compile(loaded, frame).to_bytes())
+    assert certify.compile(loaded, frame).card.id == service.card.id
     published = service.card.to_bytes().lower()
     assert b"palace" not in published
     assert b"mill" not in published

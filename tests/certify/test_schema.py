@@ -228,3 +228,9 @@ def test_the_indices_of_a_palette_are_not_taken_for_pixels():
     np.testing.assert_array_equal(schema.encode_one(image), PIXELS[0, ..., 0].ravel() / 255)
     with pytest.raises(InputError, match="palette"):
         schema.encode_one(image.quantize(16))
+
+
+def test_a_seal_on_a_stored_card_keeps_its_meaning():
+    column = Column("job", ("clerk", "sealed:b77ffa91b282e32d.daa6ee00"), salt=bytes(16))
+    rows = {"job": ["Self-employed", "self employed.", "clerk"]}
+    assert Schema((2,), columns=(column,)).encode(rows).tolist() == [[0, 1], [0, 1], [1, 0]]

@@ -32,6 +32,7 @@ class Certificate:
         decision: The class's name, or None.
         reason: Why the service abstains.
         radius: The certified radius, in the `norm` of the noise.
+        error_probability: The most by which the claim may be wrong, as a probability.
         allowances: How far each numeric column may change.
     """
 

@@ -1,5 +1,6 @@
 """From a model and a guarantee to a service. The user picks no cryptographic parameter."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -156,12 +157,28 @@ def compile(
         smoothing.stored() if smoothing else None,
         None if radius is None else float(radius),
     )
-    public = (stated or schema).sealing(x, np.abs(network.layers[0].weights).max(axis=0) > 0)
+    public = _sealed(stated or schema, network, x)
     card_for = partial(Card, public, stored, counted, alpha, reveal, fixed, lowered.box)
     service = assemble(network, card_for, routes, len(trial.logits), reference, agreement)
     if network.gated and (size := sum(service.card.message_bytes)) > MAX_GATED_QUERY:
         raise NeedsDistilling(source, [f"a query would take {size / 1e6:,.0f} MB"])
     return _with_doubt(service, lost, agreement) if lost else service
+
+
+def _sealed(schema: Schema, network: Network, x: Floats) -> Schema:
+    """The schema for the card, with seals for the categories that few of the rows `x` have."""
+    if not any(column.categories for column in schema.columns):
+        return schema
+    # The weights are a secret that lasts, so compiling again gives the same card.
+    secret = hashlib.sha256()
+    for layer in network.layers:
+        secret.update(layer.weights.tobytes() + layer.bias.tobytes())
+    counts, read = x.sum(axis=0), np.abs(network.layers[0].weights).max(axis=0) > 0
+    columns = (
+        column.sealing(counts[span], read[span], secret.digest() + b"%d" % span.start)
+        for column, span in schema.spans.items()
+    )
+    return replace(schema, columns=tuple(columns))
 
 
 def _vote_counts(

@@ -124,7 +124,11 @@ class Model:
         return Model(network, ordered, self.noise, self.link if threshold is None else None)
 
     def save(self, path: StrPath) -> None:
-        """Write an ONNX file that any runtime can run, on inputs as `schema.encode` gives them."""
+        """Write an ONNX file that any runtime can run, on inputs from `schema.encode`.
+
+        Args:
+            path: The file.
+        """
         require(not self.network.trees, "Trees cannot be saved. Keep the file they came from.")
         protect_secret(path)
         with atomic_write(path) as file:

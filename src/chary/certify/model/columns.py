@@ -4,13 +4,12 @@ Numbers keep the user's units, so that noise and radii are in those units too.
 """
 
 import math
-import secrets
 from dataclasses import dataclass, replace
 
 import numpy as np
 from msgspec import UNSET, UnsetType
 
-from chary.certify.model.seals import SALT_BYTES, blank_seal, find_seal, is_seal, seal
+from chary.certify.model.seals import blank_seal, find_seal, is_seal, salt_from, seal
 from chary.core.categories import MISSING, Vocabulary, category_key, holds_numbers, one_hot, tally
 from chary.core.errors import InputError, listing
 from chary.core.tables import Table, is_missing
@@ -55,7 +54,7 @@ class Column:
         """The categories that can be read."""
         return [each for each in self.categories if each and not (self.salt and is_seal(each))]
 
-    def sealing(self, counts: Floats, read: Flags) -> "Column":
+    def sealing(self, counts: Floats, read: Flags, seed: bytes) -> "Column":
         """This column with seals for its rare categories, given each one's count of rows.
 
         One that the model does not `read` is the same to it as an unlisted one, so nothing of it
@@ -67,10 +66,14 @@ class Column:
         public = {*keys[counts >= FEWEST_ROWS], *filter(is_missing, keys)}
         if public.issuperset(keys):
             return self
-        needed, salt = set(keys[read | (not self.has_others)]), secrets.token_bytes(SALT_BYTES)
+        needed, salt = set(keys[read | (not self.has_others)]), salt_from(seed)
         categories = tuple(
-            each if key in public else seal(each, salt) if key in needed else blank_seal()
-            for each, key in zip(self.categories, keys, strict=True)
+            each
+            if key in public
+            else seal(each, salt)
+            if key in needed
+            else blank_seal(seed, place)
+            for place, (each, key) in enumerate(zip(self.categories, keys, strict=True))
         )
         return replace(self, categories=categories, salt=salt)
 

@@ -25,19 +25,29 @@ UNLABELLED = -1
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Inputs from a file or from memory, with their classes if they have any."""
+    """Inputs from a file or from memory, with their classes if they have any.
+
+    Args:
+        rows: A table of raw cells, or an array. `of` and `for_model` fill in all three fields.
+        columns: Named values for each row: the table, or the vectors stored beside an array.
+        label: The name of the column of classes, if there is one.
+    """
 
     rows: Table | NDArray[Any]
-    #: Named values for each row: the table itself, or the vectors stored beside an array.
     columns: Table
-    #: The name of the column of classes, if there is one.
     label: str | None = None
 
     @staticmethod
     def of(
         data: Input, labels: ArrayLike | str | None = None, names: Sequence[str] | None = None
     ) -> "Dataset":
-        """Read `data`. `labels` is a column's name or the classes themselves."""
+        """Read any data.
+
+        Args:
+            data: A file, an array, a data frame or a dict of columns.
+            labels: The name of the column of classes, or the classes themselves.
+            names: The names of the columns of a file that has no header.
+        """
         label = labels if isinstance(labels, str) else None
         if isinstance(data, str | os.PathLike):
             found = _read(data, label, names)
@@ -67,7 +77,14 @@ class Dataset:
     def for_model(
         schema: Schema, path: StrPath, label: str | None = None, names: Sequence[str] | None = None
     ) -> "Dataset":
-        """Read a file of inputs for a model. It may lack a header if the training file did."""
+        """Read a file of inputs for a model. It may lack a header if the training file did.
+
+        Args:
+            schema: The model's or the card's.
+            path: A table, an npz or npy file, or an image.
+            label: The column of classes, if it has no usual name.
+            names: The names of the columns of a file that has no header.
+        """
         if Path(path).suffix.lower() in IMAGE_ENDINGS:
             return Dataset.of(schema.encode_one(path)[None])
         if schema.unnamed or _holds_arrays(path):
@@ -117,10 +134,14 @@ class Dataset:
         return Dataset(table, table, self.label)
 
     def encoded(self, schema: Schema) -> Floats:
+        """The rows as the inputs that `schema` describes."""
         return schema.encode(self.inputs if schema.unnamed else self.rows)
 
     def truth(self, schema: Schema, classes: int = 0) -> NDArray[np.intp]:
-        """Each row's class. For a regressor that was split, the labels are its true values."""
+        """Each row's position among the classes of `schema`, or among so many numbered `classes`.
+
+        For a regressor that was split, the labels are its true values.
+        """
         if self.label is None or schema.cut is UNSET:
             return self.classes(schema.classes or [str(i) for i in range(classes)])
         if schema.cut == 0 and not holds_numbers(self.columns.text(self.label)):

@@ -62,6 +62,7 @@ class Quadratic:
             raise InputError("an activation needs one square and one linear coefficient per unit")
 
     def fits(self, inputs: int, outputs: int) -> bool:
+        """Whether it can stand between so many `inputs` and `outputs`."""
         return inputs == len(self.square) == outputs
 
     def __call__(self, h: Floats) -> Floats:
@@ -158,13 +159,13 @@ class Network:
         return self.finish(self.layers[0](np.asarray(x, dtype=np.float64)))
 
     def finish(self, first: Floats) -> Floats:
-        """The logits, given the first layer's outputs."""
+        """The logits, given the outputs of the `first` layer."""
         for activation, layer in zip(self.activations, self.layers[1:], strict=True):
             first = layer(activation(first))
         return first
 
     def predict(self, x: ArrayLike) -> NDArray[np.intp]:
-        """The class of each input, without noise."""
+        """The class of each encoded row of `x`, without noise."""
         return winners(self(x))
 
 

@@ -80,6 +80,7 @@ class Schema:
 
     @staticmethod
     def plain(shape: int | Sequence[int]) -> "Schema":
+        """The schema of an array of this `shape`, without names."""
         return Schema((shape,) if isinstance(shape, int) else tuple(shape))
 
     @property
@@ -100,13 +101,16 @@ class Schema:
         return mask
 
     def class_name(self, label: int) -> str:
+        """The name of the class at position `label`."""
         return self.classes[label] if self.classes else str(label)
 
     def describe_input(self, index: int) -> str:
+        """The input at `index`, as a message names it."""
         names = (f"column {c.name!r}" for c, span in self.spans.items() if index < span.stop)
         return next(names, f"input {index}")
 
     def class_position(self, name: object) -> int:
+        """The position of the class of this `name`."""
         position = Vocabulary(self.classes).code(name)
         require(position >= 0, f"There is no class {str(name)!r} among {listing(self.classes)}.")
         return position
@@ -125,12 +129,12 @@ class Schema:
         return replace(self, classes=classes, regression=UNSET, cut=cut)
 
     def sides(self, values: Floats) -> Indices:
-        """The class of each value of a regressor that was split."""
+        """The class of each of the `values` of a regressor that was split."""
         assert self.cut is not UNSET
         return np.asarray((values > self.cut) == self.classes[0].startswith(_AT_MOST), np.intp)
 
     def named(self, inputs: Sequence[str]) -> "Schema":
-        """For a model that takes an array, the schema that fills it from these columns."""
+        """For a model that takes an array, the schema that fills it from the columns `inputs`."""
         require(self.unnamed, "This model names its own `inputs`.")
         count = len(self.columns) or self.inputs
         if not len(inputs) == len(set(inputs)) == count:
@@ -145,14 +149,8 @@ class Schema:
             by_position=UNSET,
         )
 
-    def sealing(self, x: Floats, read: Flags) -> "Schema":
-        """For a card: with seals for the categories that few of the encoded rows `x` have."""
-        counts = x.sum(axis=0)
-        columns = (column.sealing(counts[span], read[span]) for column, span in self.spans.items())
-        return replace(self, columns=tuple(columns))
-
     def spelled_as(self, data: Rows) -> "Schema":
-        """This schema, with the table's own names for columns that an exporter has respelled."""
+        """This schema, with the names in `data` for columns that an exporter has respelled."""
         if self.unnamed or not isinstance(table := as_rows(data), Table):
             return self
         columns = tuple(replace(each, name=column_for(each.name, table)) for each in self.columns)
@@ -164,7 +162,7 @@ class Schema:
         return bool(self.by_position) or not self.columns
 
     def adapted_to(self, calibration: Rows) -> "Schema":
-        """This schema, with the column names or the pixel scale that it lacks and the data show."""
+        """This schema, with the column names or the pixel scale that `calibration` shows."""
         data = as_rows(calibration)
         if not self.unnamed or self.white is not None:
             return self
@@ -185,7 +183,11 @@ class Schema:
         return replace(self, white=1.0 if lightest <= 1 else 255.0 if lightest > 127 else lightest)
 
     def encode(self, data: Rows) -> Floats:
-        """Many raw inputs, or one, as (rows, inputs)."""
+        """Many raw inputs, or one, as (rows, inputs).
+
+        Args:
+            data: An array, a data frame, a dict of columns, or one row's cells by column name.
+        """
         rows = self.cells(data)
         if not isinstance(rows, Table):
             encoded = self._encode_array(rows)
@@ -196,7 +198,7 @@ class Schema:
         return self._lift(encoded.copy()) if self.lifted else encoded
 
     def cells(self, data: Rows) -> Table | NDArray[Any]:
-        """Raw rows as a table under this schema's names. Encoded ones stay an array."""
+        """Raw `data` as a table under this schema's names. Encoded ones stay an array."""
         rows, names = as_rows(data), tuple(column.name for column in self.columns)
         if isinstance(rows, Table):
             return (
@@ -234,7 +236,7 @@ class Schema:
                 )
 
     def encode_one(self, x: Input) -> Floats:
-        """One raw input: an array, cells by column name, or the path of an image."""
+        """One raw input `x`: an array, cells by column name, or the path of an image."""
         if isinstance(x, str | os.PathLike):
             if self.white is None:
                 raise InputError(

@@ -5,12 +5,10 @@ client that has the category must be able to find its input.
 """
 
 import hashlib
-import secrets
 from collections.abc import Sequence
 
 from chary.core.categories import category_key, spelling
 
-SALT_BYTES = 16
 _MARK = "sealed:"
 _KEY_BYTES, _SPELLING_BYTES = 8, 4
 
@@ -23,9 +21,14 @@ def seal(category: str, salt: bytes) -> str:
     return _written(stretched, exact)
 
 
-def blank_seal() -> str:
-    """Looks like any other seal, and fits no category."""
-    return _written(secrets.token_bytes(_KEY_BYTES), secrets.token_bytes(_SPELLING_BYTES))
+def blank_seal(seed: bytes, place: int) -> str:
+    """Without the secret `seed`, it looks like any other seal. It fits no category."""
+    noise = hashlib.sha256(b"blank %d " % place + seed).digest()
+    return _written(noise, noise[_KEY_BYTES:])
+
+
+def salt_from(seed: bytes) -> bytes:
+    return hashlib.sha256(b"salt " + seed).digest()[:16]
 
 
 def is_seal(category: str) -> bool:

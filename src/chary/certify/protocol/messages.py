@@ -21,6 +21,7 @@ class Addressed(Stored):
             raise InputError("an id is not 32 hexadecimal digits")
 
     def check_address(self, what: str, card_id: str, key_id: str | None = None) -> None:
+        """Refuse it unless it belongs to `card_id` and any `key_id`. `what` opens the message."""
         if self.card_id != card_id:
             raise InputError(
                 f"{what} made for another card ({self.card_id[:8]}, not {card_id[:8]}). "

@@ -38,22 +38,34 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Rehearsal:
-    """What a service would answer on a data set, beside exact smoothing on the same noise."""
+    """What a service would answer on a data set, beside exact smoothing on the same noise.
+
+    Attributes:
+        rows: The number of rows that were rehearsed.
+        labelled: Whether they had classes. If not, every answer counts as right.
+        circuit: `circuit.at(radius)` is the share that the circuit certifies rightly at a radius.
+        exact: The same for exact counting.
+        radii: The radii that were asked for, or five up to the largest that was certified.
+        abstentions: How many rows abstained, by reason.
+        overcounts: The number of rows with a count above the exact one. It should be 0.
+        norm: What a radius measures.
+    """
 
     rows: int
-    #: Whether the rows had classes. If not, every answer counts as right.
     labelled: bool
     circuit: Curve
     exact: Curve
-    #: The radii that were asked for, or five up to the largest that was certified.
     radii: list[float]
-    #: How many rows abstained, by reason.
     abstentions: Counter[str | None]
     overcounts: int
     norm: str
 
     def plot(self, path: StrPath) -> None:
-        """Draw certified accuracy against radius, as PNG, SVG or PDF."""
+        """Draw certified accuracy against radius, as PNG, SVG or PDF.
+
+        Args:
+            path: The file. Its ending gives the format.
+        """
         radii = np.linspace(0, 1.05 * _largest_radius(self.circuit, self.exact) or 1, 600)
         circuit, exact = 100 * self.circuit.at(radii), 100 * self.exact.at(radii)
         with canvas(6.4, 3.6) as figure:

@@ -38,9 +38,23 @@ class Compilation:
     with both routes is that of the one-message route, and holds the other's as `interactive`.
 
     Attributes:
+        shape: The model's widths, from its input to its outputs.
+        ring: The degree of the CKKS ring.
+        levels: The circuit's depth in multiplications.
+        folds: How many of those turn margins into votes.
+        primes: The number of primes in the modulus.
+        modulus_bits: Their total size.
+        rotation_keys: How many of the evaluation keys rotate slots.
+        ciphertexts: How many the noisy samples fill.
         key_bytes: The size of a client's evaluation keys.
+        request_bytes: The size of its first message.
+        reply_bytes: The size of the last answer.
         seconds: The server's time for one query.
         memory_bytes: The memory of a worker that serves one client.
+        calibration_rows: The number of rows on which abstentions were estimated.
+        logit_range: The largest lead of one logit over another that stays in range.
+        margin: The smallest lead that counts as a full vote.
+        summary: The model, in a few words.
         warnings: What the owner should know before serving.
     """
 

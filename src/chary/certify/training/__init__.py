@@ -46,22 +46,31 @@ class Training:
         calibration: All the rows, encoded.
         held_out: The rows that it was not trained on.
         epochs: The passes that were made over the others.
+        skipped: The number of rows without a class.
+        threshold: The probability above which the positive class wins.
     """
 
     model: Model
     calibration: Floats
     held_out: Examples
     epochs: int
-    #: Rows without a class, which were skipped.
     skipped: int
     threshold: float
 
     def compile(self, **options: Any) -> "Service":
-        """The model as a service, under the noise it was trained with. See `certify.compile`."""
+        """The model as a service, under the noise it was trained with.
+
+        Args:
+            **options: Those of `certify.compile`, such as `samples` and `reveal`.
+        """
         return compile(self.model, calibration=self.calibration, **options)
 
     def assess(self, service: "Service") -> Assessment:
-        """Accuracy, agreement with the teacher, and the service's rates by group."""
+        """Accuracy, agreement with the teacher, and the service's rates by group.
+
+        Args:
+            service: What `compile` returned. It is judged on the held-out rows.
+        """
         return judged(service, self.held_out, rehearse=True, threshold=self.threshold)
 
 
@@ -115,7 +124,10 @@ def train(
     inputs = dataset.encoded(schema)
     smoothing = None if noise is None else noise_for(schema, noise)
     check_noise(smoothing, inputs)
-    schema, taught = _lessons(dataset, schema, inputs, teacher, scores)
+    classifies = any(
+        each is not None for each in (dataset.label, positive, threshold, class_weights)
+    )
+    schema, taught = _lessons(dataset, schema, inputs, teacher, scores, classifies)
     if schema.regression and taught is not None and threshold is not None:
         schema, taught = _split(schema, taught, real(threshold, "threshold"), teacher is not None)
         threshold = None
@@ -174,14 +186,20 @@ def _check_options(hidden: Sequence[int], epochs: int | None, held_out: float) -
 
 
 def _lessons(
-    data: Dataset, schema: Schema, inputs: Floats, teacher: StrPath | None, scores: Sequence[str]
+    data: Dataset,
+    schema: Schema,
+    inputs: Floats,
+    teacher: StrPath | None,
+    scores: Sequence[str],
+    classifies: bool,
 ) -> tuple[Schema, Floats | None]:
     """The schema with its classes named, and the probabilities in their order or the values."""
     taught, source = None, data.columns.source
     require(teacher is None or not scores, "Give `teacher` or `teacher_scores`, not both.")
     require(not (schema.regression and scores), "For a `regression`, give the scores as `labels`.")
     if teacher is not None:
-        (taught, schema), source = teachers.ask_teacher(teacher, schema, data, inputs), str(teacher)
+        taught, schema = teachers.ask_teacher(teacher, schema, data, inputs, classifies=classifies)
+        source = str(teacher)
     elif not scores and data.label is None:
         raise InputError(f"{source} has no column of classes that is named so. Give `label`.")
     if schema.regression:

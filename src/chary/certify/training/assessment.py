@@ -44,16 +44,21 @@ class Assessment:
     accuracy: float | None = None
     #: Of the positive class, or the mean over each class against the rest.
     auc: float | None = None
+    #: The share of rows on which a student gives its teacher's class.
     teacher_agreement: float | None = None
+    #: The teacher's own, against the labels.
     teacher_accuracy: float | None = None
     #: Answered, not abstained on, and right.
     certified_accuracy: float | None = None
+    #: The share of rows that the service abstains on.
     abstention: float | None = None
+    #: The rates for each value of the columns that were asked for.
     groups: tuple[GroupRates, ...] = ()
     #: The accuracy of always giving the commonest class.
     baseline: float | None = None
-    #: For a regressor, the root mean squared error, and the share of the variance explained.
+    #: For a regressor, the root mean squared error.
     rmse: float | None = None
+    #: For a regressor, the share of the variance explained.
     r2: float | None = None
 
 

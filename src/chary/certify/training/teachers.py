@@ -20,9 +20,12 @@ from chary.core.types import Floats
 
 
 def ask_teacher(
-    path: StrPath, schema: Schema, data: Dataset, inputs: Floats
+    path: StrPath, schema: Schema, data: Dataset, inputs: Floats, *, classifies: bool
 ) -> tuple[Floats, Schema]:
-    """A model's probabilities or values for each row, and `schema` with what they mean."""
+    """A model's probabilities or values for each row, and `schema` with what they mean.
+
+    Unless the user has shown that it `classifies`, a bare output may be a logit or a value.
+    """
     from chary.certify.onnx_import.graph import is_regressor
 
     teacher = OnnxModel(path)
@@ -43,6 +46,10 @@ def ask_teacher(
     else:
         taught = _as_probabilities(numbers(scores, f"The output of {path}"))
         schema = replace(schema, classes=_class_names(teacher, taught, labels))
+        if scores.shape[1] == 1 and not (
+            classifies or schema.classes or _are_probabilities(scores)
+        ):
+            schema = schema.split_at(0.0)
     if len(taught) > 1 and np.ptp(taught, axis=0).max() <= 1e-6 * np.abs(taught).max():
         raise InputError(f"The teacher {path} answers every row alike. Check its inputs' scale.")
     return taught, schema
