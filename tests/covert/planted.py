@@ -5,7 +5,6 @@ import numpy as np
 from chary.core.randomness import Coins
 from chary.covert.learning.observations import Observations
 from chary.covert.learning.probes import sparse_probes
-from chary.covert.learning.relations import Relations
 from chary.covert.space import bits
 
 
@@ -33,7 +32,7 @@ def observe(seed, terms, factors, budget, *, size=1, noise=0.5, degree=5, count=
         hints = {"max_degree": degree, "max_terms": count, "relation_size": size}
         probes = sparse_probes(coins, each, factors, suspects=suspects, **hints)
         sheets.append(np.bitwise_xor.reduce([probes, *sheets]))
-        relations = Relations(np.arange(each * size, dtype=np.int32).reshape(size, each).T)
+        relations = np.arange(each * size, dtype=np.int32).reshape(size, each).T
     rows = np.concatenate(sheets)
     values = evaluate(terms, rows, factors) + noise * coins.normal(len(rows))
     return Observations(rows, factors, values, relations)

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from chary.covert.learning.relations import Relations
 from chary.covert.space import bits
 
 SHAPES = [(0, 5), (1, 1), (63, 64), (64, 65), (130, 200), (700, 4100)]
@@ -32,17 +31,7 @@ def test_signs_are_walsh_characters():
     assert np.array_equal(bits.signs(bits.pack(plain.T), terms, 100), expected)
 
 
-def test_relations_give_probes_and_products():
+def test_listed_rows_are_xored():
     plain = random_bits((5, 70))
-    relations = Relations(np.array([[0, 1, 2], [2, 3, 4]], np.int32))
-    values = np.array([2.0, 3.0, -1.0, np.nan, 1.0])
-    probes = bits.unpack(relations.probes(bits.pack(plain)), 70)
-    assert np.array_equal(probes[1], plain[2] ^ plain[3] ^ plain[4])
-    assert np.array_equal(relations.products(values), [-6.0, np.nan], equal_nan=True)
-    assert relations.complete(values).members.tolist() == [[0, 1, 2]]
-
-
-@pytest.mark.parametrize("members", [[0, 1], [[0]], [[0, -1]]])
-def test_malformed_relations_are_refused(members):
-    with pytest.raises(ValueError, match="relation"):
-        Relations(np.array(members, np.int32))
+    total = bits.xor_rows(bits.pack(plain), np.array([[0, 1, 2], [2, 3, 4]]))
+    assert np.array_equal(bits.unpack(total, 70)[1], plain[2] ^ plain[3] ^ plain[4])

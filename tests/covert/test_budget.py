@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from chary import covert
 from chary.core.randomness import Coins
 from chary.covert.learning.budget import rows_needed, sparse_probes_suffice, uniform_affordable
 from chary.covert.learning.learner import learn
@@ -9,21 +10,32 @@ from chary.covert.space import bits
 from tests.covert.planted import observe, random_terms
 
 
-@pytest.mark.parametrize(("factors", "degree", "count", "size"), [(80, 3, 12, 1), (150, 4, 8, 2)])
-def test_the_budget_succeeds_and_a_third_of_it_does_not(factors, degree, count, size):
-    """Only the rows differ. The search is the default one, and can try every term of these."""
+def successes(rows, factors, degree, count, size):
+    """Of five studies. The search has its default effort, however many rows there are."""
+    found = 0
+    for seed in range(5):
+        terms = random_terms(np.random.default_rng(seed), factors, count, degree)
+        seen = observe(seed, terms, factors, rows, size=size, degree=degree, count=count)
+        found += learn(seen, max_degree=degree, max_terms=count).terms.keys() == {(), *terms}
+    return found
 
-    def successes(rows):
-        found = 0
-        for seed in range(5):
-            terms = random_terms(np.random.default_rng(seed), factors, count, degree)
-            seen = observe(seed, terms, factors, rows, size=size, degree=degree, count=count)
-            found += learn(seen, max_degree=degree, max_terms=count).terms.keys() == {(), *terms}
-        return found
 
-    budget = rows_needed(factors, degree, count, relation_size=size, noise=0.5)
-    assert successes(budget) == 5
-    assert successes(budget // 3) <= 3
+def planned(factors, degree, count, size):
+    shape = {"max_degree": degree, "max_terms": count, "noise": 0.5}
+    return covert.plan(factors, labs=size, cover="split" if size > 1 else None, **shape).budget
+
+
+@pytest.mark.parametrize("study", [(80, 3, 12, 1), (150, 4, 8, 2)])
+def test_the_budget_succeeds_and_a_third_of_it_does_not(study):
+    assert uniform_affordable(*study[:3])  # so it is the rows that fail, and not the search
+    assert successes(planned(*study), *study) == 5
+    assert successes(planned(*study) // 3, *study) <= 3
+
+
+def test_the_budget_succeeds_where_relations_must_find_the_factors():
+    study = 600, 5, 6, 2
+    assert not uniform_affordable(*study[:3])
+    assert successes(planned(*study), *study) == 5
 
 
 @pytest.mark.parametrize(

@@ -70,12 +70,6 @@ def test_terms_outside_the_suspects_count_as_noise():
     assert fit.enough_data
 
 
-def test_candidates_from_elsewhere_join_the_search():
-    wide = tuple(range(0, 60, 2))
-    seen = observe(0, TERMS | {wide: 0.9}, 60, 800, noise=0.3)
-    assert_found(learn(seen, max_degree=3, candidates=[wide, (1, 2)]), TERMS | {wide: 0.9})
-
-
 def test_failed_rows_are_left_out():
     seen = small_study()
     failed = np.random.default_rng(0).random(600) < 0.2
@@ -200,7 +194,7 @@ def test_intervals_cover_the_truth(size):
         (effect,) = (effect for effect in fit.effects if effect.term == (5, 40))
         terms_missed += not effect.low <= -0.8 <= effect.high
         row = bits.uniform(Coins._seeded(-seed), 1, 60)
-        low, high = fit.model.interval(row, noisy=False)
+        low, high = replace(fit.model, noise=0.0).interval(row)
         predictions_missed += not low[0] <= evaluate(TERMS, row, 60)[0] <= high[0]
     # Exact 95% intervals fail this once in 2,000 seeds.
     fewest, most = binom.interval(1 - 2.5e-4, runs, 0.05)

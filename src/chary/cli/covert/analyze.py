@@ -18,8 +18,8 @@ from chary.cli.covert.options import (
     StudyFile,
     Suspects,
     files_among,
-    forbidden,
     named_factors,
+    rules,
     suspect_names,
 )
 from chary.cli.covert.summary import describe, summarise
@@ -108,9 +108,7 @@ def fit(
         table,
         response,
         factors=named_factors(factors, levels),
-        forbid=forbidden(forbid),
-        changes=changes,
-        candidates=candidates,
+        **rules(forbid, changes, candidates),
         suspects=suspect_names(suspects, None),
         ignore=comma_list(ignore),
         plates=plate,

@@ -16,8 +16,8 @@ from chary.cli.covert.options import (
     Levels,
     StudyFile,
     Suspects,
-    forbidden,
     named_factors,
+    rules,
     suspect_names,
 )
 
@@ -53,9 +53,7 @@ def plan(
     """Choose the cover and suggest a budget."""
     space = covert.define(
         named_factors(factors, levels),
-        forbid=forbidden(forbid),
-        changes=changes,
-        candidates=candidates,
+        **rules(forbid, changes, candidates),
         responses=comma_list(responses),
     )
     found = covert.plan(space, suspects=suspect_names(suspects, space), **options)
@@ -102,11 +100,7 @@ def design(
     """Write the labs' sheets and the secret study file. If it is interrupted, run it again."""
     files, columns = covert.StudyFiles(study_path, folder, file_type, layout), comma_list(responses)
     space = covert.define(
-        named_factors(factors, levels),
-        forbid=forbidden(forbid),
-        changes=changes,
-        candidates=candidates,
-        responses=columns,
+        named_factors(factors, levels), **rules(forbid, changes, candidates), responses=columns
     )
     written = files.design(
         space,

@@ -59,14 +59,21 @@ def named_factors(text: str | None, levels: str | None = None) -> "Factors | Non
     return covert.Factors.of(dict.fromkeys(factors.names, names))
 
 
-def forbidden(texts: list[str] | None) -> list[Any] | None:
+def rules(
+    forbid: list[str] | None, changes: tuple[int, int] | None, candidates: Path | None
+) -> dict[str, Any]:
+    """The keywords of `define` that say which rows can be made."""
+    return {"forbid": _forbidden(forbid), "changes": changes, "candidates": candidates}
+
+
+def _forbidden(texts: list[str] | None) -> list[Any] | None:
     """Each text is a table, or factors with their levels. A factor alone means that it is on."""
-    rules: list[Any] = []
+    found: list[Any] = []
     for text in texts or ():
         parts = [part.partition("=") for part in comma_list(text)]
         rule = {name.strip(): level.split("|") if sign else ... for name, sign, level in parts}
-        rules.append(Path(text) if is_file(text) else rule)
-    return rules or None
+        found.append(Path(text) if is_file(text) else rule)
+    return found or None
 
 
 def suspect_names(text: str | None, space: "Space | None") -> list[int | str] | None:

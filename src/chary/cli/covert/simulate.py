@@ -18,8 +18,8 @@ from chary.cli.covert.options import (
     Lowest,
     Suspects,
     files_among,
-    forbidden,
     named_factors,
+    rules,
     suspect_names,
 )
 from chary.cli.covert.summary import describe, summarise
@@ -72,16 +72,8 @@ def simulate(
     inputs = [table, script, candidates, *files_among(factors, suspects, *(forbid or ()))]
     refuse_overwriting(inputs, [report])
     landscape = None if table is None else covert.Landscape.read(table, response)
-    rules: dict[str, Any] = {
-        "forbid": forbidden(forbid),
-        "changes": changes,
-        "candidates": candidates,
-    }
-    space = (
-        landscape.space(**rules)
-        if landscape
-        else covert.define(named_factors(factors, levels), **rules)
-    )
+    ruled, named = rules(forbid, changes, candidates), named_factors(factors, levels)
+    space = landscape.space(**ruled) if landscape else covert.define(named, **ruled)
     oracle = landscape or (_load(function) if function else None)
     liar = None if cheat is None else covert.Cheat(cheat, strength, cheaters)
     chosen = suspect_names(suspects, space)

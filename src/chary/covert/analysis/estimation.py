@@ -7,12 +7,11 @@ import numpy as np
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.core.types import Flags, Floats
+from chary.core.types import Flags
 from chary.covert.analysis.terms import Task, find_terms, worth_smoothing
 from chary.covert.learning.fitting import USEFUL_R2, Effect, Fit, without_data
 from chary.covert.learning.observations import Observations
 from chary.covert.learning.outliers import raw_deviations, wild_rows
-from chary.covert.learning.sample import Offsets
 from chary.covert.models.model import Model
 from chary.covert.space import bits
 from chary.covert.surface.features import describe
@@ -58,7 +57,7 @@ class Estimate:
         seen, typical, wild = self.evidence.seen, self.evidence.typical, self.wild
         if not (wild & typical).any():
             return self.fit.held_out_r2
-        values = seen.values - _shifts(seen, self.fit.offsets)
+        values = seen.values - seen.shifts(self.fit.offsets)
         known = typical & ~np.isnan(values)
         kept = (1 - self.fit.held_out_r2) * values[known & ~wild].var() * np.sum(known & ~wild)
         errors = values[known & wild] - self.model.expected(seen.rows[known & wild])
@@ -136,7 +135,7 @@ def _with_surface(task: Task, plain: Estimate, usable: Flags) -> Estimate:
     errors[usable] = measured.values - np.clip(fitted.held_out, *(task.span or (None, math.inf)))
     errors[seen.sides * errors < 0] = 0  # past a limit such as "<0.1"
     scored = typical & ~np.isnan(errors)
-    levelled = (seen.values - _shifts(seen, fitted.offsets))[scored]
+    levelled = (seen.values - seen.shifts(fitted.offsets))[scored]
     square, variance = float(np.mean(errors[scored] ** 2)), float(levelled.var(ddof=1))
     if task.balanced and len(points) <= _MOST_BALANCED:
         # In a balanced design, a row that is held out lies further from the rest than most rows do.
@@ -169,10 +168,3 @@ def _predicts_better(smooth: Estimate, plain: Estimate) -> bool:
     gains = (theirs**2 - ours**2)[plain.evidence.typical]
     gains = gains[~np.isnan(gains)]
     return bool(gains.mean() * math.sqrt(len(gains)) > -gains.std())
-
-
-def _shifts(seen: Observations, offsets: Offsets) -> Floats:
-    total = np.zeros(len(seen.values))
-    for group, sizes in zip(seen.groups, offsets, strict=False):
-        total += np.array([sizes.get(level, 0.0) for level in range(group.max() + 1)])[group]
-    return total

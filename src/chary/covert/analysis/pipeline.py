@@ -16,7 +16,6 @@ from chary.covert.analysis.terms import Task
 from chary.covert.designs.record import CONTROL, NEW, Design
 from chary.covert.designs.reference import check_results
 from chary.covert.learning.observations import Observations
-from chary.covert.learning.relations import Relations
 from chary.covert.planning.plans import needs_independent_rows
 from chary.covert.sheets.results import Results
 from chary.covert.space.bits import Packed
@@ -186,14 +185,12 @@ def _evidence(
     groups: list[Grouping],
 ) -> Evidence:
     members = np.concatenate([study.members[number], np.searchsorted(chosen, study.later_members)])
-    # The masked cover's decoders need its relations, and no fit takes them for pairs.
-    relations = Relations(members.astype(np.int32)) if len(members) else None
     whole = len(chosen) == len(rows)
     seen = Observations(
         rows if whole else rows[chosen],
         study.factors.bits,
         usable.values[chosen],
-        relations,
+        members.astype(np.int32) if len(members) else None,
         tuple(codes[chosen] for _, codes in groups),
         usable.censored[chosen],
     )

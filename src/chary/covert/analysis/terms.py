@@ -58,10 +58,11 @@ def find_terms(task: Task, seen: Observations) -> tuple[Fit, decoders.Tree | Non
     if task.twins is not None and (exact := _exact_junta(task, seen, *task.twins)):
         return exact, None
     several_terms = request.max_terms != 1 and not request.junta
-    paired = seen.relations is None or seen.relations.size == 2
+    paired = seen.relations is None or seen.relations.shape[1] == 2
     if task.labels and several_terms and paired and len(seen.rows) >= _FEWEST_FOR_A_TREE:
-        members = None if seen.relations is None else seen.relations.members
-        tree = decoders.learn_tree(seen.rows, seen.values, members, seen.factors, task.suspects)
+        tree = decoders.learn_tree(
+            seen.rows, seen.values, seen.relations, seen.factors, task.suspects
+        )
     if tree is None:
         return _fit(task, seen), None
     terms = tree.terms()
@@ -84,8 +85,7 @@ def _fit(task: Task, seen: Observations) -> Fit:
             max_terms=request.max_terms,
             effort=task.effort,
         )
-    members = None if seen.relations is None else seen.relations.members
-    values = _centred(seen, task.labels)
+    values, members = _centred(seen, task.labels), seen.relations
     terms = decoders.decode(task.probing, seen.rows, values, members, seen.factors, task.suspects)
     # The decoders confirm what they return. The fit's own bar is too high for one long parity.
     return fit_terms(seen, terms, prune=len(terms) > 1)
@@ -95,11 +95,8 @@ def _centred(seen: Observations, labels: Labels) -> Floats:
     """The results as the decoders take them: +1 and -1, or real and without the offsets."""
     if labels is not None:
         return np.sign(seen.values - np.mean(labels))
-    values = seen.values.copy()
-    if seen.groups and seen.groups[-1].any():
-        for group, offsets in zip(seen.groups, fit_terms(seen, []).offsets, strict=True):
-            values -= [offsets.get(level, 0.0) for level in group.tolist()]
-    return values
+    several = seen.groups and seen.groups[-1].any()
+    return seen.values - seen.shifts(fit_terms(seen, []).offsets if several else ())
 
 
 def _exact_junta(task: Task, seen: Observations, twins: Packed, values: Floats) -> Fit | None:
@@ -144,8 +141,7 @@ def worth_smoothing(task: Task, seen: Observations, fit: Fit, usable: Flags) -> 
     cheap = len(values) <= (_MOST_TESTED if len(suspects) <= _FEW_FACTORS else _FEW_ROWS)
     if cheap and not (task.labels and len(values) >= _FEWEST_FOR_A_TREE):
         return suspects
-    offsets = fit.offsets or tuple({} for _ in seen.groups)
-    errors = Predictor(fit.model, offsets).errors(seen, rows)
+    errors = Predictor(fit.model, fit.offsets).errors(seen, rows)
     errors = (errors - errors.mean()) / (errors.std() or 1)
     signs = 1 - 2 * bits.unpack(seen.rows[rows], seen.factors).astype(np.float32)
     sums = (errors.astype(np.float32) @ signs)[suspects]

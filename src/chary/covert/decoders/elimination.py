@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert.decoders.peeling import Indices, tamed
+from chary.core.types import Indices
+from chary.covert.decoders.peeling import tamed
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed, Term
 

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.types import Indices
 from chary.covert.decoders.goal import Goal
-from chary.covert.decoders.peeling import SIGNIFICANCE, Indices, Peeler
+from chary.covert.decoders.peeling import SIGNIFICANCE, Peeler
 from chary.covert.decoders.walsh import walsh
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed

@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from chary.core.types import Indices
 from chary.covert.decoders.walsh import walsh
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed, Term
-
-Indices = NDArray[np.integer[Any]]
 
 SIGNIFICANCE = 8.0
 """Standard errors. Chance passes this less than once in 1e13 guesses; a search makes about 1e8."""

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.types import Indices
 from chary.covert.decoders import elimination, goldreich_levin, propagation
 from chary.covert.decoders.goal import SMALLEST_TERM, Goal
 from chary.covert.decoders.goldreich_levin import Layout
-from chary.covert.decoders.peeling import Indices, Peeler, tamed
+from chary.covert.decoders.peeling import Peeler, tamed
 from chary.covert.space.bits import Packed, Term
 
 ELIMINATION = "elimination"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from chary.covert.decoders.peeling import Indices
+from chary.core.types import Indices
 from chary.covert.decoders.tree import HIGH, LOW, MOST_DEPTH, Tree
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed, Term

@@ -24,7 +24,6 @@ from chary.covert.designs.record import (
     NEW,
     TWIN,
     Design,
-    check_columns,
 )
 from chary.covert.designs.reference import Stock
 from chary.covert.learning.budget import coarsely
@@ -54,7 +53,6 @@ def draw(
     handling: Handling,
 ) -> Drawn:
     """Under the uniform cover, nothing that is drawn here depends on `suspects`."""
-    check_columns(space.factors, responses, handling)
     secret = np.array(suspects, np.intp)
     if budget is None and (handling.blind or handling.replicates or handling.wells):
         planned = make_plan(request, space, len(secret), None).budget

@@ -10,12 +10,12 @@ from scipy import special
 
 from chary.core.types import Flags, Floats, Indices
 from chary.covert.learning import regression
-from chary.covert.learning.observations import Observations
+from chary.covert.learning.observations import Observations, Offsets
 from chary.covert.learning.outliers import raw_deviations, wild_rows
 from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.predictor import Predictor, Validation, cross_validate
 from chary.covert.learning.regression import FALSE_TERM_RATE, Regression, regress
-from chary.covert.learning.sample import Offsets, Sample
+from chary.covert.learning.sample import Sample
 from chary.covert.space.bits import Term
 
 FEWEST_ROWS = 8
@@ -69,7 +69,7 @@ def fit_terms(observations: Observations, candidates: Sequence[Term], *, prune: 
     sample = first_sample(observations)
     if sample is None:
         return without_data(observations)
-    terms = shortlist(sample, candidates)
+    terms = _shortlist(sample, candidates)
     sample = revised_sample(regress(sample, terms))
 
     def train(rows: Sample) -> Regression:
@@ -147,7 +147,7 @@ def revised_sample(fit: Regression) -> Sample:
     return fit.sample if np.array_equal(usable, fit.sample.chosen) else Sample(observations, usable)
 
 
-def shortlist(sample: Sample, candidates: Sequence[Term]) -> list[Term]:
+def _shortlist(sample: Sample, candidates: Sequence[Term]) -> list[Term]:
     """The distinct candidates, or the best of them if the rows are too few to fit them all."""
     terms = [term for term in dict.fromkeys(tuple(sorted(map(int, c))) for c in candidates) if term]
     if len(terms) <= len(sample) // 3:

@@ -12,7 +12,7 @@ from chary.core.types import Floats, Indices
 from chary.covert.learning import fitting
 from chary.covert.learning.budget import ASSUMED_TERMS, HIGHEST_DEGREE, MOST_WORK, SEARCHED_DEGREE
 from chary.covert.learning.observations import Observations
-from chary.covert.learning.regression import Regression, prune, thresholds
+from chary.covert.learning.regression import Regression, prune, regress, thresholds
 from chary.covert.space.bits import Term
 
 if TYPE_CHECKING:
@@ -34,13 +34,12 @@ def learn(
     suspects: Sequence[int] | None = None,
     max_degree: int | None = None,
     max_terms: int | None = None,
-    candidates: Sequence[Term] = (),
     effort: float = 1.0,
 ) -> fitting.Fit:
     """Find the significant terms among `suspects`, and fit them.
 
-    `max_terms` only guides the search: further terms are reported if they are there. `candidates`
-    are terms from other decoders, and `effort` scales the work spent before giving up.
+    `max_terms` only guides the search: further terms are reported if they are there. `effort`
+    scales the work spent before giving up.
     """
     factors = np.arange(observations.factors) if suspects is None else np.unique(suspects)
     sample = fitting.first_sample(observations)
@@ -55,8 +54,7 @@ def learn(
     if max_degree is None and observations.relations is None and len(sample) <= _FEW_ROWS:
         effort = min(effort, _UNHINTED_EFFORT)
     pursuit = _Pursuit(observations, factors, degree, max_terms or ASSUMED_TERMS, effort)
-    fit = prune(sample, fitting.shortlist(sample, candidates), len(factors), _TRIAL_RATE)
-    return fitting.conclude(pursuit.run(fit), factors)
+    return fitting.conclude(pursuit.run(regress(sample, [])), factors)
 
 
 class _Pursuit:

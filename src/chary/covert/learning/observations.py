@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from chary.core.errors import InputError
 from chary.core.types import Flags, Floats, Indices
-from chary.covert.learning.relations import Relations
 from chary.covert.space import bits
+
+Offsets = tuple[dict[int, float], ...]
+"""For each way of grouping the rows, how far each group lies from the overall mean."""
 
 LARGEST_VALUE = 1e100
 """Results are capped here, so that no square of a falsified one overflows."""
@@ -31,7 +33,9 @@ class Observations:
     factors: int
     values: Floats = field(repr=False)
     """NaN is a failed experiment."""
-    relations: Relations | None = None
+    relations: Indices | None = field(default=None, repr=False)
+    """For each relation, the numbers of its w rows, which XOR to a probe z. The product of their
+    results has the mean: the sum over terms of size**w * (-1)**(term.z)."""
     groups: tuple[NDArray[np.integer[Any]], ...] = field(default=(), repr=False)
     """Ways to group the rows, coarsest first (lab, then plate). Each group gets an offset."""
     censored: NDArray[np.int8] | None = field(default=None, repr=False)
@@ -51,6 +55,14 @@ class Observations:
             )
         capped = np.clip(np.asarray(self.values, np.float64), -LARGEST_VALUE, LARGEST_VALUE)
         object.__setattr__(self, "values", capped)
+
+    def shifts(self, offsets: Offsets, rows: Indices | slice = slice(None)) -> Floats:
+        """The sum of each row's offsets."""
+        total = np.zeros(len(self.values[rows]))
+        for group, sizes in zip(self.groups, offsets, strict=False):
+            levels, which = np.unique(group[rows], return_inverse=True)
+            total += np.array([sizes.get(level, 0.0) for level in levels.tolist()])[which]
+        return total
 
     @cached_property
     def columns(self) -> bits.Packed:
@@ -72,8 +84,7 @@ class Observations:
     @cached_property
     def pairs(self) -> Indices:
         """The relations of two rows, whose results are alike. Larger ones show no such likeness."""
-        if self.relations is None or self.relations.size != 2:
+        if (members := self.relations) is None or members.shape[1] != 2:
             return np.empty((0, 2), np.intp)
-        members = self.relations.members
         unshared = np.bincount(members.ravel(), minlength=1)[members].max(axis=1) == 1
         return np.asarray(members[unshared], np.intp)

@@ -29,6 +29,7 @@ class Polynomial:
     """The standard deviation of one result about the model."""
     floor: float | None = None
     ceiling: float | None = None
+    """Only models of format version 1 have these two."""
 
     def __post_init__(self) -> None:
         if (self.degrees.ndim, self.members.ndim, self.sizes.ndim, self.doubt.ndim) != (1, 1, 1, 2):
@@ -48,17 +49,11 @@ class Polynomial:
 
     @classmethod
     def of(
-        cls,
-        factors: int,
-        terms: Sequence[bits.Term],
-        sizes: Floats,
-        doubt: Floats,
-        noise: float,
-        limits: tuple[float | None, float | None] = (None, None),
+        cls, factors: int, terms: Sequence[bits.Term], sizes: Floats, doubt: Floats, noise: float
     ) -> "Polynomial":
         degrees = np.array([len(term) for term in terms], np.int32)
         members = np.array([factor for term in terms for factor in term], np.int32)
-        return cls(factors, degrees, members, sizes, np.ascontiguousarray(doubt), noise, *limits)
+        return cls(factors, degrees, members, sizes, np.ascontiguousarray(doubt), noise)
 
     @property
     def terms(self) -> dict[bits.Term, float]:
@@ -68,11 +63,12 @@ class Polynomial:
         """The response to each row, in a lab whose results are off by `shifts`."""
         return self._limit(self._sum(rows) + shifts)
 
-    def interval(self, rows: bits.Packed, *, noisy: bool = True) -> tuple[Floats, Floats]:
-        """The 95% interval of one new result of each row, or of its mean if it lacks no term."""
+    def interval(self, rows: bits.Packed) -> tuple[Floats, Floats]:
+        """The 95% interval of one new result of each row."""
         blocks = [np.linalg.norm(self.doubt.T @ signs, axis=0) for signs in self._signs(rows)]
-        margin = np.hypot(np.concatenate([np.empty(0), *blocks]), 1.96 * self.noise * noisy)
-        return self._limit(self._sum(rows) - margin), self._limit(self._sum(rows) + margin)
+        margin = np.hypot(np.concatenate([np.empty(0), *blocks]), 1.96 * self.noise)
+        centre = self._sum(rows)
+        return self._limit(centre - margin), self._limit(centre + margin)
 
     def draws(self, rows: bits.Packed, count: int, generator: np.random.Generator) -> Floats:
         """Draws by rows: mean results under sizes that the data leave possible."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from chary.core.types import Floats, Indices
-from chary.covert.learning.observations import Observations
+from chary.covert.learning.observations import Observations, Offsets
 from chary.covert.learning.polynomial import Polynomial
 from chary.covert.learning.regression import RESOLUTION
-from chary.covert.learning.sample import Offsets, Sample
+from chary.covert.learning.sample import Sample
 
 _ENOUGH_HELD_OUT = 2_000  # rows; further folds would only cost time
 _FEW_ROWS = 250  # below this, leaving out a fifth would make the model clearly worse
@@ -20,17 +20,11 @@ class Predictor:
     model: Polynomial
     offsets: Offsets
 
-    def shifts(self, observations: Observations, rows: Indices) -> Floats:
-        """The sum of each row's offsets."""
-        total = np.zeros(len(rows))
-        for group, offsets in zip(observations.groups, self.offsets, strict=True):
-            levels, which = np.unique(group[rows], return_inverse=True)
-            total += np.array([offsets.get(level, 0.0) for level in levels.tolist()])[which]
-        return total
-
     def errors(self, observations: Observations, rows: Indices) -> Floats:
         """Result less prediction. A prediction past a censored result's limit has no error."""
-        predicted = self.model.predict(observations.rows[rows], self.shifts(observations, rows))
+        predicted = self.model.predict(
+            observations.rows[rows], observations.shifts(self.offsets, rows)
+        )
         errors = observations.values[rows] - predicted
         return np.where(observations.sides[rows] * errors < 0, 0.0, errors)
 
@@ -40,7 +34,9 @@ class Predictor:
         The folds' models saw fewer rows than this one. Burman's (1989) correction allows for that
         by how much worse they fit the whole sample.
         """
-        spread = float((sample.values - self.shifts(sample.observations, sample.index)).std(ddof=1))
+        spread = float(
+            (sample.values - sample.observations.shifts(self.offsets, sample.index)).std(ddof=1)
+        )
         if spread <= RESOLUTION * sample.spread:
             return 0.0
         fitted = float(np.mean(self.errors(sample.observations, sample.index) ** 2))

@@ -12,7 +12,8 @@ from scipy import special
 
 from chary.core.types import Floats
 from chary.covert.learning.censoring import fit_censored
-from chary.covert.learning.sample import Offsets, Sample
+from chary.covert.learning.observations import Offsets
+from chary.covert.learning.sample import Sample
 from chary.covert.space.bits import Term
 
 FALSE_TERM_RATE = 0.005

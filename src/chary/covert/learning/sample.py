@@ -7,11 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.types import Floats, Indices
-from chary.covert.learning.observations import Observations
+from chary.covert.learning.observations import Observations, Offsets
 from chary.covert.space import bits
-
-Offsets = tuple[dict[int, float], ...]
-"""For each way of grouping the rows, how far each group lies from the overall mean."""
 
 
 class Sample:

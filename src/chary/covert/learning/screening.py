@@ -30,7 +30,7 @@ class Screen:
     def __init__(self, observations: Observations, suspects: Indices) -> None:
         self._suspects = suspects
         relations = observations.relations
-        self._members = np.empty((0, 2), np.int32) if relations is None else relations.members
+        self._members = np.empty((0, 2), np.int32) if relations is None else relations
         probes = bits.xor_rows(observations.rows, self._members)
         probes &= bits.mask(suspects, observations.factors)
         # A probe that flips half of many suspects says nothing about any one of them.

@@ -4,8 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chary.core.randomness import Coins
+from chary.core.types import Indices
 from chary.covert import decoders
-from chary.covert.decoders.peeling import Indices
 from chary.covert.masked.planner import MaskedPlan
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed

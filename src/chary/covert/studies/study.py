@@ -21,7 +21,14 @@ from chary.covert.designs import drawing
 from chary.covert.designs.disclosure import disclosure
 from chary.covert.designs.drawing import ReferenceSpec
 from chary.covert.designs.ledger import Ledger
-from chary.covert.designs.record import CONTROL, ID_COLUMN, PLACE_COLUMNS, Design, row_ids
+from chary.covert.designs.record import (
+    CONTROL,
+    ID_COLUMN,
+    PLACE_COLUMNS,
+    Design,
+    check_columns,
+    row_ids,
+)
 from chary.covert.designs.reference import Reference, check_results
 from chary.covert.options.request import MAX_ROWS, Handling, Request
 from chary.covert.planning.plans import Plan
@@ -327,7 +334,7 @@ def draw_study(
         tuple(range(len(space.factors))) if suspects is None else space.factors.indices(suspects)
     )
     budget = None if budget is None else checks.whole(budget, "budget")
-    checks.require(responses, "A study needs at least one response.")
+    check_columns(space.factors, responses, handling)
     source = _reference(reference, space, responses[0], request)
     ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger)
     return drawing.draw(
