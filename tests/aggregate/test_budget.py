@@ -160,6 +160,19 @@ def test_a_site_with_a_budget_sends_nothing_without_noise_until_it_allows_that(c
     assert "1 uploads without noise" in chary("aggregate budget 0.key").out
 
 
+def test_join_names_the_command_that_mends_a_refusal(chary, tmp_path):
+    network = Network(tmp_path, 3, privacy=Privacy(1))
+    server = network.serve(np.ones(2))
+    line = f"aggregate join {network.url} --identity 0.key --update new.npz"
+    aggregate.save_arrays("new.npz", np.ones(2))
+    FileLedger.beside("0.key").allow(3)
+    assert "with: chary aggregate budget 0.key --allow-noiseless" in chary(line, code=2).err
+    shutil.copy(OLD["ledger"], "old.ledger")
+    advice = chary(f"{line} --plan plan.chary --ledger old.ledger", code=2).err
+    assert "budget 0.key --ledger old.ledger --earlier-plan OLD.chary" in advice
+    assert isinstance(server.exception(WAIT), Aborted)
+
+
 def test_statistics_have_a_budget_of_their_own(tmp_path):
     ledger, sites = FileLedger(tmp_path / "ledger"), identities(3)
     uploads_allowed(ledger, Privacy(1, 1.0))

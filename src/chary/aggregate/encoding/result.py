@@ -38,7 +38,7 @@ class Tally:
 
 
 class Result:
-    """What the coordinator learns from a round.
+    """What the coordinator learns from a round. Get it from `Coordinator.result`.
 
     Attributes:
         included: Positions on the roster of the clients that are in the sum.

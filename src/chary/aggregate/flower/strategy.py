@@ -1,10 +1,9 @@
 """The coordinator's side on Flower."""
 
 import logging
-from collections.abc import Iterable
-from typing import Any
+from typing import Any, NoReturn
 
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.app import ArrayRecord
 from flwr.serverapp import Grid
 from flwr.serverapp import strategy as strategies
 from flwr.serverapp.strategy import Result, Strategy
@@ -82,7 +81,14 @@ class SecureAggregation(Strategy):
             layer = getattr(layer, "strategy", None)
 
     def start(self, grid: Grid, initial_arrays: ArrayRecord, *more: Any, **options: Any) -> Result:
-        """Run the wrapped strategy's `start`, with the same arguments."""
+        """Run the wrapped strategy's `start`.
+
+        Args:
+            grid: The ServerApp's grid.
+            initial_arrays: The first global model.
+            *more: Passed on, such as the number of rounds.
+            **options: Passed on, such as `timeout`.
+        """
         self._announce()
         secure = SecureGrid(
             grid,
@@ -103,25 +109,15 @@ class SecureAggregation(Strategy):
         return result
 
     def summary(self) -> None:
+        """Log the fingerprints of the roster and the plan, and the wrapped strategy's summary."""
         self._announce()
         self.strategy.summary()
 
-    def configure_train(
-        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
-    ) -> Iterable[Message]:
+    def _refuse_wrapping(self, *arguments: Any, **options: Any) -> NoReturn:
+        """Raises `InputError`. Only `start` runs rounds, so no other strategy may wrap this one."""
         raise InputError("SecureAggregation must be the outermost strategy, and run by start().")
 
-    def aggregate_train(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        return self.strategy.aggregate_train(server_round, replies)
-
-    configure_evaluate = configure_train
-
-    def aggregate_evaluate(
-        self, server_round: int, replies: Iterable[Message]
-    ) -> MetricRecord | None:
-        return self.strategy.aggregate_evaluate(server_round, replies)
+    configure_train = aggregate_train = configure_evaluate = aggregate_evaluate = _refuse_wrapping
 
     def _announce(self) -> None:
         log.info(

@@ -160,7 +160,7 @@ class Roster(Stored):
         return groups.exposed(earlier, current, size) if earlier else []
 
     def history(self, size: int) -> Iterator[list[Group]]:
-        """The groups of the first roster, and of each revision."""
+        """The groups of the first roster, and of each revision, for a plan's group `size`."""
         return groups.history(self._founders, self.changes, checks.whole(size, "group_size", 1))
 
     def __len__(self) -> int:
@@ -180,7 +180,7 @@ class Roster(Stored):
         return hashlib.sha256(members + changes).hexdigest()[:32]
 
     def position(self, member: Member) -> int:
-        """A member's place on the roster, from 0."""
+        """The place of a `member` on the roster, from 0."""
         client = self.positions.get(member.name)
         if client is None or self.members[client] != member:
             raise InputError(

@@ -34,10 +34,14 @@ class Plan(Stored):
     Attributes:
         tolerance: What a round withstands.
         bounds: For each tensor's name the largest change, with "*" for the other floats.
+        precision: The largest rounding error in the mean, or None for each bound / 2²².
+        min_weight: The least mean weight of a round.
+        max_weight: The largest weight of one client.
+        metric_bound: The largest magnitude of a metric.
+        clip: Whether a value past its bound is clipped. Otherwise it is an error.
+        privacy: The differential privacy of all rounds together, if there is any.
         roster_size: How many are on the roster. With cohorts, a round has fewer.
         query: The statistics to compute, if the plan is not for training.
-
-    The others are the arguments of `plan`.
     """
 
     tolerance: Tolerance
@@ -153,14 +157,14 @@ class Plan(Stored):
         return _fingerprint(_FIRST_PLAN.pack(_FirstPlan(_FirstTolerance(*graph), *rest)))
 
     def scale(self, bound: float, bits: int) -> float:
-        """The largest power of two by which all clients' weighted values fit in `bits`."""
+        """The largest power of two by which all clients' values within `bound` fit in `bits`."""
         room = 2.0 ** (bits - 1) / self.tolerance.clients * (1 - 2.0**-40) - 1
         if room <= 0:
             return 0.0
         return math.ldexp(0.5, math.frexp(room / (self.max_weight * bound))[1])
 
     def error(self, bound: float) -> float:
-        """The most that rounding moves the mean of a tensor with this bound."""
+        """The most that rounding moves the mean of a tensor with this `bound`."""
         return 0.5 / (self.scale(bound, self.bits) * self.min_weight)
 
     def _is_precise(self, bound: float, bits: int) -> bool:

@@ -100,7 +100,7 @@ class Privacy:
         return Loss.of(self.noise_multiplier)
 
     def spent(self, rounds: int) -> float:
-        """The ε that a client uses up by uploading in this many rounds."""
+        """The ε that a client uses up by uploading in this many `rounds`."""
         return (self.loss * rounds).epsilon(self.delta)
 
     def noise(self, group: int) -> "Noise":

@@ -82,7 +82,14 @@ class Ledger:
             record.unpriced = {}
 
     def admit(self, site: str, roster: Roster, plan: Plan, *, accepts: bool) -> None:
-        """Raise `Refused` unless the site may take part in a round of this federation."""
+        """Raise `Refused` unless the site may take part in a round. `Client` calls this.
+
+        Args:
+            site: The site's name.
+            roster: The roster that it pins.
+            plan: The plan that it pins.
+            accepts: Whether it has accepted what that roster may expose.
+        """
         with self._editing() as record:
             record.site = site
             if not record.answered:
@@ -92,7 +99,14 @@ class Ledger:
             _join_group(record, roster, plan.tolerance.group_size, accepts)
 
     def claim(self, federation: str, serial: int, stage: Stage, plan: Plan) -> None:
-        """Record that a stage is being answered, and what that costs, or raise `Refused`."""
+        """Record that a stage is being answered, or raise `Refused`. `Client` calls this.
+
+        Args:
+            federation: The fingerprints of the roster and the plan.
+            serial: The attempt at a round.
+            stage: The stage. An upload is charged to the budget.
+            plan: The plan, which says what an upload costs.
+        """
         with self._editing() as record:
             last = record.answered.get(federation) or Answered()
             if stage is Stage.KEYS and serial <= last.serial:

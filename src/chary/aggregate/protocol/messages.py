@@ -47,6 +47,7 @@ class Stage(StrEnum):
 
     @property
     def rank(self) -> int:
+        """Its place in that order, from 0."""
         return _RANKS[self]
 
 

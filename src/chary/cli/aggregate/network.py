@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from chary import aggregate
-from chary.cli.aggregate.printing import narrated, summary_lines, summary_result
+from chary.cli.aggregate.printing import ROUNDED_MEAN, narrated, summary_lines, summary_result
 from chary.cli.common import JsonFlag, emit, note, reads_tables
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
@@ -83,7 +83,7 @@ def serve(
     result = {"out": out, "rounds": training.history, "epsilon": training.epsilon}
     lines = summary_lines(training.summary)
     if like and not summed and any(array.dtype.kind in "iub" for array in training.model.values()):
-        lines.append("A mean of integers is rounded to a whole number. --sum keeps counts exact.")
+        lines.append(ROUNDED_MEAN)
     what = "" if agreed.query or like else f", the model after round {len(training.history)}"
     emit(result | summary_result(training.summary), [*lines, f"Wrote {out}{what}."], as_json)
 

@@ -1,16 +1,13 @@
 """Options that several aggregate commands share, and how they are read."""
 
 from dataclasses import fields
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
-from chary.aggregate import PlanOptions
+from chary import aggregate
 from chary.cli.common import comma_list
 from chary.core.errors import InputError
-
-if TYPE_CHECKING:
-    from chary.aggregate import Privacy
 
 Bounds = Annotated[
     list[str] | None,
@@ -45,7 +42,7 @@ Delta = Annotated[float | None, Option(help="With --epsilon: its delta. By defau
 
 def changed(options: dict[str, Any]) -> dict[str, Any]:
     """The plan's options that are not at their defaults."""
-    defaults = {each.name: each.default for each in fields(PlanOptions)}
+    defaults = {each.name: each.default for each in fields(aggregate.PlanOptions)}
     return {name: value for name, value in options.items() if value != defaults[name]}
 
 
@@ -59,13 +56,11 @@ def parse_bounds(items: list[str] | None) -> dict[str, float] | None:
     return bounds or None
 
 
-def parse_privacy(epsilon: float | None, **more: Any) -> "Privacy | None":
-    from chary.aggregate import Privacy
-
+def parse_privacy(epsilon: float | None, **more: Any) -> "aggregate.Privacy | None":
     given = {name: value for name, value in more.items() if value is not None}
     if epsilon is None and given:
         raise InputError(f"`{min(given)}` is for differential privacy, which needs --epsilon.")
-    return None if epsilon is None else Privacy(epsilon, **given)
+    return None if epsilon is None else aggregate.Privacy(epsilon, **given)
 
 
 def parse_query(

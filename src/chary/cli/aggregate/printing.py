@@ -10,6 +10,7 @@ from chary.cli.common import aligned, note
 if TYPE_CHECKING:
     from chary.aggregate import Summary
 
+ROUNDED_MEAN = "A mean of integers is rounded to a whole number. --sum keeps counts exact."
 _FIGURES_SHOWN = 200
 
 

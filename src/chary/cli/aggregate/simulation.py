@@ -8,7 +8,7 @@ from typer import Argument, Option
 from chary import aggregate
 from chary.aggregate import PlanOptions
 from chary.cli.aggregate import options
-from chary.cli.aggregate.printing import narrated, summary_lines, summary_result
+from chary.cli.aggregate.printing import ROUNDED_MEAN, narrated, summary_lines, summary_result
 from chary.cli.common import JsonFlag, comma_list, emit, reads_tables, with_options
 from chary.core.errors import InputError
 from chary.core.files import refuse_overwriting
@@ -72,7 +72,7 @@ def simulate(
         f"Rounding moved the mean's floats by at most {outcome.error:.2g}.",
     ]
     if max(outcome.errors.values(), default=0) > max(outcome.error, 0.49) and not summed:
-        lines.append("A mean of integers is rounded to a whole number. --sum keeps counts exact.")
+        lines.append(ROUNDED_MEAN)
     if outcome.epsilon is not None:
         lines.append(f"This round spent ε = {outcome.epsilon:.3g}.")
     if out:
