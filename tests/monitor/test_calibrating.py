@@ -4,7 +4,7 @@ import pytest
 
 from chary import InputError, UnsafeParameters, monitor
 from chary.monitor.features.outcomes import Outcomes
-from tests.monitor.helpers import approve, fit, honest, label, noise, people, send
+from tests.monitor.helpers import approve, fit, honest, label, noise, people, rows_of, send
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,17 @@ def test_near_duplicates_are_allowed_as_far_as_the_log_shows_them(with_ids, watc
     assert send(watch, "camera", frames(400)).alarm
     assert not send(filmed, "camera", frames(1000)).alarm
     assert send(filmed, "thief", noise(rng, 50)).alarm
+
+
+@pytest.mark.parametrize("with_ids", [False, True])
+def test_a_small_log_sorted_by_a_category_excuses_no_near_duplicates(with_ids, rng):
+    known = people(rng, 1200)
+    known = rows_of(known, np.argsort(known["job"], kind="stable"))
+    watch = fit(known, approve(known), known["job"] if with_ids else None)
+    sent = rows_of(people(rng, 10), np.arange(10).repeat(20))
+    for field in ("age", "pay", "hours", "savings"):
+        sent[field] = sent[field] + rng.normal(0, known[field].std() / 300, 200)
+    assert "near-duplicates" in watch.observe("thief", sent, approve(sent)).reason
 
 
 def test_a_log_that_repeats_its_records_does_not_make_new_ones_odd(rng):

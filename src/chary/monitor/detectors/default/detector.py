@@ -78,7 +78,8 @@ class Segmented(Struct, frozen=True, eq=False, dict=True, tag="default"):
         width = fitting.rows.shape[1]
         marker = Marker.of(honest.parts, np.frombuffer(rng.bytes(4 * width), np.uint32))
         marks = marker.marks(fitting.rows, fitting.words)
-        families = find_families(fitting.rows, marks, clients, marker.changes, rng)
+        kinds = _category_codes(fitting.rows, honest.parts)
+        families = find_families(fitting.rows, marks, clients, kinds, marker.changes, rng)
         shaping, apart = _by_family(families.first, rng)
         scorer = _fit_scorer(take(fitting, shaping), honest, rng)
         customers = _customers(ranked.clients)
@@ -287,6 +288,12 @@ def _fit_scorer(queries: Queries, honest: Honest, rng: np.random.Generator) -> S
         Cells.fit(queries, honest.parts),
         None if queries.words is None else Wording.fit(queries.words),
     )
+
+
+def _category_codes(rows: Singles, parts: tuple[Part, ...]) -> Indices:
+    spans = zip(parts, np.split(rows, part_starts(parts)[1:-1], axis=1), strict=True)
+    codes = [values.argmax(axis=1) for part, values in spans if part.kind == "category"]
+    return np.array(codes, np.intp).reshape(-1, len(rows)).T
 
 
 def _by_family(first: Indices, rng: np.random.Generator) -> tuple[Indices, Indices]:

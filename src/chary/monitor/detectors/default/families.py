@@ -33,23 +33,28 @@ def find_families(
     rows: Singles,
     marks: NDArray[np.uint16],
     clients: NDArray[Any],
+    kinds: Indices,
     changes: int,
     rng: np.random.Generator,
 ) -> Families:
-    """From rows in the log's order."""
+    """From rows in the log's order. `kinds` holds the codes of each row's categories."""
     _, twins, places = np.unique(marks, axis=0, return_index=True, return_inverse=True)
     first = twins[places.ravel()]
     points = rows @ rng.standard_normal((rows.shape[1], _WIDTH), np.float32)
     habit, habits = 0.0, {}
+
+    def kin_in(order: Indices) -> tuple[Indices, Flags, Flags]:
+        return _earlier_kin(points[order], marks[order], kinds[order], changes)
+
     # What the log shows without its ids holds with them too.
     for ids in [np.zeros(len(rows))] + [clients] * (len(set(clients)) > 1):
         names, owners = np.unique(ids, return_inverse=True)
         sizes, order = np.bincount(owners), owners.argsort(kind="stable")
         # Customers differ, so chance is measured within each that is large enough to be shuffled.
         shuffled = np.lexsort((rng.random(len(rows)), np.where(sizes[owners] > _SPAN, owners, -1)))
-        _, edited, near = _earlier_kin(points[shuffled], marks[shuffled], changes)
+        _, edited, near = kin_in(shuffled)
         chance, near_by_chance = (edited | near).mean(), near.mean()
-        parents, edited, near = _earlier_kin(points[order], marks[order], changes)
+        parents, edited, near = kin_in(order)
         if (edited | near).mean() > 2 * chance + _EXCESS:
             kin = order[edited | near]
             first[kin] = np.minimum(first[kin], order[parents[edited | near]])
@@ -65,13 +70,13 @@ def find_families(
 
 
 def _earlier_kin(
-    points: Singles, marks: NDArray[np.uint16], changes: int
+    points: Singles, marks: NDArray[np.uint16], kinds: Indices, changes: int
 ) -> tuple[Indices, Flags, Flags]:
     """Each row's likeliest parent among the last few, and whether it is an edit of that one, or
     else a near-duplicate: far nearer to it than to any of a sample from elsewhere in the log."""
     count, marks = len(points), np.ascontiguousarray(marks.T)
     parents, edited = np.arange(count), np.zeros(count, bool)
-    apart, usual = np.full(count, np.inf, np.float32), np.empty(count, np.float32)
+    apart, usual = np.full(count, np.inf, np.float32), _nearest_elsewhere(points)
     for lag in range(1, min(_LAGS + 1, count)):
         steps = points[lag:] - points[:-lag]
         squares = np.einsum("ij,ij->i", steps, steps)
@@ -80,9 +85,26 @@ def _earlier_kin(
         parents[better + lag] = better
         edited[lag:] |= edits
         np.minimum(apart[lag:], squares, out=apart[lag:])
+    # In a log that is sorted by a category, rows from elsewhere are far just for being of another.
+    for start, stop in {run for column in kinds.T for run in _main_runs(column)}:
+        usual[start:stop] = np.minimum(usual[start:stop], _nearest_elsewhere(points[start:stop]))
+    return parents, edited, ~edited & (apart < _CLOSE**2 * usual) & np.isfinite(usual)
+
+
+def _main_runs(codes: Indices) -> list[tuple[int, int]]:
+    """The runs of one category that hold most of its rows, short of the whole log."""
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    sizes = np.diff(starts, append=len(codes))
+    main = (2 * sizes > np.bincount(codes)[codes[starts]]) & (sizes >= 4) & (sizes < len(codes))
+    return list(zip(starts[main].tolist(), (starts + sizes)[main].tolist(), strict=True))
+
+
+def _nearest_elsewhere(points: Singles) -> Singles:
+    """Each row's squared distance to the nearest of a sample of the rows that are not around it."""
+    count, nearest = len(points), np.empty(len(points), np.float32)
     sample, span = np.arange(0, count, count // _SAMPLE + 1), min(_SPAN, count // 4)
     for start in range(0, count, span):
         elsewhere = sample[(sample < start - span) | (sample >= start + 2 * span)]
         distances = squared_distances(points[start : start + span], points[elsewhere])
-        usual[start : start + span] = distances.min(axis=1, initial=np.inf)
-    return parents, edited, ~edited & (apart < _CLOSE**2 * usual) & np.isfinite(usual)
+        nearest[start : start + span] = distances.min(axis=1, initial=np.inf)
+    return nearest
