@@ -71,7 +71,9 @@ def test_a_split_design_is_caught_across_accounts_only(rng):
 
 def test_prada_flags_near_duplicates_but_not_before_100(rng):
     rows = rng.choice(honest(rng, 10), 400) + rng.exponential(0.05, (400, 1)) * honest(rng, 400)
-    assert send(calibrated("prada").using(), "thief", rows).alarm_at > 100
+    status = send(calibrated("prada").using(), "thief", rows)
+    assert status.alarm_at > 100
+    assert status.fields == ()  # it weighs none above another
     assert send(calibrated("prada").using(), "stuck", np.repeat(rows[:1], 200, axis=0)).alarm
     assert not send(calibrated("prada").using(), "honest", honest(rng, 600)).alarm
 

@@ -100,18 +100,23 @@ def test_arrays_in_an_npz_file_are_vectors(tmp_path, rng):
 
 
 @pytest.mark.parametrize("name", ["log.jsonl", "log.csv"])
-def test_a_long_log_streams_and_calibration_takes_its_head(
+def test_a_long_log_streams_and_calibration_samples_all_of_it(
     name, lender, tmp_path, rng, monkeypatch
 ):
-    path = write_log(tmp_path / name, loans(rng, 1500) + odd_loans(rng, 50))
+    by_job = sorted(loans(rng, 1500), key=lambda record: record["job"])
+    path = write_log(tmp_path / name, by_job + odd_loans(rng, 50))
     monkeypatch.setattr("chary.monitor.records.logs.PIECE_CHARACTERS", 20_000)
     monkeypatch.setattr("chary.core.tables.reading._CHUNK_CELLS", 1000)
-    monkeypatch.setattr("chary.monitor.records.logs.HEAD_VALUES", 6000)
+    monkeypatch.setattr("chary.monitor.records.logs.SAMPLE_VALUES", 6000)
+    monkeypatch.setattr("chary.monitor.records.logs.RUN", 10)
     found = monitor.scan(lender.using(), path)
     assert (found.queries, [status.client for status in found.flagged]) == (1550, ["thief"])
     made = fit_log(path).calibration
     assert not made.whole_log
     assert 200 < made.rows < 1500
+    job = next(field for field in made.mapping.fields if field.name == "job")
+    assert job.categories == ("clerk", "nurse", "pilot")
+    assert made.preparer.scaler.centre[dict(made.mapping.spans)[job]][:3].min() > 0.2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

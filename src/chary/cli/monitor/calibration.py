@@ -49,8 +49,8 @@ def calibrate(
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:
-    first = "" if facts["whole_log"] else "the first "
-    lines = [f"Wrote {facts['out']}, from {first}{facts['rows']:,} queries."]
+    sample = "" if facts["whole_log"] else "a sample of "
+    lines = [f"Wrote {facts['out']}, from {sample}{facts['rows']:,} queries."]
     for kind in dict.fromkeys(facts["fields"].values()):
         names = [name for name, its_kind in facts["fields"].items() if its_kind == kind]
         lines.append(f"Watched as {kind}: {listing(names)}.")

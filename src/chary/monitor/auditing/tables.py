@@ -13,7 +13,7 @@ from chary.core.types import Flags
 from chary.monitor.features.inference import infer_mapping
 from chary.monitor.features.roles import CLIENT_NAMES, PREDICTION_NAMES, Roles, usual_field
 from chary.monitor.records.columns import Columns, as_columns
-from chary.monitor.records.logs import read_head
+from chary.monitor.records.logs import read_sample
 
 
 class Column(NamedTuple):
@@ -86,7 +86,7 @@ def read_inputs(
 ) -> Table | None:
     """The inputs of a file, a data frame, a dict of columns or records. None for an array."""
     if isinstance(inputs, str) or hasattr(inputs, "__fspath__"):
-        log, _ = read_head(inputs)
+        log, _ = read_sample(inputs)
         client, prediction = (
             None if features else usual_field(log, names)
             for names in (CLIENT_NAMES, PREDICTION_NAMES)

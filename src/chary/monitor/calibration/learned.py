@@ -165,7 +165,7 @@ class Calibration(Struct, frozen=True, eq=False):
     def blamed(self, blame: Floats | None) -> tuple[str, ...]:
         """The names of the fields that count most in an alarm."""
         if blame is None:
-            return tuple(field.name for field in self.mapping.fields[:MOST_BLAMED])
+            return ()
         names = [part.name for part in self.preparer.parts]
         names.append(", ".join(self.mapping.roles.prediction[:MOST_BLAMED]) or "prediction")
         order = np.argsort(-blame, kind="stable")[:MOST_BLAMED]

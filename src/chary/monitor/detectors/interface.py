@@ -50,7 +50,7 @@ class Context(NamedTuple):
 class Alarm(NamedTuple):
     row: int
     reason: str
-    blame: Floats | None = None  # each part's share in it, then the prediction's. None: all parts
+    blame: Floats | None = None  # each part's share in it, then the prediction's. None: no part's
     partner: str | None = None
 
 

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +48,10 @@ class Columns(ABC):
 
     @abstractmethod
     def take(self, rows: Indices) -> "Columns": ...
+
+    @classmethod
+    @abstractmethod
+    def join(cls, pieces: Sequence[Self]) -> Self: ...
 
     def vectors(self, name: str, width: int) -> NDArray[np.float64]:
         values = self.values(name)
@@ -104,14 +109,19 @@ class RecordColumns(Columns):
 
     def numbers(self, names: Sequence[str]) -> NDArray[np.float64]:
         keys = [self._key(name) for name in names]
-        cells = [list(map(record.get, keys)) for record in self._records]
+        # One flat list: a list for each row would busy the garbage collector.
+        cells = list(chain.from_iterable(map(record.get, keys) for record in self._records))
         with suppress(*UNREADABLE):
-            if (numbers := np.array(cells, np.float64)).ndim == 2:
-                return numbers
-        return np.array([list(map(as_number, row)) for row in cells]).reshape(len(cells), len(keys))
+            if (numbers := np.array(cells, np.float64)).ndim == 1:
+                return numbers.reshape(len(self), len(keys))
+        return np.array(list(map(as_number, cells))).reshape(len(self), len(keys))
 
     def take(self, rows: Indices) -> "RecordColumns":
         return RecordColumns([self._records[row] for row in rows], self.source)
+
+    @classmethod
+    def join(cls, pieces: Sequence[Self]) -> Self:
+        return cls([record for piece in pieces for record in piece._records], pieces[0].source)
 
     @cached_property
     def _keys(self) -> dict[str, None]:
@@ -163,7 +173,8 @@ class TableColumns(Columns):
         numbers = np.full((len(names), len(self)), np.nan)
         for place, name in enumerate(names):
             if name in self.table:
-                numbers[place] = self._numbers(name)
+                # Clients wrote these cells, so junk must not stop a scan. An unclear number does.
+                numbers[place] = self.table.lenient_numbers(self.table.index(name))
         return numbers.T
 
     def vectors(self, name: str, width: int) -> NDArray[np.float64]:
@@ -182,9 +193,9 @@ class TableColumns(Columns):
     def take(self, rows: Indices) -> "TableColumns":
         return TableColumns(self.table.take(rows))
 
-    def _numbers(self, name: str) -> NDArray[np.float64]:
-        # Clients wrote these cells, so junk must not stop a scan. An unclear number still does.
-        return self.table.lenient_numbers(self.table.index(name))
+    @classmethod
+    def join(cls, pieces: Sequence[Self]) -> Self:
+        return cls(Table.join([piece.table for piece in pieces]))
 
 
 def _is_number(value: object) -> bool:

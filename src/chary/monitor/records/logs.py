@@ -1,46 +1,68 @@
 """A log of queries, in pieces: JSON Lines, or any table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath, open_input
-from chary.core.tables import Table, stream_table
+from chary.core.progress import track
+from chary.core.tables import stream_table
 from chary.core.tables.sources import text_lines
+from chary.core.types import Floats
 from chary.monitor.records.columns import Columns, RecordColumns, TableColumns
 from chary.monitor.records.values import parse_json
 
 PIECE_CHARACTERS = 4 << 20
-HEAD_VALUES = 30_000_000
+SAMPLE_VALUES = 30_000_000
+RUN = 200  # rows are sampled in runs, so that a record stays beside its edits
 _CHARACTERS_PER_VALUE = 8
+_THINNING = 0.8
+_GOLDEN = (5**0.5 - 1) / 2  # the fractional parts of its multiples are evenly spread
 
 
-def stream_log(path: StrPath, expect: Sequence[str] = ()) -> Iterator[Columns]:
+class _Piece(NamedTuple):
+    log: Columns
+    lots: Floats  # for each row, the least share of the log that includes it
+    values_per_row: float
+
+    def within(self, share: float) -> "_Piece":
+        rows = np.flatnonzero(self.lots < share)
+        return self._replace(log=self.log.take(rows), lots=self.lots[rows])
+
+
+def stream_log(path: StrPath) -> Iterator[Columns]:
+    return (log for log, _ in _sized_pieces(path))
+
+
+def read_sample(path: StrPath) -> tuple[Columns, bool]:
+    """As much of a log as a calibration holds in memory, and whether that is all of it.
+
+    The rows come from all over, since a log may be sorted by customer or by class.
+    """
+    kept: list[_Piece] = []
+    share, runs = 1.0, 0
+    for log, values in track(_sized_pieces(path), "Reading"):
+        while sum(len(each.log) * each.values_per_row for each in kept) >= SAMPLE_VALUES:
+            share *= _THINNING
+            kept = [each.within(share) for each in kept if (each.lots < share).any()]
+        numbers = runs + 1 + np.arange(len(log)) // RUN
+        runs, piece = int(numbers[-1]), _Piece(log, numbers * _GOLDEN % 1, values / len(log))
+        kept.append(piece.within(share) if share < 1 else piece)
+    return type(kept[0].log).join([each.log for each in kept]), share == 1
+
+
+def _sized_pieces(path: StrPath) -> Iterator[tuple[Columns, int]]:
+    """Each piece, with about how many values it holds."""
     if _is_json(path):
-        return (RecordColumns(records, str(path)) for records, _ in _json_pieces(path))
-    return map(TableColumns, stream_table(path, expect=expect))
-
-
-def read_head(path: StrPath, expect: Sequence[str] = ()) -> tuple[Columns, bool]:
-    """As much of a log as a calibration holds in memory, and whether that is all of it."""
-    values = 0
-    if _is_json(path):
-        records: list[dict[str, Any]] = []
-        for piece, characters in _json_pieces(path):
-            if values >= HEAD_VALUES:
-                return RecordColumns(records, str(path)), False
-            records += piece
-            values += characters // _CHARACTERS_PER_VALUE
-        return RecordColumns(records, str(path)), True
-    tables: list[Table] = []
-    for table in stream_table(path, expect=expect):
-        if values >= HEAD_VALUES:
-            return TableColumns(Table.join(tables)), False
-        tables.append(table)
-        values += len(table) * len(table.names)
-    return TableColumns(Table.join(tables)), True
+        for records, characters in _json_pieces(path):
+            yield RecordColumns(records, str(path)), characters // _CHARACTERS_PER_VALUE
+    else:
+        for table in stream_table(path):
+            yield TableColumns(table), len(table) * len(table.names)
 
 
 def _is_json(path: StrPath) -> bool:

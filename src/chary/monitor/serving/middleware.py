@@ -323,10 +323,9 @@ class Middleware:
 
 def _log_news(status: Status, since: int) -> None:
     if status.alarm_at and status.alarm_at > since:
-        log.warning(
-            "Alarm for client %r at query %d: %s, in %s.",
-            *(status.client, status.alarm_at, status.reason, ", ".join(status.fields)),
-        )
+        where = f", in {', '.join(status.fields)}" if status.fields else ""
+        facts = status.client, status.alarm_at, status.reason, where
+        log.warning("Alarm for client %r at query %d: %s%s.", *facts)
     for notice in status.notices:
         if notice.since > since:
             log.warning("Notice for client %r: %s.", status.client, notice)

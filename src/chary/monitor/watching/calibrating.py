@@ -24,7 +24,7 @@ from chary.monitor.features.roles import Roles, client_name
 from chary.monitor.features.text import open_embedder
 from chary.monitor.options import Method, Predicts, Recipe
 from chary.monitor.records.columns import Columns, as_columns
-from chary.monitor.records.logs import read_head
+from chary.monitor.records.logs import read_sample
 from chary.monitor.watching.scanning import replay
 from chary.monitor.watching.watch import Monitor, Options
 
@@ -135,7 +135,7 @@ def from_log(
     features: Sequence[str] = (),
     ignore: Sequence[str] = (),
 ) -> Calibration:
-    log, whole = read_head(path)
+    log, whole = read_sample(path)
     roles = Roles.find(log, client, prediction)
     log = roles.queries(log)
     split = split_rows(coins, len(log))
