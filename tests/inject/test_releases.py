@@ -214,3 +214,22 @@ def test_appended_shares_are_covered_by_exact_enumeration(real, planted, decoys)
     for share in shares:
         chances = np.convolve(stats.binom.pmf(range(real + 1), real, share), of_decoys)
         assert chances[(low <= share + 1e-12) & (share <= high + 1e-12)].sum() >= 0.95
+
+
+@pytest.mark.parametrize(("highest", "named"), [(225, "none"), (270, "'0'")])
+def test_a_table_of_noisy_shares_says_which_high_ones_are_no_luck(highest, named):
+    table = {"page": np.repeat(np.arange(20), [highest] + [185] * 19)}
+    found = inject.estimate(table, "page", genuine=0.04, declared={"page": 20})
+    assert found.overall.estimate.low[0] > 1 / 20  # its own interval would mislead
+    described = inject.describe(found)
+    assert len(described.rows) == 20
+    assert f"above the average share: {named}." in described.summary[1]
+
+
+def test_codes_keep_their_leading_zeros_under_decimal_commas(chary):
+    rows = (f"0{1000 + 7 * n % 60};{n % 7},5;{'ab'[n * n % 11 % 2]}" for n in range(60))
+    Path("d.csv").write_text("\n".join(["zip;weight;secret", *rows]))
+    chary("inject mix d.csv --column secret=a,b --replace --epsilon 1 --decimal , --out m.csv")
+    released = pd.read_csv("m.csv", dtype=str)
+    assert sorted(released.zip) == [f"0{1000 + n}" for n in range(60)]
+    assert released.weight.min() == "0.5"

@@ -370,9 +370,10 @@ def regression_bound(
         return cube_fano(gap**2, records * kl(corner, centre), features)
 
     def by_assouad(gap: float) -> float:
-        own, rest = (axis.ravel() * gap / 2 for axis in np.meshgrid(nodes, nodes))
+        upper = nodes > 0  # the other half only swaps the two hypotheses
+        own, rest = (axis.ravel() * gap / 2 for axis in np.meshgrid(nodes[upper], nodes))
         rest = rest * math.sqrt(features - 1)
-        weights = np.outer(node_weights, node_weights).ravel()
+        weights = np.outer(node_weights, 2 * node_weights[upper]).ravel()
         lines = [rest + own, rest - own] + ([] if known else [-rest - own, -rest + own])
         log_masses = joint(lines, weights)
         mixed = blend(log_masses[:2], log_masses[2:], genuine)

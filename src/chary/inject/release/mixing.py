@@ -1,5 +1,6 @@
 """Adding decoys to a table, so that nothing but chance tells them from the genuine records."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -279,8 +280,10 @@ def _other_columns(
 
 def _portable(table: Table, name: str) -> NDArray[Any]:
     """A column as written, unless its numbers would read otherwise between commas ("1.234")."""
-    commas = table.has_decimal_commas(name) and table.is_numeric(name)
-    return table.numbers(name) if commas else table.raw(name)
+    column = table.raw(name)
+    dotted = column.dtype == object and re.search("[.,]", "".join(map(str, column.tolist())))
+    commas = dotted and table.has_decimal_commas(name) and table.is_numeric(name)
+    return table.numbers(name) if commas else column
 
 
 def _rows_to_append(records: int, genuine: float, width: int) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from chary.core.errors import listing
 from chary.core.files import StrPath
 from chary.core.report import Report
 from chary.inject.estimators.frequencies import MOSTLY_NOISE, TopItem
@@ -103,6 +104,12 @@ def _findings(findings: Findings, top: int | None) -> Description:
             summary.append("The groups' intervals hold one at a time.")
     else:
         summary[0] += f" Intervals are at {level}."
+        if MOSTLY_NOISE in overall.notes:
+            clear = [findings.labels[item.position] for item in findings.top()]
+            summary.append(
+                f"Surely above the average share: {listing(clear) or 'none'}. "
+                "Any other high share may be luck."
+            )
 
     entries = _entries(findings, listed)
     first = {"share": findings.column, "coefficient": "term"}.get(findings.quantity, "column")
