@@ -101,6 +101,17 @@ def plan(scale):
     return lambda: inject.plan(1000 * scale, records=10**7, error=0.01)
 
 
+@case("inject.Plan.alternatives", "1,000 categories")
+def alternatives(scale):
+    return inject.plan(1000 * scale, epsilon=2, error=0.01).alternatives
+
+
+@case("inject.sizes", "50,000 rows")
+def sizes(scale):
+    table = _people(50_000 * scale)
+    return lambda: inject.sizes(table, "job")
+
+
 @case("inject.randomize", "100,000 codes")
 def randomize(scale):
     codes = np.random.default_rng(1).binomial(22, 0.3, 100_000 * scale)
@@ -132,6 +143,18 @@ def scheme(scale):
     return lambda: inject.scheme(names, epsilon=3)
 
 
+@case("inject.Scheme.save, load, noise, error", "7,000 named categories")
+def scheme_file(scale):
+    chosen = inject.scheme([f"page {number}" for number in range(7000 * scale)], epsilon=3)
+
+    def work():
+        chosen.save("page.scheme")
+        loaded = inject.Scheme.load("page.scheme")
+        return loaded.noise(10**6), loaded.error(10**6)
+
+    return work
+
+
 @case("inject.Scheme.randomize, estimate, top", "200,000 values of 7,000")
 def scheme_reports(scale):
     chosen, pages = inject.scheme(7000 * scale, epsilon=3), _pages(200_000 * scale, 7000 * scale)
@@ -150,10 +173,12 @@ def questionnaire(scale):
     return lambda: form.estimate([form.randomize(answers) for _ in range(300 * scale)])
 
 
-@case("inject.Design.randomize, estimate", "200,000 answers")
+@case("inject.Design.randomize, estimate", "50,000 answers under each of the four designs")
 def design(scale):
-    chosen, traits = inject.warner(0.7), np.arange(200_000 * scale) % 5 == 0
-    return lambda: chosen.estimate(chosen.randomize(traits))
+    traits = np.arange(50_000 * scale) % 5 == 0
+    designs = [inject.warner(0.7), inject.forced_response(0.1, 0.2)]
+    designs += [inject.unrelated_question(0.7, 0.25), inject.crosswise(0.2)]
+    return lambda: [chosen.estimate(chosen.randomize(traits)) for chosen in designs]
 
 
 @case("inject.estimate, logistic", "5,000 rows of 2 predictors, 20 terms")
@@ -186,6 +211,26 @@ def estimate(scale):
     return lambda: inject.estimate(mixed.columns, "job", **options)
 
 
+@case("inject.Mixed.save, Recipe.beside", "30,000 rows")
+def save_mixed(scale):
+    mixed = inject.mix(_people(30_000 * scale), DECLARED, epsilon=2, replace=True)
+    return lambda: (mixed.save("m.csv"), inject.Recipe.beside("m.csv"))
+
+
+@case("inject.describe, plot, report", "23 categories in 4 groups")
+def describe(scale):
+    table = _people(50_000)
+    table["district"] %= 4 * scale
+    found = inject.estimate(table, "job", genuine=1, by="district")
+
+    def work():
+        described = inject.describe(found)
+        described.plot("shares.png")
+        described.report("shares.html")
+
+    return work
+
+
 @case("inject.estimate_frequencies", "10,000 categories")
 def estimate_frequencies(scale):
     counts = np.random.default_rng(1).poisson(300, 10_000 * scale)
@@ -203,6 +248,13 @@ def estimate_mean(scale):
 def informed_regression(scale):
     x, y = _lines(100_000 * scale)
     return lambda: inject.estimate_regression(x, y, 0.65, inject.DecoyLine([0, 0, -1, 1, 1]))
+
+
+@case("inject.estimate_regression, DecoyRows", "100,000 rows of 4 features")
+def regression_among_rows(scale):
+    x, y = _lines(100_000 * scale)
+    rows = np.column_stack([x, y])
+    return lambda: inject.estimate_regression(x, y, 0.65, inject.DecoyRows.like(rows))
 
 
 @case("inject.estimate_regression, blind", "20,000 rows of 4 features")

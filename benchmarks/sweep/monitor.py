@@ -47,6 +47,23 @@ def calibrate(scale):
     return lambda: monitor.calibrate(rows, labels)
 
 
+@case("monitor.calibrate_log", "10,000 rows of CSV, 200 clients")
+def calibrate_log(scale):
+    log = write_log("log.csv", 10_000 * scale)
+    return lambda: monitor.calibrate_log(log)
+
+
+@case("monitor.Monitor.save, load, describe", "from 5,000 rows of 300")
+def save_and_load(scale):
+    watch = monitor.calibrate(*traffic(5000 * scale))
+
+    def work():
+        watch.save("api.monitor")
+        return monitor.load("api.monitor", state=":memory:").describe()
+
+    return work
+
+
 @case("monitor.observe", "2,000 rows of 300")
 def observe(scale):
     known, (rows, labels) = traffic(5000), traffic(2000 * scale)
@@ -92,6 +109,33 @@ def images(count):
 def observe_images(scale):
     watch, sent = monitor.calibrate(images(300)), images(300 * scale)
     return lambda: watch.using().observe("c", sent)
+
+
+@case("monitor.Monitor.collusion", "4 clients of 250 rows")
+def collusion(scale):
+    watch = monitor.calibrate(*traffic(2000, 30), method="extraction", threshold=1)
+    for client in range(4 * scale):
+        watch.observe(client, *traffic(250, 30))
+    return lambda: watch.collusion(range(4 * scale))
+
+
+@case("monitor.Monitor.admit, refund, status, accept, reset", "200 clients, SQLite")
+def accounts(scale):
+    watch = monitor.load(saved(), budget=10)
+    steps = watch.admit, watch.refund, watch.status, watch.accept, watch.reset
+    return lambda: [step(client) for step in steps for client in range(200 * scale)]
+
+
+@case("monitor.scan", "10,000 JSON lines, 200 clients")
+def scan(scale):
+    watch, log = monitor.load(saved(), state=":memory:"), write_log("log.jsonl", 10_000 * scale)
+    return lambda: monitor.scan(watch, log)
+
+
+@case("monitor.audit", "200 queries a client, 1 trial, the default monitor")
+def audit_function(scale):
+    inputs, options = traffic(600 * scale, 12)[0], {"trials": 1, "methods": ["default"]}
+    return lambda: monitor.audit(lambda x: x.argmax(axis=1), inputs, queries=200 * scale, **options)
 
 
 @case("monitor.Middleware", "100 requests, SQLite")
