@@ -11,15 +11,23 @@ import numpy as np
 from benchmarks.monitor.data import Adult, Mnist, parser
 from chary import monitor
 from chary.monitor.auditing import extractors
-from chary.monitor.auditing.extractors import Run, _learning_from
+from chary.monitor.auditing.extractors import Run, _learning_from, _uniform
 from chary.monitor.auditing.tables import read_inputs
 from chary.monitor.auditing.target import Target
+
+
+def random_cells(target, count):
+    """Honest rows in which a fifth of the cells are made random."""
+    rows = target.honest(count)
+    replaced = target.rng.random(rows.shape) < 0.2
+    return _learning_from(target, np.where(replaced, _uniform(target, len(rows)), rows))
+
 
 LENGTH = 1000
 METHODS = ("default", "prada", "vardetect")
 THIEVES = {
     "uniform noise": (extractors.random_inputs, 30),
-    "a fifth of the cells random": (extractors.random_cells, 100),
+    "a fifth of the cells random": (random_cells, 100),
     "boundary search": (extractors.boundary_search, 500),
     "Jacobian augmentation": (partial(extractors.jacobian_augmentation, seeds=100), 500),
     "random walk": (extractors.random_walk, 500),
@@ -28,7 +36,7 @@ THIEVES = {
 HIDING = {
     "noise, in a rare segment": (partial(extractors.in_rare_segment, extractors.random_inputs), 30),
     "a fifth random, in a rare segment": (
-        partial(extractors.in_rare_segment, extractors.random_cells),
+        partial(extractors.in_rare_segment, random_cells),
         100,
     ),
 }

@@ -3,6 +3,7 @@
 import numpy as np
 
 from benchmarks.monitor.data import Adult, parser
+from benchmarks.monitor.detection import random_cells
 from chary import monitor
 from chary.core.report import COLOURS, canvas, save_figure
 from chary.monitor.auditing import extractors
@@ -25,7 +26,7 @@ if __name__ == "__main__":
     }
     for name, extractor in {
         "thief: uniform noise": extractors.random_inputs,
-        "thief: a fifth of the cells random": extractors.random_cells,
+        "thief: a fifth of the cells random": random_cells,
         "thief: boundary search": extractors.boundary_search,
     }.items():
         clients[name] = type(later)(target.queries(extractor(target, LENGTH).sheets[0]))

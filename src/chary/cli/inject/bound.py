@@ -60,16 +60,12 @@ def bound(
         noise=noise,
         attack=attack.value,
     )
-    described = inject.describe(found)
+    described = options.described(found, plot, report)
     result = _fields(found.point) | {"attack": attack.value, "notes": found.notes}
     result["squared_error_bounds"] = found.point.bound
     result["scheme"] = found.scheme and found.scheme.name
     if plot or report:
         result["curve"] = [_fields(point) for curve in found.curves for point in curve]
-    if plot:
-        described.plot(plot)
-    if report:
-        described.report(report)
     emit(result, [*described.summary, *described.cautions], as_json)
 
 

@@ -98,11 +98,7 @@ def estimate(
         fixed_count=fixed_count,
         subset=subset,
     )
-    described = inject.describe(findings, top=top)
-    if plot:
-        described.plot(plot)
-    if report:
-        described.report(report)
+    described = options.described(findings, plot, report, top)
     result = {
         "column": findings.column,
         "quantity": findings.quantity,

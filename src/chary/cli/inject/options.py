@@ -15,7 +15,7 @@ from chary.core.errors import InputError
 
 if TYPE_CHECKING:
     from chary.core.tables import Table
-    from chary.inject import Design, Range, Sizes
+    from chary.inject import Description, Design, Range, Sizes
 
 COLUMN = "NAME[=VALUES]"
 VALUES_HELP = "VALUES is a,b,c or @FILE with one category a line, or LOW..HIGH[:STEP]."
@@ -133,6 +133,20 @@ def parse_design(text: str) -> "Design":
             design: Design = getattr(inject, name)(*placed, **named)
             return design
     raise InputError(f"--design {text!r} is not {DESIGNS}.")
+
+
+def described(
+    result: Any, plot: Path | None, page: Path | None, top: int | None = None
+) -> "Description":
+    """The result laid out, with its plot and its page written if they were asked for."""
+    from chary import inject
+
+    description = inject.describe(result, top=top)
+    if plot:
+        description.plot(plot)
+    if page:
+        description.report(page)
+    return description
 
 
 def load_table(path: Path, expect: Sequence[str], header: str | None) -> "Table":

@@ -49,9 +49,7 @@ def plan(
         replace=replace,
         lookalike=lookalike,
     )
-    described = inject.describe(found)
-    if plot:
-        described.plot(plot)
+    described = options.described(found, plot, None)
     figures = ["records", "rows", "genuine", "epsilon", "error", "blind_floor", "notes"]
     result = {name: getattr(found, name) for name in figures}
     result["scheme"] = found.scheme and found.scheme.name

@@ -243,7 +243,7 @@ def family_bound(
         decoys: A distribution that the learner knows; or "mimic", an unknown member of the family;
             or None, anything at all.
     """
-    return _family_bound(cache(family), within, records, genuine, decoys, (0.5, 0.0, 1.0))
+    return _family_bound(family, within, records, genuine, decoys, (0.5, 0.0, 1.0))
 
 
 def _family_bound(
@@ -256,7 +256,7 @@ def _family_bound(
 ) -> LowerBound:
     records, genuine = arguments.record_count(records), arguments.share(genuine)
     low, high = checks.interval(within, "within")
-    known = _known(decoys)
+    known, family = _known(decoys), cache(family)
 
     def members(*parameters: float) -> Floats:
         return on_cells([*map(family, parameters), *known]).log_masses
@@ -300,14 +300,8 @@ def mean_bound(
     """
     noise = checks.positive(noise, "noise")
     positions = (0.5, 0.0, 1.0) if _known(decoys) else (0.5,)
-    return _family_bound(
-        cache(lambda mean: scipy.stats.norm(mean, noise)),
-        within,
-        records,
-        genuine,
-        decoys,
-        positions,
-    )
+    family = partial(scipy.stats.norm, scale=noise)
+    return _family_bound(family, within, records, genuine, decoys, positions)
 
 
 def regression_bound(

@@ -77,10 +77,6 @@ class Categories(msgspec.Struct, frozen=True, dict=True, tag="categories"):
         return float(self.levels.mean()), float(self.levels.var())
 
     def on_grid(self) -> Self:
-        """As `for_values`, where values must be rounded to a step.
-
-        :meta private:
-        """
         return self
 
     @cached_property
@@ -170,7 +166,7 @@ class Range(msgspec.Struct, frozen=True, tag="range"):
     def __post_init__(self) -> None:
         checks.interval((self.low, self.high), "The ends of a range")
         if self.step is not None:
-            steps = (self.high - self.low) / checks.positive(self.step, "The step of a range")
+            steps = self.width / checks.positive(self.step, "The step of a range")
             if not 0.5 < steps <= MAX_STEPS or abs(steps - round(steps)) > 1e-3:
                 raise InputError(
                     f"The range from {self.low:g} to {self.high:g} must be a whole number of steps "
@@ -179,7 +175,7 @@ class Range(msgspec.Struct, frozen=True, tag="range"):
 
     @property
     def size(self) -> int:
-        return round((self.high - self.low) / (self.step or 1)) + 1
+        return round(self.width / (self.step or 1)) + 1
 
     def __str__(self) -> str:
         return f"numbers from {self.low:g} to {self.high:g}"
@@ -202,7 +198,10 @@ class Range(msgspec.Struct, frozen=True, tag="range"):
         return (self.low + self.high) / 2, self.width * (self.width + 2 * (self.step or 0)) / 12
 
     def on_grid(self, values: Floats | None = None) -> "Range":
-        """As `for_values`, where values must be rounded to a step."""
+        """As `for_values`, where values must be rounded to a step.
+
+        :meta private:
+        """
         found = self.for_values(np.zeros(1) if values is None else values)
         if found.step is None:
             raise InputError(
@@ -228,7 +227,7 @@ class Range(msgspec.Struct, frozen=True, tag="range"):
         :meta private:
         """
         whole = not (np.append(values, [self.low, self.high]) % 1).any()
-        fits = self.high - self.low <= MAX_STEPS
+        fits = self.width <= MAX_STEPS
         return Range(self.low, self.high, 1.0) if self.step is None and whole and fits else self
 
     def encode(self, table: Table, name: str) -> Indices:

@@ -101,6 +101,12 @@ class ShareEstimate(Estimate[Floats]):
     """An `Estimate` of the share of each category, which can also name the commonest ones.
 
     Args:
+        value: Each category's share. None if the decoys are unknown or refuted.
+        low: The lower end of each share's interval.
+        high: The upper end of each share's interval.
+        confidence: The level of each interval.
+        method: How it was found.
+        notes: What to know before relying on it.
         categories: The category that each entry belongs to.
         tally: The observed rates behind the estimate.
     """

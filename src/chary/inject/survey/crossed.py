@@ -39,12 +39,7 @@ class Crossing:
         floor, slope = scheme.rates
         value, low, high, clear = self._ratios(sums, slope, floor / (1 - slope or 1), (0, 1))
         value = onto_simplex(value)
-        return [
-            Estimate(v, np.minimum(a, v), np.maximum(b, v), self.confidence, _METHOD)
-            if found
-            else Estimate(None, a, b, self.confidence, _METHOD, (_TOO_FEW,))
-            for v, a, b, found in zip(value, low, high, clear, strict=True)
-        ]
+        return self._estimates(value, np.minimum(low, value), np.maximum(high, value), clear)
 
     def means(
         self, values: Floats, genuine: float, decoy_mean: float, limits: tuple[float, float]
@@ -57,6 +52,11 @@ class Crossing:
         shifted = limits[0] - decoy_mean, limits[1] - decoy_mean
         value, low, high, clear = self._ratios(sums, genuine, 0.0, shifted)
         value, low, high = (np.clip(each + decoy_mean, *limits) for each in (value, low, high))
+        return self._estimates(value, low, high, clear)
+
+    def _estimates(
+        self, value: Floats, low: Floats, high: Floats, clear: Flags
+    ) -> list[Estimate[Floats]]:
         return [
             Estimate(
                 v if found else None, a, b, self.confidence, _METHOD, () if found else (_TOO_FEW,)

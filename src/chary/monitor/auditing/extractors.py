@@ -11,7 +11,6 @@ from chary.monitor.detectors.default.cells import is_graded
 
 SEEDS = 20  # honest rows that a thief without data starts from
 BISECTIONS = 8
-RANDOM_SHARE = 0.2
 RARE_ROWS = 10
 _FITTED = 1000  # rows, for a substitute
 JACOBIAN_STEP, WALK_STEP = 0.1, 0.05  # of each feature's range
@@ -41,13 +40,6 @@ def segment_customer(target: Target, count: int) -> Run:
 
 def random_inputs(target: Target, count: int) -> Run:
     return _learning_from(target, _uniform(target, count))
-
-
-def random_cells(target: Target, count: int) -> Run:
-    """Honest rows in which a fifth of the cells are made random."""
-    rows = target.honest(count)
-    replaced = target.rng.random(rows.shape) < RANDOM_SHARE
-    return _learning_from(target, np.where(replaced, _uniform(target, len(rows)), rows))
 
 
 def independent_columns(target: Target, count: int) -> Run:

@@ -18,6 +18,7 @@ from chary.monitor.features.outcomes import Outcomes
 from chary.monitor.features.parts import find_parts
 from chary.monitor.features.queries import MISSING, PATCHY, UNKNOWN, Scaler, take
 from chary.monitor.options import Recipe
+from chary.monitor.records.logs import RUN
 
 LEAST_ROWS = 200
 MAX_FITTING = 20_000
@@ -53,9 +54,8 @@ def fit(coins: Coins, traffic: Traffic, split: Split, recipe: Recipe) -> Calibra
     mapping, inputs, predictions, clients, text_model = traffic
     rng = np.random.default_rng(coins.words(4))
     if (excess := len(split.fitting) - MAX_FITTING) > 0:
-        # In runs, so that a record stays beside its edits.
-        runs = np.array_split(split.fitting, len(split.fitting) // 200)
-        chosen = np.sort(rng.permutation(len(runs))[excess // 200 :])
+        runs = np.array_split(split.fitting, len(split.fitting) // RUN)
+        chosen = np.sort(rng.permutation(len(runs))[excess // RUN :])
         split = split._replace(fitting=np.concatenate([runs[run] for run in chosen]))
     rows, names = inputs.rows[split.fitting], np.array(clients, object)
 

@@ -7,10 +7,8 @@ from chary.monitor.detectors.published.prada import Prada, PradaHistory
 from chary.monitor.detectors.published.vardetect import VarDetect, VarDetectHistory
 from chary.monitor.options import Method
 
-Published = Prada | ExtractionMonitor | VarDetect
-PublishedHistory = PradaHistory | ExtractionHistory | VarDetectHistory
-Detector = Segmented | Published
-History = Recent | PublishedHistory
+Detector = Segmented | Prada | ExtractionMonitor | VarDetect
+History = Recent | PradaHistory | ExtractionHistory | VarDetectHistory
 
 DETECTORS: dict[Method, type[Detector]] = {
     "default": Segmented,

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from chary.core.errors import InputError
 from chary.core.files import StrPath, open_input
 from chary.core.progress import track
 from chary.core.tables import stream_table
 from chary.core.tables.sources import text_lines
-from chary.core.types import Floats
 from chary.monitor.records.columns import Columns, RecordColumns, TableColumns
 from chary.monitor.records.values import parse_json
 
@@ -26,7 +26,7 @@ _GOLDEN = (5**0.5 - 1) / 2  # the fractional parts of its multiples are evenly s
 
 class _Piece(NamedTuple):
     log: Columns
-    lots: Floats  # for each row, the least share of the log that includes it
+    lots: NDArray[np.floating]  # for each row, the least share of the log that includes it
     values_per_row: float
 
     def within(self, share: float) -> "_Piece":

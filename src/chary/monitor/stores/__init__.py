@@ -12,14 +12,10 @@ from chary.monitor.stores.sqlite import SqliteStore
 MEMORY = ":memory:"
 
 
-def is_redis(state: StrPath) -> bool:
-    return os.fspath(state).startswith(("redis://", "rediss://", "unix://"))
-
-
 def open_store(state: StrPath, max_clients: int) -> Store:
     if state == MEMORY:
         return MemoryStore(max_clients)
-    if is_redis(state):
+    if os.fspath(state).startswith(("redis://", "rediss://", "unix://")):
         with needing("State in Redis", extra="redis"):
             from chary.monitor.stores.redis import RedisStore
         return RedisStore(os.fspath(state), max_clients)

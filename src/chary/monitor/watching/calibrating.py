@@ -65,7 +65,7 @@ def calibrate(
         threshold: The threshold of a published detector.
         **options: Those of `Monitor`. `text_model` chooses the encoder of free text.
     """
-    recipe = _recipe(options, false_alarm, method, predicts, tolerance, threshold)
+    recipe = Recipe(false_alarm, method, predicts, tolerance, threshold, _text_source(options))
     return Monitor(from_inputs(Coins(), inputs, predictions, recipe, clients), **options)
 
 
@@ -98,7 +98,7 @@ def calibrate_log(
         threshold: The threshold of a published detector.
         **options: Those of `Monitor`. `text_model` chooses the encoder of free text.
     """
-    recipe = _recipe(options, false_alarm, method, predicts, tolerance, threshold)
+    recipe = Recipe(false_alarm, method, predicts, tolerance, threshold, _text_source(options))
     names = ([each] if isinstance(each, str) else each for each in (prediction, features, ignore))
     return Monitor(from_log(Coins(), log, recipe, client, *names), **options)
 
@@ -144,12 +144,10 @@ def from_log(
     return replace(_fit(coins, traffic, split, recipe), whole_log=whole)
 
 
-def _recipe(options: Options, false_alarm: float, method: Method, *more: Any) -> Recipe:
+def _text_source(options: Options) -> str:
     source = options.get("text_model") or Recipe.text_model
     # A folder must be found again from wherever the monitor is loaded.
-    source = str(Path(source).resolve() if Path(source).is_dir() else source)
-    predicts, tolerance, threshold = more
-    return Recipe(false_alarm, method, predicts, tolerance, threshold, source)
+    return str(Path(source).resolve() if Path(source).is_dir() else source)
 
 
 def _read(
