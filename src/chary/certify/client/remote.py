@@ -3,11 +3,11 @@
 import hashlib
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from chary.certify.client.client import Client
 from chary.certify.model.schema import Input, Rows
@@ -18,8 +18,6 @@ from chary.core.files import StrPath
 from chary.core.http.client import Answer, Body, Connection
 from chary.core.progress import track
 from chary.core.types import Floats
-
-T = TypeVar("T")
 
 MAX_IN_FLIGHT = 64
 _ATTEMPTS = 3
@@ -58,7 +56,10 @@ class Remote:
         self.uploads = 0
         try:
             served = bytes(self._send("GET", "card", limit=Card.kind.max_bytes).checked())
-            self.card = self._parsed(Card.from_bytes, served)
+            try:
+                self.card = Card.from_bytes(served)
+            except InputError as error:
+                raise PeerError(f"{url} sent something else than it should: {error}") from None
             if card is not None and card.id != self.card.id:
                 raise PeerError(f"{url} serves another card than the one you gave.")
         except BaseException:
@@ -161,9 +162,3 @@ class Remote:
             timeout=max(self._patience, 600),
             while_busy=self._patience,
         )
-
-    def _parsed(self, parse: Callable[[bytes], T], data: bytes) -> T:
-        try:
-            return parse(data)
-        except InputError as error:
-            raise PeerError(f"{self._url} sent something else than it should: {error}") from None

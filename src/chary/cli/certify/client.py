@@ -24,7 +24,7 @@ VerdictTable = Annotated[
     Path | None, typer.Option("--out", help="Write the verdicts as a CSV or xlsx table.")
 ]
 
-_TABLE = ("decision", "certified", "radius", "votes", "reason")
+_TABLE = ("row", "decision", "certified", "radius", "votes", "reason")
 
 
 def keygen(
@@ -197,6 +197,7 @@ def _report(
     as_json: bool,
 ) -> None:
     from chary.certify import explain
+    from chary.core.tables import write_table
 
     lines: list[str] = []
     result: dict[str, object] = {"verdicts": list(verdicts.values()), "rows": list(verdicts)}
@@ -217,9 +218,9 @@ def _report(
             )
     elif out is None:
         cells = ([("" if c is None else c) for c in line] for line in _rows(verdicts))
-        lines += aligned(("row", *_TABLE), cells)
+        lines += aligned(_TABLE, cells)
     if out is not None:
-        _write(out, verdicts)
+        write_table(out, _TABLE, _rows(verdicts), private=True)
         abstentions = sum(verdict.reason is not None for verdict in verdicts.values())
         lines.append(
             f"Wrote {out}: {len(verdicts):,} verdicts, {abstentions:,} of them abstentions."
@@ -231,9 +232,3 @@ def _rows(verdicts: dict[str, "Verdict"]) -> Iterable[tuple[object, ...]]:
     for row, v in verdicts.items():
         decision = v.name if v.value is None else v.value
         yield row, decision, "yes" if v.certified else "no", v.radius or None, v.votes, v.reason
-
-
-def _write(path: Path, verdicts: dict[str, "Verdict"]) -> None:
-    from chary.core.tables import write_table
-
-    write_table(path, ("row", *_TABLE), _rows(verdicts), private=True)
