@@ -109,6 +109,65 @@ def best(scale):
     return _finding(scale).best
 
 
+@case("covert.Study.analyze_sheets", SIZE)
+def analyze_sheets(scale):
+    study = _filled(scale)
+    return lambda: study.analyze_sheets(["sheets/lab-1.csv", "sheets/lab-2.csv"])
+
+
+@case("covert.Study.find_terms", SIZE)
+def find_terms(scale):
+    study, _, results = _study(scale)
+    return lambda: study.find_terms(results)
+
+
+@case("covert.Study.extend with canaries and cross-checks", SIZE)
+def extend_checked(scale):
+    study = _study(1, ledger="ledger", reference=300, cross_checks=50)[0]
+    return lambda: study.extend(1500 * scale, ledger="ledger")
+
+
+@case("covert.StudyFiles.design, sheets and extend", SIZE)
+def study_files(scale):
+    def work():
+        covert.StudyFiles("study.chary", "sheets").design(FACTORS, 1500 * scale, **SHAPE)
+        covert.StudyFiles("study.chary", "again").sheets()
+        covert.StudyFiles("study.chary", "sheets").extend(1500 * scale)
+
+    return _fresh(work)
+
+
+@case("covert.Finding.interval", "700 factors, 20,000 rows")
+def interval(scale):
+    finding = _finding(1)
+    rows = np.random.default_rng(1).integers(0, 2, (20_000 * scale, FACTORS), np.uint8)
+    return lambda: finding.interval(rows)
+
+
+@case("covert.Finding.report, with the exposure", SIZE)
+def report(scale):
+    finding = _finding(scale)
+    return lambda: finding.report("report.html")
+
+
+@case("covert.Model.save and load", SIZE)
+def save_model(scale):
+    model = _finding(scale).model
+    return lambda: (model.save("model.chary"), covert.Model.load("model.chary"))
+
+
+@case("covert.planted, and its results", "700 factors, 20,000 rows")
+def planted(scale):
+    rows = np.random.default_rng(1).integers(0, 2, (20_000 * scale, FACTORS), np.uint8)
+    return lambda: covert.planted(FACTORS, 12, 4, noise=0.4)(rows)
+
+
+@case("covert.simulate with a Cheat", SIZE)
+def simulate_cheat(scale):
+    options = {"factors": FACTORS, "cheat": covert.Cheat("huge"), "cross_checks": 50, **SHAPE}
+    return lambda: covert.simulate(None, 1500 * scale, noise=0.4, **options)
+
+
 @case("covert.simulate", SIZE)
 def simulate(scale):
     oracle = covert.planted(FACTORS, 12, 4, noise=0.4, seed=1)

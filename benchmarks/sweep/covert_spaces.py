@@ -47,6 +47,25 @@ def define(scale):
     return lambda: covert.define(candidates=columns)
 
 
+@case("covert.read_factors, plan and assumptions", "300 factors")
+def read_factors(scale):
+    rows = ([f"f{at}", f"a; b; c{at}"] for at in range(300 * scale))
+    write_table("factors.csv", ["name", "levels"], rows)
+
+    def work():
+        space = covert.define(covert.read_factors("factors.csv"))
+        return covert.assumptions(covert.plan(space), space)
+
+    return work
+
+
+@case("covert.Landscape.read and space", "20,000 rows of 8 columns")
+def landscape(scale):
+    codes = np.random.default_rng(1).integers(0, 7, (9, 20_000 * scale))
+    _write("table.csv", {f"f{at}": column for at, column in enumerate(codes)})
+    return lambda: covert.Landscape.read("table.csv").space()
+
+
 @case("covert.design, balanced and blind", SIZE)
 def design(scale):
     return lambda: _study(scale, blind=True, wells=96)
@@ -89,6 +108,18 @@ def forecast(scale):
 def suggest(scale):
     finding = _finding(scale)
     return lambda: finding.suggest(24)
+
+
+@case("covert.suggest and write_suggestions", "100 measured rows, 40 new")
+def suggest_many(scale):
+    model = _finding(1).model
+    return lambda: covert.write_suggestions(model, covert.suggest(model, 40 * scale), "next.csv")
+
+
+@case("covert.write_findings: effects, best and measured rows", SIZE)
+def write_findings(scale):
+    finding = _finding(scale)
+    return lambda: covert.write_findings([finding], "finding", report=False)
 
 
 @case("chary covert fit --no-report", SIZE)

@@ -58,6 +58,7 @@ class Analysis:
 
     @property
     def model(self) -> Model:
+        """What predicts, and can be saved."""
         return self.estimate.model
 
     @property
@@ -174,6 +175,7 @@ class Analysis:
 
     @property
     def advice(self) -> str | None:
+        """If the data were not enough, why, and how many rows to try."""
         if self.enough_data:
             return None
         if not self.informative:

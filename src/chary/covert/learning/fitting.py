@@ -26,7 +26,14 @@ _MOST_UNEXPLAINED = 0.25
 
 @dataclass(frozen=True)
 class Effect:
-    """A term's size, with a 95% confidence interval that allows for its having been selected."""
+    """A term's size, with a 95% confidence interval that allows for its having been selected.
+
+    Args:
+        term: The positions of its factors, and () for the constant.
+        value: Its size.
+        low: The interval's lower end.
+        high: Its upper end.
+    """
 
     term: Term
     value: float

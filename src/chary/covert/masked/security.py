@@ -19,13 +19,26 @@ _MOST_SURPLUS = 10  # pivots that cancel between two halves of a representation
 
 @dataclass(frozen=True)
 class Estimate:
+    """A masked design's strength.
+
+    Args:
+        bits: log2 of the bit operations of the cheapest attack.
+        attack: That attack's name.
+    """
+
     bits: float
     attack: str
-    """The name of the cheapest attack."""
 
 
 def estimate(factors: int, pivots: int, pivots_per_row: int, masked_rows: int) -> Estimate:
-    """The security of one design. It prices known attacks and is no proof."""
+    """The security of one design. It prices known attacks and is no proof.
+
+    Args:
+        factors: The length of a row.
+        pivots: The number of uniform rows.
+        pivots_per_row: How many of them each masked row sums.
+        masked_rows: The number of masked rows.
+    """
     bits = float(security_bits(factors, pivots, pivots_per_row, masked_rows))
     costs = attack_bits(factors, pivots, pivots_per_row, masked_rows)
     cheapest = min(costs, key=lambda attack: float(costs[attack]))

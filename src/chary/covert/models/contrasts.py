@@ -22,16 +22,24 @@ _DRAWS = 1000
 
 @dataclass(frozen=True)
 class Contrast:
-    """A change in the mean result, with its 95% interval."""
+    """A change in the mean result, with its 95% interval.
+
+    Args:
+        label: The change in words.
+        levels: The factor and the code of each level that it is about.
+        value: Its size, in the response's units.
+        low: The interval's lower end.
+        high: Its upper end.
+        average: For a level, the same change averaged over other rows, which a poor baseline cannot
+            hide.
+    """
 
     label: str
     levels: tuple[tuple[int, int], ...]
-    """The factor and the code of each level that it is about."""
     value: float
     low: float
     high: float
     average: float | None = None
-    """For a level, the same change averaged over other rows, which a poor baseline cannot hide."""
 
 
 def level_effects(model: Model) -> list[Contrast]:

@@ -25,7 +25,10 @@ _BLOCK_CELLS = 1 << 24
 
 @dataclass(frozen=True, eq=False)
 class Model(Stored):
-    """Predicts by its response surface or its decision tree, or else by its sum of terms."""
+    """Predicts by its response surface or its decision tree, or else by its sum of terms.
+
+    It is a finding's `model`, and `load` reads one.
+    """
 
     space: Space
     response: str

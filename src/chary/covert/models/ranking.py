@@ -27,21 +27,34 @@ _DRAWS = 2000
 
 @dataclass(frozen=True)
 class Combination:
-    """A row, and its predicted result with the 95% interval for one new measurement."""
+    """A row, and its predicted result with the 95% interval for one new measurement.
+
+    Args:
+        on: The factors that are not at their first level.
+        changes: The row in words.
+        predicted: Its mean result by the model.
+        low: The interval's lower end.
+        high: Its upper end.
+        levels: The level of each factor in `on`, or of every factor if some have more than two.
+    """
 
     on: Term
-    """The factors that are not at their first level."""
     changes: str
     predicted: float
     low: float
     high: float
     levels: dict[str, Level]
-    """The level of each factor in `on`, or of every factor if some have more than two."""
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """A row, and the mean of its results."""
+    """A row, and the mean of its results.
+
+    Args:
+        changes: The row in words.
+        value: The mean.
+        runs: How many results it has.
+    """
 
     changes: str
     value: float

@@ -26,20 +26,27 @@ _MOST_BALANCED = 40  # two-level factors
 
 @dataclass(frozen=True)
 class Plan:
-    """How a study hides its question, and what it costs."""
+    """How a study hides its question, and what it costs.
+
+    Args:
+        request: The options that it was made for.
+        cover: "uniform", "split" or "masked".
+        width: The rows in one relation: 1 under the uniform cover, which has none.
+        rows: The learning rows of one round.
+        rows_needed: The learning rows of one round that are predicted to suffice.
+        twins: Rows that both labs run. Each lab also runs as many that are held out.
+        within_reach: False if the search cannot cover the highest degrees, whatever the budget.
+        probing: The layout of the probes for long terms, if there are any.
+        masking: The masked cover's parameters.
+    """
 
     request: Request
     cover: str
     width: int
-    """The rows in one relation: 1 under the uniform cover, which has none."""
     rows: int
-    """The learning rows of one round."""
     rows_needed: int
-    """The learning rows of one round that are predicted to suffice."""
     twins: int
-    """Rows that both labs run. Each lab also runs as many that are held out."""
     within_reach: bool = True
-    """False if the search cannot cover the highest degrees, whatever the budget."""
     probing: decoders.Probing | None = None
     masking: masked.MaskedPlan | None = None
 
@@ -68,6 +75,7 @@ class Plan:
 
     @property
     def weakened(self) -> bool:
+        """Whether the security is under the default of 128 bits."""
         return self.security is not None and self.security < Request.security
 
     @property

@@ -13,13 +13,18 @@ from chary.core.types import Floats
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """One response's results, as `Study.read_sheets` returns them: an entry for each row."""
+    """One response's results, as `Study.read_sheets` returns them: an entry for each row.
+
+    Args:
+        response: The column's name.
+        values: The results. NaN is a failed experiment.
+        censored: -1 for a result such as "<0.1", +1 for ">9", and otherwise 0.
+        plates: Each row's plate, if a column named them.
+    """
 
     response: str
     values: Floats = field(repr=False)
-    """NaN is a failed experiment."""
     censored: NDArray[np.int8] = field(repr=False)
-    """-1 for a result such as "<0.1", +1 for ">9", and otherwise 0."""
     plates: NDArray[np.str_] | None = field(default=None, repr=False)
 
     @classmethod

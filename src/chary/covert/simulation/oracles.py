@@ -28,7 +28,15 @@ Oracle = Callable[[Any], ArrayLike]
 
 @dataclass(frozen=True, eq=False)
 class Planted:
-    """A known sum of terms plus noise, or its sign with results flipped at `flip_rate`."""
+    """A known sum of terms plus noise, or its sign with results flipped at `flip_rate`.
+
+    Args:
+        factors: The factors of its rows.
+        terms: Each term's size, as in `Finding.terms`.
+        noise: The standard deviation of the noise.
+        flip_rate: The share of wrong signs, or None for real results.
+        generator: The source of the noise.
+    """
 
     factors: Factors
     terms: dict[Term, float]
@@ -37,6 +45,11 @@ class Planted:
     generator: np.random.Generator = field(default_factory=np.random.default_rng, repr=False)
 
     def truth(self, rows: Any) -> Floats:
+        """The results without noise.
+
+        Args:
+            rows: As for `Model.predict`.
+        """
         packed = self.factors.pack(locate(self.factors, rows))
         signs = bits.signs(bits.transpose(packed, self.factors.bits), list(self.terms), len(packed))
         values = np.array(list(self.terms.values())) @ signs
@@ -99,7 +112,14 @@ def planted_for(
 
 @dataclass(frozen=True, eq=False)
 class Landscape:
-    """A table of measurements. An experiment that it lacks fails, and repeats are averaged."""
+    """A table of measurements. An experiment that it lacks fails, and repeats are averaged.
+
+    Args:
+        factors: The factors that its columns show.
+        response: The name of the column of results.
+        rows: The distinct rows, packed and sorted.
+        values: The mean result of each.
+    """
 
     factors: Factors
     response: str

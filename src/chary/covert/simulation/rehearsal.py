@@ -30,17 +30,24 @@ _BLOCK_CELLS = 1 << 24
 
 @dataclass(frozen=True)
 class Rehearsal:
-    """A simulated study, and how its finding compares with the truth."""
+    """A simulated study, and how its finding compares with the truth.
+
+    Args:
+        study: The design.
+        results: What each lab reported.
+        finding: None if a lab was caught.
+        caught: The accusation, if there was one.
+        r2: Against up to 10,000 rows of the table, the noiseless planted function, or fresh rows.
+        missed: For a planted sum of terms, those that were not found.
+        invented: The terms that were found and not planted.
+    """
 
     study: Study
     results: list[Floats] = field(repr=False)
     finding: Finding | None
-    """None if a lab was caught."""
     caught: str | None = None
     r2: float | None = None
-    """Against up to 10,000 rows of the table, the noiseless planted function, or fresh rows."""
     missed: tuple[Term, ...] | None = None
-    """For a planted sum of terms, those that were not found."""
     invented: tuple[Term, ...] | None = None
 
 

@@ -60,6 +60,7 @@ class Range:
 
     @property
     def levels(self) -> tuple[Level, ...]:
+        """The numbers from `low` to `high`."""
         low, high = Decimal(str(self.low)), Decimal(str(self.high))
         if self.step is None:
             unit = Decimal(10) ** ((high - low).adjusted() - 1)
@@ -123,7 +124,11 @@ class Factors:
 
     @classmethod
     def of(cls, spec: "FactorSpec | Factors") -> "Factors":
-        """From a count, from names, or from a mapping of each name to its levels."""
+        """From a count, from names, or from a mapping of each name to its levels.
+
+        Args:
+            spec: One of those, or `Factors`.
+        """
         if isinstance(spec, Factors):
             return spec
         if isinstance(spec, Mapping):
@@ -182,7 +187,11 @@ class Factors:
         return {normal_name(name): index for index, name in enumerate(self.names)}
 
     def find(self, name: str) -> int | None:
-        """The position of the factor of that name, if there is one."""
+        """The position of the factor of that name, if there is one.
+
+        Args:
+            name: In any letter case.
+        """
         return self._positions.get(normal_name(name))
 
     def indices(self, chosen: Iterable[int | str]) -> Term:
@@ -284,11 +293,20 @@ class Factors:
         return self.changes(row, 0 if self.switches else np.where(self.sizes > 1, row + 1, row))
 
     def label(self, term: Term) -> str:
-        """A term as people read it."""
+        """A term as people read it.
+
+        Args:
+            term: The positions of its factors.
+        """
         return " * ".join(self.names[index] for index in term) or "(mean)"
 
     def meaning(self, term: Term, size: float) -> str:
-        """A term in words. It splits all rows into two halves, which differ by twice its size."""
+        """A term in words. It splits all rows into two halves, which differ by twice its size.
+
+        Args:
+            term: The positions of its factors.
+            size: Its size.
+        """
         gap = f"{2 * abs(size):.3g}"
         if not term:
             return "the mean over all combinations"

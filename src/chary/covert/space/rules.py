@@ -19,16 +19,21 @@ _BLOCK_CELLS = 1 << 24
 
 @dataclass(frozen=True, eq=False)
 class Space:
-    """Factors, and the rules that a row must obey. `covert.define` makes one."""
+    """Factors, and the rules that a row must obey. `covert.define` makes one.
+
+    Args:
+        factors: The factors and their levels.
+        forbidden: Each rule's factors, with the positions of the levels that may not meet.
+        alternatives: Groups of two-level factors of which at most one may be on.
+        changes: The least and most factors that may differ from their first level.
+        candidates: The only rows that can be made. All of them obey the other rules.
+    """
 
     factors: Factors
     forbidden: tuple[Rule, ...] = field(default=(), repr=False)
     alternatives: tuple[tuple[int, ...], ...] = field(default=(), repr=False)
-    """Groups of two-level factors of which at most one may be on."""
     changes: tuple[int, int] | None = None
-    """The least and most factors that may differ from their first level."""
     candidates: Packed | None = field(default=None, repr=False)
-    """The only rows that can be made. All of them obey the other rules."""
 
     def __post_init__(self) -> None:
         sizes = self.factors.sizes
@@ -84,7 +89,11 @@ class Space:
         return np.concatenate([self.factors.pack(self._sampler.draw(coins, n)) for n in sizes])
 
     def allows(self, codes: Codes) -> Flags:
-        """Which rows can be made."""
+        """Which rows can be made.
+
+        Args:
+            codes: A matrix of rows by factors that holds the positions of the levels.
+        """
         if self.candidates is not None:
             return np.isin(bits.keys(self.factors.pack(codes)), bits.keys(self.candidates))
         allowed = np.ones(len(codes), np.bool_)

@@ -16,17 +16,21 @@ from chary.covert.studies.study import Study, design
 
 @dataclass(frozen=True)
 class Written:
-    """A study, and the files that it now has."""
+    """A study, and the files that it now has.
+
+    Args:
+        study: The study as it was saved.
+        rows: Each sheet, with its number of rows.
+        reference: The sheet of the batch's reference rows that are yet to be measured.
+        to_measure: Its number of rows.
+        resumed: Whether an earlier, interrupted run had drawn the rows.
+    """
 
     study: Study
     rows: dict[Path, int]
-    """Each sheet, with its number of rows."""
     reference: Path | None = None
-    """The sheet of the batch's reference rows that are yet to be measured."""
     to_measure: int = 0
-    """Its number of rows."""
     resumed: bool = False
-    """Whether an earlier, interrupted run had drawn the rows."""
 
 
 @dataclass(frozen=True)

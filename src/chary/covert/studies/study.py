@@ -45,7 +45,20 @@ from chary.covert.studies.finding import Finding
 
 
 class Study(Design, Stored):
-    """A designed study. Keep it secret: it holds the suspects, and what each row is for."""
+    """A designed study. Keep it secret: it holds the suspects, and what each row is for.
+
+    `design` makes one, and `load` reads one.
+
+    Attributes:
+        space: The rows that can be made.
+        factors: Its factors.
+        responses: The result columns. Verification is of the first.
+        plan: How the question is hidden, and the options.
+        cover: "uniform", "split" or "masked".
+        security: The masked cover's estimated strength in bits, and otherwise None.
+        labs: How many labs get a sheet.
+        batches: How many times rows have gone out: 1, and one more for each `extend`.
+    """
 
     @property
     def notes(self) -> list[str]:

@@ -22,6 +22,21 @@ class Verification:
     """Where there is a `bound`, the true `loss` is at most that with probability 1 - `delta`.
 
     `verified` says that the bound also beats the best constant's loss on the held-out rows.
+
+    Args:
+        verified: Whether it does.
+        statement: The verdict in words.
+        delta: The chance that a bound fails.
+        loss: "error rate" or "mean squared error".
+        measured: The loss on the held-out rows.
+        bound: The upper bound on the true loss.
+        margin: Also with probability 1 - delta, 95% of all real results are this close to the
+            prediction.
+        exact: A junta whose truth table is right with probability 1 - delta.
+        regret: Under rounds, how much worse than the model of an unaltered round this one can be.
+        checks: The comparisons that the labs passed.
+        reference_needed: About how many reference rows would verify a model as good as this one
+            seems to be.
     """
 
     verified: bool
@@ -31,14 +46,10 @@ class Verification:
     measured: float | None = None
     bound: float | None = None
     margin: float | None = None
-    """Also with probability 1 - delta, 95% of all real results are this close to the prediction."""
     exact: bool = False
-    """A junta whose truth table is right with probability 1 - delta."""
     regret: float | None = None
-    """Under rounds, how much worse than the model of an unaltered round this one can be."""
     checks: tuple[Check, ...] = ()
     reference_needed: int | None = None
-    """About how many reference rows would verify a model as good as this one seems to be."""
 
 
 def choose_and_verify(
