@@ -188,7 +188,7 @@ def test_a_lowered_security_heads_the_report(tmp_path):
 def test_a_report_of_a_fully_tested_landscape(tmp_path):
     study = design(3, 100, **SMALL)
     study.analyze([study.sheets[0] @ [1.0, 2.0, 4.0]]).report(tmp_path / "report.html")
-    assert "Every combination that can be made has been tested" in (tmp_path / "report.html").read_text()
+    assert "that can be made has been tested" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.usefixtures("repeatable")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from chary.core.types import Flags, Floats, Indices
+from chary.core.types import Flags, Floats, Indices, Singles
 from chary.covert import decoders
 from chary.covert.decoders import junta
 from chary.covert.learning.fitting import Effect, Fit, fit_terms
@@ -27,7 +27,8 @@ _BRIEF_EFFORT = 0.1
 _FEW_ROWS = 128  # a surface costs little here, and the test for structure has little power
 _FEW_FACTORS = 40
 _MOST_SMOOTHED = 2000  # suspects
-_MOST_TESTED = 1000  # rows
+_MOST_TESTED = 1000  # rows in a block
+_MOST_BLOCKS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,23 +138,35 @@ def worth_smoothing(task: Task, seen: Observations, fit: Fit, usable: Flags) -> 
     alone = usable.copy()
     alone[seen.pairs[:, 1]] = False
     rows = np.flatnonzero(alone)
-    rows = rows[np.sort(np.unique(seen.identities[rows], return_index=True)[1])][:_MOST_TESTED]
+    rows = rows[np.sort(np.unique(seen.identities[rows], return_index=True)[1])]
     cheap = len(values) <= (_MOST_TESTED if len(suspects) <= _FEW_FACTORS else _FEW_ROWS)
     if cheap and not (task.labels and len(values) >= _FEWEST_FOR_A_TREE):
         return suspects
-    errors = Predictor(fit.model, fit.offsets).errors(seen, rows)
-    errors = (errors - errors.mean()) / (errors.std() or 1)
-    signs = 1 - 2 * bits.unpack(seen.rows[rows], seen.factors).astype(np.float32)
+
+    def block(number: int) -> tuple[Floats, Singles]:
+        own = rows[number * _MOST_TESTED :][:_MOST_TESTED]
+        errors = Predictor(fit.model, fit.offsets).errors(seen, own)
+        signs = 1 - 2 * bits.unpack(seen.rows[own], seen.factors).astype(np.float32)
+        return (errors - errors.mean()) / (errors.std() or 1), signs
+
+    errors, signs = block(0)
     sums = (errors.astype(np.float32) @ signs)[suspects]
-    if (sums @ sums / len(rows) - len(suspects)) / math.sqrt(2 * len(suspects)) > 3:
+    if (sums @ sums / len(errors) - len(suspects)) / math.sqrt(2 * len(suspects)) > 3:
         return suspects
     few: Indices = np.unique(fit.model.members)
     few = suspects if len(suspects) <= _FEW_FACTORS and not len(few) else few
     # For two values, a tree has tried such patterns already.
     if not 0 < len(few) <= _FEW_FACTORS or (task.labels and len(values) >= _FEWEST_FOR_A_TREE):
         return none
-    near = np.exp(min(0.5, 2.5 / len(few)) * signs[:, few] @ signs[:, few].T)
+    # One block passes by luck 1 time in 7, and with many rows a needless surface costs the most.
+    blocks = map(block, range(np.clip(len(rows) // _MOST_TESTED, 1, _MOST_BLOCKS)))
+    smooth = np.mean([_smoothness(errors, signs[:, few]) for errors, signs in blocks]) > 1
+    return (suspects if len(suspects) <= _FEW_FACTORS else few) if smooth else none
+
+
+def _smoothness(errors: Floats, signs: Singles) -> float:
+    """The z-score of the likeness between the errors of rows that lie near each other."""
+    near = np.exp(min(0.5, 2.5 / signs.shape[1]) * signs @ signs.T)
     near -= near.mean()
     np.fill_diagonal(near, 0)
-    smooth = errors @ near @ errors > math.sqrt(2 * errors**2 @ near**2 @ errors**2)
-    return (suspects if len(suspects) <= _FEW_FACTORS else few) if smooth else none
+    return float(errors @ near @ errors / (math.sqrt(2 * errors**2 @ near**2 @ errors**2) or 1))
