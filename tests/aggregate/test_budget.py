@@ -162,7 +162,7 @@ def test_a_site_with_a_budget_sends_nothing_without_noise_until_it_allows_that(c
 
 def test_join_names_the_command_that_mends_a_refusal(chary, tmp_path):
     network = Network(tmp_path, 3, privacy=Privacy(1))
-    server = network.serve(np.ones(2))
+    server = network.serve(np.ones(2), deadlines=aggregate.Deadlines(silence=0.1))
     line = f"aggregate join {network.url} --identity 0.key --update new.npz"
     aggregate.save_arrays("new.npz", np.ones(2))
     FileLedger.beside("0.key").allow(3)
