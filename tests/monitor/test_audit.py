@@ -118,6 +118,16 @@ def test_traffic_that_is_not_uniform_is_recognised(rng):
         assert Target(lambda x: x[:, 0] > 0, rows, None, rng).traffic == traffic
 
 
+@pytest.mark.filterwarnings("error:A prediction is missing")
+def test_a_class_that_only_thieves_reach_is_no_fault_of_the_user(rng):
+    def model(x):
+        return np.where(np.abs(x).sum(axis=1) > 10, 2, x[:, 0] > 0)
+
+    rows = rng.normal(size=(600, 8)) * (rng.random((600, 8)) < 0.2)
+    found = seeded_audit(model, rows, ["default"], 1, 100, only=["honest client", "random inputs"])
+    assert found.players["random inputs"].against["default"].flagged == 1
+
+
 def test_a_design_that_cannot_be_drawn_is_reported(rng, tmp_path):
     rows = rng.random((600, 40)) < 0.3
     only = ["honest client", "plain Goldreich-Levin", "masked design"]

@@ -1,5 +1,6 @@
 """The audit's plan: who plays, against which monitors, and what budget follows."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -163,10 +164,12 @@ def _audit(
                 raise
             notes.append(f"The {name} did not play, with {volume:,} queries. {refusal}")
             continue
-        alarms = [
-            _alarms(monitors, target, extractor(target, volume) if trial else first)
-            for trial in range(trials)
-        ]
+        with warnings.catch_warnings():  # a thief may reach classes that no honest row has
+            warnings.filterwarnings("ignore", "A prediction is missing")
+            alarms = [
+                _alarms(monitors, target, extractor(target, volume) if trial else first)
+                for trial in range(trials)
+            ]
         copy = cache(partial(_copy, target, first))
         against = {
             method: _encounter(

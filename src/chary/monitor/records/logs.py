@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from chary.core.checks import require
 from chary.core.errors import InputError
 from chary.core.files import StrPath, open_input
 from chary.core.progress import track
@@ -52,6 +53,7 @@ def read_sample(path: StrPath) -> tuple[Columns, bool]:
         numbers = runs + 1 + np.arange(len(log)) // RUN
         runs, piece = int(numbers[-1]), _Piece(log, numbers * _GOLDEN % 1, values / len(log))
         kept.append(piece.within(share) if share < 1 else piece)
+    require(kept, f"{path} is empty.")
     return type(kept[0].log).join([each.log for each in kept]), share == 1
 
 
