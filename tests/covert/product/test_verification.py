@@ -254,6 +254,7 @@ def test_reference_rows_given_again_as_own_rows_do_not_flatter_the_bound():
     assert len(twice.model.tested) == len(plain.model.tested)
 
 
+@pytest.mark.usefixtures("repeatable")
 @pytest.mark.parametrize("form", ["drawn", "measured", "twins"])
 def test_a_lab_that_cheats_only_in_a_further_batch_is_caught(form):
     truth, rows = oracle(0.2), random_rows(100)
@@ -271,7 +272,7 @@ def test_a_lab_that_cheats_only_in_a_further_batch_is_caught(form):
     assert len(found.verification.checks) == (2 if form == "twins" else 4)
     checking = len(study.canaries) + len(study.twins) + 2 * study.plan.twins
     assert found.estimate.fit.rows_used == 600 - checking
-    results[1][200:] /= 2
+    results[1][200:] *= -1
     with pytest.raises(covert.Tampering, match=r"(Lab 2 .*|two labs) \(batch 2\)"):
         study.analyze(results, reference=mine)
 

@@ -13,16 +13,15 @@ if TYPE_CHECKING:
 
 _LEAF_COLOURS = {HIGH: "#f6c89f", LOW: "#b9d6ea"}
 
-_DEPTH = 4
-
 
 def draw_tree(
     axis: "Axes",
     tree: Tree,
     factor_names: Sequence[str],
     level_names: Sequence[Sequence[str]],
+    depth: int = 4,
 ) -> None:
-    """Draw the top levels, and count the leaves of whatever lies below them."""
+    """Draw the top `depth` levels, and count the leaves of whatever lies below them."""
     lines = itertools.count()
 
     def label(x: float, y: float, text: str, colour: str, align: str) -> None:
@@ -31,7 +30,7 @@ def draw_tree(
 
     def draw(node: int, level: int) -> float:
         factor = int(tree.nodes[node])
-        if factor < 0 or level == _DEPTH:
+        if factor < 0 or level == depth:
             line = next(lines)
             value = tree.high if factor == HIGH else tree.low
             below = (tree.ends[node] - node + 1) // 2
@@ -55,7 +54,7 @@ def draw_tree(
         return middle
 
     draw(0, 0)
-    axis.set(xlim=(-0.45, min(_DEPTH, tree.depth) + 0.85), ylim=(next(lines) - 0.4, -0.6))
+    axis.set(xlim=(-0.45, min(depth, tree.depth) + 0.85), ylim=(next(lines) - 0.4, -0.6))
     axis.set_axis_off()
 
 
