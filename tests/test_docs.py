@@ -3,10 +3,13 @@
 So do those of every released manual, which `released/` keeps.
 """
 
+import importlib
+import inspect
 import os
 import re
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -61,3 +64,27 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
             assert anchor in slugs, f"{target}#{anchor}"
+
+
+def in_the_reference(value):
+    """A public name, and those of its methods that the API reference shows."""
+    yield value
+    for name, method in inspect.getmembers(value, inspect.isroutine):
+        own = inspect.isclass(value) and (getattr(method, "__module__", "") or "")[:5] == "chary"
+        if own and name[0] != "_" and ":meta private:" not in (method.__doc__ or ":meta private:"):
+            yield method
+
+
+@pytest.mark.parametrize("tool", ["", ".aggregate", ".certify", ".covert", ".inject", ".monitor"])
+def test_every_public_name_has_a_docstring_that_names_its_arguments(tool):
+    package = importlib.import_module(f"chary{tool}")
+    values = [getattr(package, name) for name in package.__all__]
+    lacking = [value for value in values if not value.__doc__]
+    for each in filter(inspect.isroutine, chain.from_iterable(map(in_the_reference, values))):
+        words = {"self", *re.findall(r"\w+", each.__doc__)}
+        lacking += [
+            f"{each.__qualname__}: {name}"
+            for name in inspect.signature(each).parameters
+            if name not in words
+        ]
+    assert not lacking, "\n".join(map(str, lacking))

@@ -53,19 +53,26 @@ class Stored:
     kind: ClassVar["Kind[Any]"]
 
     def to_bytes(self) -> bytes:
+        """What `save` would write."""
         return self.kind.pack(self)
 
     @classmethod
     def from_bytes(cls, data: Buffer) -> Self:
+        """Read the `data` that `to_bytes` returned."""
         return cast(Self, cls.kind.unpack(data))
 
     def save(self, path: StrPath, *, replace: bool | None = None) -> None:
-        """Write a file atomically. A secret replaces an existing file only with `replace=True`."""
+        """Write a file atomically.
+
+        Args:
+            path: The file.
+            replace: Whether to replace a file that exists. By default, a secret does not.
+        """
         self.kind.save(path, self, replace=replace)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        """Read a file that this or any earlier release saved."""
+        """Read the file at `path`, which this or any earlier release saved."""
         return cast(Self, cls.kind.load(path))
 
 

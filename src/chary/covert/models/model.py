@@ -127,7 +127,10 @@ class Model(Stored):
         return self._limit((self.tree or self.polynomial).predict(rows))
 
     def rough(self, rows: Packed) -> Floats:
-        """A quick score that rises with the prediction."""
+        """A quick score that rises with the prediction.
+
+        :meta private:
+        """
         if self.surface is None:
             return (self.tree or self.polynomial).predict(rows)
         step = max(1, _BLOCK_CELLS // len(self.factors))
@@ -135,7 +138,10 @@ class Model(Stored):
         return np.concatenate([np.empty(0), *map(self.surface.rough, blocks)])
 
     def draws(self, rows: Packed, count: int) -> Floats:
-        """Draws by rows: mean results that the data leave possible. They are the same each time."""
+        """Draws by rows: mean results that the data leave possible. They are the same each time.
+
+        :meta private:
+        """
         generator = np.random.default_rng(0)
         if self.surface is not None:
             return self._limit(self.surface.draws(self.factors.unpack(rows), count, generator))

@@ -35,7 +35,10 @@ class Results:
         values: Sequence[ArrayLike],
         plates: Sequence[ArrayLike] | None = None,
     ) -> "Results":
-        """From one array per lab, each in the order of its sheet."""
+        """From one array per lab, each in the order of its sheet.
+
+        :meta private:
+        """
         numbers = as_numbers(_gather(sheet_rows, values, "results"), "results")
         labels = None if plates is None else _gather(sheet_rows, plates, "plates").astype(str)
         return cls(response, numbers, np.zeros(len(numbers), np.int8), labels)

@@ -42,7 +42,10 @@ class Cheat:
             raise InputError("A cheat needs at least one lab, and a strength from 0 to 1.")
 
     def falsify(self, rows: Packed, factors: int, honest: Floats, seed: int, lab: int) -> Floats:
-        """What `lab` reports. Labs that share a `seed` agree on the false function."""
+        """What `lab` reports. Labs that share a `seed` agree on the false function.
+
+        :meta private:
+        """
         known = honest[~np.isnan(honest)]
         if lab >= self.labs or len(known) == 0:
             return honest

@@ -195,7 +195,10 @@ class Factors:
         return self._positions.get(normal_name(name))
 
     def indices(self, chosen: Iterable[int | str]) -> Term:
-        """The sorted, distinct positions of factors given by name or position."""
+        """The sorted, distinct positions of factors given by name or position.
+
+        :meta private:
+        """
         found: set[int] = set()
         for factor in [chosen] if isinstance(chosen, str) else chosen:
             index = self.find(factor) if isinstance(factor, str) else factor
@@ -226,7 +229,10 @@ class Factors:
         return np.uint8 if self.sizes.max() <= 256 else np.uint16
 
     def checked(self, rows: ArrayLike) -> Codes:
-        """A matrix of level positions, or an error. A single row may stand alone."""
+        """A matrix of level positions, or an error. A single row may stand alone.
+
+        :meta private:
+        """
         matrix: NDArray[Any] = np.atleast_2d(rows)
         if matrix.ndim != 2 or matrix.shape[1] != len(self):
             raise InputError(
@@ -272,7 +278,10 @@ class Factors:
         return self.two_level or bool((self.unpack(rows) < self.sizes).all())
 
     def columns(self, codes: Codes) -> Columns:
-        """Rows as named columns that hold the levels as they were given."""
+        """Rows as named columns that hold the levels as they were given.
+
+        :meta private:
+        """
         return {
             name: np.array(levels, object if len(set(map(type, levels))) > 1 else None)[column]
             for name, levels, column in zip(self.names, self.levels, codes.T, strict=True)

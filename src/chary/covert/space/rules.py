@@ -79,7 +79,10 @@ class Space:
         return self.factors.pack(self._sampler.every_row())
 
     def draw(self, coins: Coins, count: int) -> Packed:
-        """Independent rows: uniform, or with `changes` uniform among those of a uniform count."""
+        """Independent rows: uniform, or with `changes` uniform among those of a uniform count.
+
+        :meta private:
+        """
         if self.free or not count:
             return bits.uniform(coins, count, self.factors.bits)
         if self.candidates is not None:
