@@ -21,7 +21,7 @@ def run(demo: Demo) -> None:
     _write_logs(rng)
     demo.say(
         "An API reads handwritten digits. honest.jsonl is its past traffic. In today.jsonl, "
-        "one of four clients sends noise and another small edits of a few digits."
+        "one of four clients sends noise, and another sends noisy copies of a few digits."
     )
     demo.command("monitor calibrate honest.jsonl --out digits.monitor")
     demo.command("monitor scan digits.monitor today.jsonl")
@@ -49,14 +49,14 @@ def _write_logs(rng: np.random.Generator) -> None:
     digits, labels = load_digits(return_X_y=True)
     model = RidgeClassifier().fit(digits, labels)
     past, ann, bob, seeds = np.split(rng.permutation(digits), [1500, 1640, 1790])
-    edits = rng.choice(seeds, 150) + rng.integers(-1, 2, (150, 64))
+    copies = rng.choice(seeds, 150) + rng.integers(-1, 2, (150, 64))
     logs = {
         "honest.jsonl": {"past customers": past},
         "today.jsonl": {
             "ann": ann,
             "bob": bob,
             "noise": rng.integers(17, size=(150, 64)),
-            "edits": edits.clip(0, 16),
+            "copies": copies.clip(0, 16),
         },
     }
     for name, clients in logs.items():

@@ -90,8 +90,9 @@ def write_report(audit: Audit, path: StrPath) -> None:
                 "whom sends only one category, band of a number or predicted class."
             )
         page.paragraph(
-            "Soundness: the runs of each thief that it flagged (95% interval), the median query "
-            "of the alarm, and the fidelity of the copy then and if nothing stops the thief."
+            "Soundness: the table shows how many runs of each thief it flagged, with a 95% "
+            "interval, and the median query of the alarm. The last two columns give the fidelity "
+            "of the thief's copy: at the alarm, and if nothing stops the thief."
         )
         page.table(
             ["Thief", "Queries", "Flagged", "Alarm at", "Copy then", "At the end"],
