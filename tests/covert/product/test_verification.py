@@ -7,7 +7,16 @@ from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.covert.designs.drawing import _test_rounds
 from chary.covert.verification import agreement, holdout
-from tests.covert.product.helpers import SMALL, design, oracle, random_rows, run, sent
+from tests.covert.product.helpers import (
+    SMALL,
+    design,
+    oracle,
+    random_rows,
+    reaction,
+    reactions,
+    run,
+    sent,
+)
 
 RANGE = {"response_range": (-3, 7)}
 FORMS = {
@@ -283,3 +292,50 @@ def test_a_further_batchs_canaries_are_never_sent_again():
     assert len(sent(study, rows)) == len(rows) == 40
     assert not len(design(reference=(rows, oracle()(rows)), **SMALL).reference.rows)
     assert len(study.extend(400, canaries=0).reference.rows) == 140
+
+
+@pytest.mark.usefixtures("repeatable")
+def test_a_small_further_batch_is_checked_or_named():
+    truth = oracle(0.1)
+    first = design(labs=2, reference=200, noise=0.1, **RANGE, **SMALL)
+    study = first.extend(24)
+    assert study.unchecked is None and len(study.canaries) == len(first.canaries) + 8
+    results = [truth(sheet) for sheet in study.sheets]
+    results[1][200:] = 0
+    with pytest.raises(covert.Tampering, match=r"Lab 2 .* \(batch 2\)"):
+        study.analyze(results, reference=truth(study.reference_rows))
+
+    named = "from: lab 1 in batch 2, lab 2 in batch 2."
+    for study in (first.extend(12), first.extend(100, canaries=0)):
+        assert named in study.unchecked and len(study.canaries) == len(first.canaries)
+    results = [truth(sheet) for sheet in study.sheets]
+    found = study.analyze(results, reference=truth(study.reference_rows))
+    assert named in found.verification.statement
+
+
+@pytest.mark.usefixtures("repeatable")
+def test_a_batch_that_reads_high_is_named_and_corrected():
+    truth, fresh = oracle(0.1), random_rows(200)
+    study = design(labs=2, reference=100, noise=0.1, **SMALL).extend(200)
+    results = [truth(sheet) for sheet in study.sheets]
+    results[1][200:] += 3
+    found = study.analyze(results, reference=truth(study.reference_rows))
+    assert found.estimate.large_offsets == pytest.approx({"lab 2, batch 2": 3}, abs=0.1)
+    assert "your own results: lab 2, batch 2 reads" in found.calibration
+    assert found.predict(fresh) == pytest.approx(oracle()(fresh), abs=0.1)
+    assert found.terms[()] == pytest.approx(2, abs=0.1)
+    best = found.best_measured(60)
+    assert best[0].value == pytest.approx(4.4, abs=0.4) and max(e.reported for e in best) > 7
+    shares = [c.differing / c.rows for c in found.verification.checks]
+    assert shares == pytest.approx([0, 0, 0, 1], abs=0.1)
+
+
+@pytest.mark.parametrize("canaries", [0, 12])
+def test_a_lab_that_reads_high_is_corrected_by_canaries_and_never_by_the_hold_out(canaries):
+    study = reactions(72, reference=50, canaries=canaries, noise=1)
+    mine = reaction(study.reference_table, 1, seed=1)
+    found = study.analyze([reaction(study.tables[0], 1) + 20], reference=mine)
+    bias = np.mean(found.predict(study.reference_table) - mine)
+    assert bias == pytest.approx(0 if canaries else 20, abs=2)
+    assert ("too high on average" in found.verification.statement) == (not canaries)
+    assert found.offsets == pytest.approx({"lab 1": 20} if canaries else {}, abs=2)

@@ -135,7 +135,11 @@ def extend(
     study_path: StudyFile,
     budget: Annotated[int, typer.Option(help="How many rows to add, over all labs.")],
     canaries: Annotated[
-        int | None, typer.Option(help="How many of them.  [default: the first batch's share]")
+        int | None,
+        typer.Option(
+            help="How many of them are canaries.  [default: the first batch's share, or up to a "
+            "third if a check needs that]"
+        ),
     ] = None,
     ledger: LedgerFile = None,
     folder: SheetsFolder = Path("sheets"),
@@ -143,12 +147,14 @@ def extend(
     layout: Layout = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Add a batch of rows for the labs, hidden and checked as the first was."""
+    """Add a batch of rows for the labs, hidden as the first was, and checked if it has room."""
     files = covert.StudyFiles(study_path, folder, file_type, layout)
     written = files.extend(budget, canaries=canaries, ledger=ledger)
     paths, lines = _describe(written, study_path)
     lines.append("Give analyze the sheets of every batch.")
-    emit({**paths, "rows": len(written.study.rows)}, lines, as_json)
+    unchecked = written.study.unchecked
+    lines += filter(None, [unchecked])
+    emit({**paths, "rows": len(written.study.rows), "unchecked": unchecked}, lines, as_json)
 
 
 def _describe(written: "Written", study_path: Path) -> tuple[dict[str, object], list[str]]:
@@ -160,8 +166,8 @@ def _describe(written: "Written", study_path: Path) -> tuple[dict[str, object], 
         to = f"{roles[role]} the samples of lab {lab + 1}," if roles[role] else f"lab {lab + 1}"
         lines.append(f"Send {path} ({rows:,} rows) to {to} alone.")
     if written.reference is not None:
-        count = written.to_measure
-        lines.append(f"Measure the {count:,} rows of {written.reference} yourself, in private.")
+        counted = "row" if written.to_measure == 1 else f"{written.to_measure:,} rows"
+        lines.append(f"Measure the {counted} of {written.reference} yourself, in private.")
     lines.append(f"Keep {study_path} secret and safe: the results mean little without it.")
     return {"study": study_path, "sheets": [*written.rows], "reference": written.reference}, lines
 

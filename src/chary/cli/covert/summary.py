@@ -30,6 +30,7 @@ def summarise(finding: "Finding") -> dict[str, object]:
         "kept_r2": finding.kept_r2,
         "noise": finding.noise,
         "offsets": finding.offsets,
+        "calibration": finding.calibration,
         "failed": finding.failed,
         "set_aside": finding.set_aside,
         "set_aside_rows": finding.set_aside_rows,
@@ -75,12 +76,14 @@ def describe(
                 row.append("" if each.average is None else _signed(each.average))
         lines += _table(names, rows)
     if measured:
-        lines.append(f"Best measured: {_short(measured[0].changes)} ({measured[0].value:.4g}).")
+        value, reported = f"{measured[0].value:.4g}", f"{measured[0].reported:.4g}"
+        value += f", reported as {reported}" * (value != reported)
+        lines.append(f"Best measured: {_short(measured[0].changes)} ({value}).")
     if best:
         lines.append(
             f"Best untested: {_short(best[0].changes)} (predicted {best[0].predicted:.4g})."
         )
-    warnings = filter(None, [finding.advice, finding.caution])
+    warnings = filter(None, [finding.advice, finding.calibration, finding.caution])
     return [*lines, *warnings, finding.verification.statement]
 
 

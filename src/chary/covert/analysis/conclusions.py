@@ -117,14 +117,34 @@ class Analysis:
 
     @property
     def offsets(self) -> dict[str, float]:
-        """How far each lab lies from the overall mean, and each plate or batch beyond that."""
+        """How far each lab lies from the model's level, and each plate or batch beyond that.
+
+        That level is the overall mean, or your own where the canaries show the two to differ.
+        """
         groups = zip(self.estimate.evidence.group_names, self.estimate.fit.offsets, strict=False)
         return {
             names[at]: size
-            for names, sizes in groups
-            if len(sizes) > 1
+            for way, (names, sizes) in enumerate(groups)
+            if len(sizes) > 1 or (way == 0 and self.estimate.own_scale)
             for at, size in sizes.items()
         }
+
+    @property
+    def calibration(self) -> str | None:
+        """A warning that names the labs, plates or batches whose offsets exceed the noise."""
+        large = sorted(self.estimate.large_offsets.items(), key=lambda item: -abs(item[1]))
+        if not large:
+            return None
+        named = "; ".join(
+            f"{name} reads {abs(size):.3g} too {'high' if size > 0 else 'low'}"
+            for name, size in large[:3]
+        )
+        more = f"; and {len(large) - 3:,} more" * (len(large) > 3)
+        level = "your own results" if self.estimate.own_scale else "the overall mean"
+        return (
+            f"Large offsets from {level}: {named}{more}. Predictions and the best measured rows "
+            f"are corrected to match {level}."
+        )
 
     @property
     def set_aside(self) -> int:
@@ -234,13 +254,14 @@ class Analysis:
         return ranking.described(self.model, ranking.best_untested(self.model, count, lowest))
 
     def best_measured(self, count: int = 10, *, lowest: bool = False) -> list[Measurement]:
-        """The rows with the best results, where repeats are averaged.
+        """The rows with the best results, where repeats are averaged and offsets removed.
 
         Args:
             count: How many.
             lowest: Whether a low result is the better one.
         """
-        return ranking.best_measured(self.model, checks.whole(count, "count"), lowest)
+        count = checks.whole(count, "count")
+        return ranking.best_measured(self.model, self.estimate.reported, count, lowest)
 
     def suggest(self, count: int, *, lowest: bool = False) -> Columns:
         """The next rows worth measuring on your own bench, as a dict of columns.

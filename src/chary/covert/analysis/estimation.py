@@ -1,13 +1,13 @@
 """From one set of results to a model: terms, a tree or a surface, whichever predicts best."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
-from chary.core.types import Flags
+from chary.core.types import Flags, Floats
 from chary.covert.analysis.terms import Task, find_terms, worth_smoothing
 from chary.covert.learning.fitting import USEFUL_R2, Effect, Fit, without_data
 from chary.covert.learning.observations import Observations
@@ -40,6 +40,12 @@ class Estimate:
     """Its effects are the terms. Its other figures are those of `model`, without the wild rows."""
     model: Model
     noise: float
+    own_scale: bool = False
+    """Whether the level and the offsets were moved to match the user's results for the canaries."""
+    reported: Floats = field(default_factory=lambda: np.empty(0))
+    """The model's `results` with their offsets still on."""
+    large_offsets: dict[str, float] = field(default_factory=dict)
+    """The whole offset of each lab, or of each plate or batch, where it exceeds the noise."""
 
     @property
     def wild(self) -> Flags:

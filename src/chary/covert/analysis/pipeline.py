@@ -11,8 +11,10 @@ from chary.core.progress import track
 from chary.core.types import Flags, Floats, Indices
 from chary.covert.analysis.conclusions import Analysis, SetAside
 from chary.covert.analysis.estimation import Estimate, Evidence, estimate
+from chary.covert.analysis.offsets import Grouping, bias_in_words, on_own_scale, with_tested
 from chary.covert.analysis.screening import capped, check_coding, possible, two_values
 from chary.covert.analysis.terms import Task
+from chary.covert.designs.coverage import unchecked
 from chary.covert.designs.record import CONTROL, NEW, Design
 from chary.covert.designs.reference import check_results
 from chary.covert.learning.observations import Observations
@@ -20,16 +22,10 @@ from chary.covert.planning.plans import needs_independent_rows
 from chary.covert.sheets.results import Results
 from chary.covert.space.bits import Packed
 from chary.covert.space.gaps import Gaps
-from chary.covert.verification.checks import (
-    Reported,
-    check_labs,
-    unchecked_batches,
-    what_replicates_show,
-)
+from chary.covert.verification.checks import Reported, check_labs, what_replicates_show
 from chary.covert.verification.verdict import choose_and_verify, unverified
 
 _BENCH = "your bench"
-_MOST_KEPT_BYTES = 1 << 24  # of tested rows in a model
 
 
 def analyze_study(
@@ -75,6 +71,9 @@ def analyze_study(
         estimate(task, _evidence(study, number, chosen, rows, usable, groups))
         for number, chosen in track(enumerate(rounds), "Learning", len(rounds))
     ]
+    codes = tuple(codes for _, codes in groups)
+    seen = Observations(rows, study.factors.bits, usable.values, None, codes, usable.censored)
+    unsent = (study.reference.rows[study.unsent], reference[study.unsent])
     best, verdict = 0, unverified(study, f"the labs are checked only on {study.responses[0]!r}")
     if primary:
         first, plates = estimates[0], groups[1][1][:count] if len(groups) > 1 else None
@@ -83,10 +82,20 @@ def analyze_study(
         )
         said = Reported(reported, levelled, plates, reference, control_value)
         checks = check_labs(study, said, first.model, list(first.fit.terms), first.noise)
+        mine = np.delete(reference, study.unsent)
+        if not request.exact:
+            estimates = [on_own_scale(each, seen, study.canaries, mine) for each in estimates]
         best, verdict = choose_and_verify(study, reported, reference, [e.model for e in estimates])
-        shown = unchecked_batches(study, reference)
-        shown += what_replicates_show(checks, study.handling.blind)
-        verdict = replace(verdict, checks=checks, statement=verdict.statement + shown)
+        known = ~np.isnan(reported.values)
+        known[study.canaries] &= ~np.isnan(mine)
+        checking = len(study.twins) or not np.isnan(reference).all()
+        sentences = [
+            verdict.statement,
+            bias_in_words(estimates[best].model, *unsent),
+            unchecked(study, known, labels is not None) if checking else None,
+            what_replicates_show(checks, study.handling.blind),
+        ]
+        verdict = replace(verdict, checks=checks, statement=" ".join(filter(None, sentences)))
 
     def name(row: int) -> str:
         return study.row_id(row) if row < count else f"own row {row - count + 1}"
@@ -94,12 +103,8 @@ def analyze_study(
     wild = np.zeros(len(rows), np.bool_)
     wild[rounds[best]] = estimates[best].wild
     aside = _set_aside(task, rows, every, usable, wild, name)
-    unsent = study.unsent if primary else slice(0)
-    found = _with_tested(
-        estimates[best],
-        np.concatenate([rows, study.reference.rows[unsent]]) if len(reference) else rows,
-        np.concatenate([np.where(wild | copied, np.nan, usable.values), reference[unsent]]),
-    )
+    kept = replace(seen, values=np.where(wild | copied, np.nan, usable.values))
+    found = with_tested(estimates[best], kept, groups, unsent if len(reference) else None)
     labs_own = replace(results, values=usable.values[:count])
     return Analysis(study, labs_own, task, found, verdict, int(np.isnan(every.values).sum()), aside)
 
@@ -117,14 +122,12 @@ def analyze_table(task: Task, rows: Packed, results: Results, gaps: Gaps) -> Ana
         task, Evidence(seen, np.full(len(rows), True), np.full(len(rows), False), names)
     )
     aside = _set_aside(task, rows, every, usable, found.wild, lambda row: f"row {row + 1}")
-    found = _with_tested(found, rows, np.where(found.wild, np.nan, usable.values))
+    found = with_tested(
+        found, replace(seen, values=np.where(found.wild, np.nan, usable.values)), groups
+    )
     found = replace(found, model=replace(found.model, gaps=gaps))
     verdict = unverified(None, "the table was measured outside a study, and is taken on trust")
     return Analysis(None, usable, task, found, verdict, int(np.isnan(every.values).sum()), aside)
-
-
-Grouping = tuple[tuple[str, ...], Indices]
-"""The groups' names, and each row's group."""
 
 
 def _coded(names: NDArray[np.str_]) -> Grouping:
@@ -234,10 +237,3 @@ def _set_aside(
         )
         for row in np.flatnonzero(wild | impossible).tolist()
     )
-
-
-def _with_tested(found: Estimate, rows: Packed, values: Floats) -> Estimate:
-    known = np.flatnonzero(~np.isnan(values))
-    if (half := _MOST_KEPT_BYTES // rows[0].nbytes // 2) < len(known) // 2:
-        known = np.roll(known[np.argsort(values[known])], half)[: 2 * half]
-    return replace(found, model=replace(found.model, tested=rows[known], results=values[known]))

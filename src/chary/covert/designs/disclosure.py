@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from chary.core.errors import listing
+from chary.covert.designs.coverage import unchecked
 from chary.covert.designs.record import CONTROL, Design
 from chary.covert.planning.plans import OUT_OF_REACH
 from chary.covert.space import bits
@@ -34,6 +35,7 @@ def disclosure(study: Design) -> list[str]:
     unbounded = request.response_range is None and request.flip_rate is None and not request.junta
     if unbounded and (len(reference.rows) or study.plan.twins):
         notes.append("Unless the results are two-valued, verifying needs a response range.")
+    notes += filter(None, [unchecked(study)])
     undeclared = request.noise is None and request.flip_rate is None and not request.junta
     if undeclared and (reference.canaries or study.plan.twins or (study.origins >= 0).any()):
         notes.append("The checks catch far more cheating if you declare the noise or flip rate.")

@@ -15,6 +15,7 @@ from chary.core.randomness import Coins
 from chary.core.types import Floats
 from chary.covert.designs import reference as references
 from chary.covert.designs.batches import Extras, deal
+from chary.covert.designs.coverage import fewest_compared
 from chary.covert.designs.covers import draw_round
 from chary.covert.designs.ledger import Ledger
 from chary.covert.designs.record import (
@@ -37,6 +38,7 @@ Drawn = TypeVar("Drawn", bound=Design)
 ReferenceSpec = int | tuple[Any, ArrayLike] | StrPath | None
 
 _CANARY_SHARE = 0.1  # of the budget, at most, unless the user sets their number
+_AFFORDED = 3  # a kind of check may grow to one in this many rows of a further batch
 _MOST_BATCHES = 256
 
 
@@ -108,7 +110,8 @@ def draw(
 def extend(design: Drawn, coins: Coins, budget: int, canaries: int | None, ledger: Ledger) -> Drawn:
     """A further batch. It depends on the rows that the labs have seen, and on no result.
 
-    Its checks take the same shares as in the first batch. One hold-out serves all batches.
+    Its checks take the same shares as in the first batch, or more where those would be too few
+    to catch a cheat. One hold-out serves all batches.
     """
     plan, space, request = design.plan, design.space, design.request
     if plan.probing is not None or request.rounds > 1 or request.junta:
@@ -125,9 +128,16 @@ def extend(design: Drawn, coins: Coins, budget: int, canaries: int | None, ledge
         handling = replace(handling, replicates=handling.replicates * budget // earlier)
     extras = Extras.of(handling, budget, design.labs)
     count, members = budget - extras.rows, np.empty((0, plan.width), np.int32)
-    twins = count * plan.twins // design.canary_rows.stop
+    needed = fewest_compared(request, design.batches + 1)
+
+    def sets(earlier: int, size: int) -> int:
+        """How many sets of `size` rows a check gets that had `earlier` rows in the first batch."""
+        share = count * earlier // design.canary_rows.stop // size
+        return max(share, needed) if earlier and _AFFORDED * needed * size <= count else share
+
+    twins = sets(2 * plan.twins, 2)
     if canaries is None:
-        canaries = count * design.reference.canaries // design.canary_rows.stop
+        canaries = design.labs * sets(design.reference.canaries, design.labs)
     canaries = checks.whole(canaries, "canaries", most=count - 2 * twins - 1)
     learning = count - 2 * twins - canaries
     if _may_balance(plan, space, first + count):

@@ -6,7 +6,7 @@ import numpy as np
 
 from chary.core import checks
 from chary.core.randomness import Coins
-from chary.core.types import Indices
+from chary.core.types import Floats, Indices
 from chary.covert.models.model import Model
 from chary.covert.space import bits
 from chary.covert.space.bits import Packed, Term
@@ -52,22 +52,25 @@ class Measurement:
 
     Args:
         changes: The row in words.
-        value: The mean.
+        value: The mean, without the offsets of labs, plates and batches if any is beyond chance.
         runs: How many results it has.
+        reported: The mean of the results as they were reported.
     """
 
     changes: str
     value: float
     runs: int
+    reported: float
 
 
-def best_measured(model: Model, count: int, lowest: bool) -> list[Measurement]:
+def best_measured(model: Model, reported: Floats, count: int, lowest: bool) -> list[Measurement]:
     _, first, which = np.unique(bits.keys(model.tested), return_index=True, return_inverse=True)
     runs = np.bincount(which)
     means = np.bincount(which, model.results) / runs
     best = np.argsort(means if lowest else -means, kind="stable")[:count]
     recipes = map(model.factors.recipe, model.factors.unpack(model.tested[first[best]]))
-    return list(map(Measurement, recipes, means[best].tolist(), runs[best].tolist()))
+    columns = means, runs, np.bincount(which, reported) / runs
+    return list(map(Measurement, recipes, *(column[best].tolist() for column in columns)))
 
 
 def best_untested(model: Model, count: int, lowest: bool) -> Packed:

@@ -56,7 +56,7 @@ class _Section:
         page, finding = self._page, self._finding
         if self._prefix:
             self._heading("Summary")
-        for warning in filter(None, [finding.advice, finding.caution]):
+        for warning in filter(None, [finding.advice, finding.calibration, finding.caution]):
             page.notice(warning, "warning")
         statement = finding.verification.statement.replace("`", "")
         page.notice(statement, "good" if finding.verified else "plain")
@@ -78,11 +78,11 @@ class _Section:
         page, finding = self._page, self._finding
         self._heading("Best measured rows")
         measured = finding.best_measured(lowest=self._lowest)
-        self._rows(
-            [e.changes for e in measured],
-            ["Measured", "Runs"],
-            [[e.value, e.runs] for e in measured],
-        )
+        names, values = ["Measured", "Runs"], [[e.value, e.runs] for e in measured]
+        if any(e.value != e.reported for e in measured):
+            names = ["Without offsets", "As reported", "Runs"]
+            values = [[self._tidy(e.value), e.reported, e.runs] for e in measured]
+        self._rows([e.changes for e in measured], names, values)
         if best := finding.best(lowest=self._lowest):
             self._heading("Best untested rows")
             page.paragraph(
@@ -181,7 +181,11 @@ class _Section:
                 ],
             )
         if offsets:
-            page.paragraph("These offsets from the overall mean were fitted and removed.")
+            level = "your own results" if finding.estimate.own_scale else "the overall mean"
+            page.paragraph(
+                f"The model allows for these offsets from {level}. That of a plate or batch comes "
+                "on top of its lab's."
+            )
             largest = sorted(offsets.items(), key=lambda item: -abs(item[1]))[:_MOST_ROWS]
             page.table(["Group", "Offset"], [[n, self._tidy(size)] for n, size in sorted(largest)])
         if finding.study is not None:

@@ -53,9 +53,9 @@ def write_tables(
             ],
         ),
         (
-            [CHANGES_COLUMN, "measured", "runs"],
+            [CHANGES_COLUMN, "measured", "runs", "reported"],
             [
-                [e.changes, e.value, e.runs]
+                [e.changes, e.value, e.runs, e.reported]
                 for e in finding.best_measured(_MOST_MEASURED, lowest=lowest)
             ],
         ),

@@ -17,7 +17,7 @@ from chary.core.randomness import Coins
 from chary.core.stored import Kind, Migration, Stored
 from chary.core.types import Floats
 from chary.covert.analysis.pipeline import analyze_study
-from chary.covert.designs import drawing
+from chary.covert.designs import coverage, drawing
 from chary.covert.designs.disclosure import disclosure
 from chary.covert.designs.drawing import ReferenceSpec
 from chary.covert.designs.ledger import Ledger
@@ -64,6 +64,11 @@ class Study(Design, Stored):
     def notes(self) -> list[str]:
         """What to know before the sheets go out: what they show, and what the study lacks."""
         return disclosure(self)
+
+    @property
+    def unchecked(self) -> str | None:
+        """A warning that names each lab and batch with too few canaries or cross-checks."""
+        return coverage.unchecked(self)
 
     @cached_property
     def sheets(self) -> list[Codes]:
@@ -218,12 +223,13 @@ class Study(Design, Stored):
         """This study with a further batch of rows for the labs, which `latest` lists.
 
         The rows are drawn without regard to any result, and so hide as much as the first batch.
-        Canaries and cross-lab checks take the same shares as there. `latest_reference` lists the
-        new canaries, for you to measure.
+        Canaries and cross-lab checks take the same shares as there, or up to a third of the batch
+        if a check needs that. `unchecked` says where they are still too few. `latest_reference`
+        lists the new canaries, for you to measure.
 
         Args:
             budget: How many rows to add, over all labs.
-            canaries: How many of them are canaries, if not that share.
+            canaries: How many of them are canaries, over all labs.
             ledger: As for `design`.
         """
         return drawing.extend(self, Coins(), budget, canaries, Ledger(ledger))

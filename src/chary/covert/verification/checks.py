@@ -1,7 +1,7 @@
 """Holding each lab's results against the canaries, the other lab, itself, and known values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class Check:
     what: str
     rows: int
     differing: int
+    """Canaries and twins count as they were reported, and replicates without plates' offsets."""
     tolerance: float
     share_bound: float
     """With probability 1 - delta, at most this share of such rows differs by over `tolerance`."""
@@ -129,19 +130,23 @@ class _Judge:
             pairs = twins[study.batch_of[twins] == batch]
             yield self._pairs(f"The two labs{which}", (1, 2), pairs[::2], pairs[1::2])
 
-    def _readings(self, rows: Indices) -> Readings:
-        results = self.reported.results
-        return Readings.of(
-            self.reported.levelled[rows], results.values[rows], results.censored[rows]
-        )
+    def _compared(
+        self, values: Floats, rows: Indices, other: Readings | Indices
+    ) -> tuple[Floats, Floats]:
+        def readings(rows: Indices) -> Readings:
+            results = self.reported.results
+            return Readings.of(values[rows], results.values[rows], results.censored[rows])
+
+        second = other if isinstance(other, Readings) else readings(other)
+        return within_limits(readings(rows), second)
 
     def _pairs(
         self, what: str, labs: tuple[int, ...], rows: Indices, other: Readings | Indices
     ) -> _Trial | None:
         """`other` holds the user's own readings of `rows`, or the numbers of their partners."""
         partners = None if isinstance(other, Readings) else other
-        second = other if isinstance(other, Readings) else self._readings(other)
-        theirs, ours = within_limits(self._readings(rows), second)
+        theirs, ours = self._compared(self.reported.levelled, rows, other)
+        raw_gaps = np.subtract(*self._compared(self.reported.results.values, rows, other))
         if not (both := ~np.isnan(theirs + ours)).any():
             return None
         rows, theirs, ours, request = rows[both], theirs[both], ours[both], self.study.request
@@ -160,7 +165,8 @@ class _Judge:
             noise = 0.0 if request.exact else request.noise
             seen = agreement.compare_values(theirs, ours, directions, noise, self.noise, offsets)
         if not replicates:
-            return _Trial(what, labs, seen)
+            differing = int(np.count_nonzero(np.abs(raw_gaps[both]) > seen.tolerance))
+            return _Trial(what, labs, replace(seen, differing=differing))
         by_chance = agreement.chance_agreement(theirs, ours)
         return _Trial(what, labs, seen, _correlation(theirs, ours), by_chance)
 
@@ -221,33 +227,23 @@ def _accusation(study: Design, trial: _Trial) -> str:
     return f"{trial.what} {detail}. The results were altered or are faulty, so there is no model."
 
 
-def unchecked_batches(study: Design, reference: Floats) -> str:
-    """A sentence for the verdict, with a space before it, or nothing."""
-    batches = study.batch_of[study.canaries]
-    measured = batches[~np.isnan(np.delete(reference, study.unsent))]
-    if not len(left := np.setdiff1d(batches, measured)) or np.isnan(reference).all():
-        return ""
-    numbers = " and ".join(str(batch + 1) for batch in left.tolist())
-    return f" The canaries of batch {numbers} checked nothing: your own results were not given."
-
-
-def what_replicates_show(checks: Sequence[Check], blind: bool) -> str:
-    """A sentence for the verdict, with a space before it, or nothing."""
+def what_replicates_show(checks: Sequence[Check], blind: bool) -> str | None:
+    """A sentence for the verdict, if there are replicates."""
     replicated = [check for check in checks if check.repeatability is not None]
     if not replicated:
-        return ""
+        return None
     worst = max(replicated, key=lambda check: (check.by_chance, -(check.repeatability or 0)))
     measured = f"(correlation {worst.repeatability:.2f} over {worst.rows:,} pairs)"
     if (worst.by_chance or 0) > _CLEAR:
         return (
-            f" WARNING: {worst.what} do not clearly agree better than unrelated samples "
+            f"WARNING: {worst.what} do not clearly agree better than unrelated samples "
             f"{measured}. The pairs may be too few or too alike to tell, or its results may be "
             "noise, or invented."
         )
     if not blind:
-        return f" {worst.what} agree {measured}, but a lab that sees recipes can spot replicates."
+        return f"{worst.what} agree {measured}, but a lab that sees recipes can spot replicates."
     return (
-        f" {worst.what} agree {measured}, so its results follow the samples, unless maker and "
+        f"{worst.what} agree {measured}, so its results follow the samples, unless maker and "
         f"measurer collude. Up to {np.ceil(100 * worst.share_bound):.0f}% of them could still be "
         f"off by over {worst.tolerance:.2g} from a second run, and a change made alike to every "
         "result would not show."
