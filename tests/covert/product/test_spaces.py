@@ -11,8 +11,12 @@ from scipy import stats
 from chary import covert
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
+from chary.core.tables import Table
+from chary.covert.report.plots import heat_map
 from chary.covert.space import sampling
-from chary.covert.space.gaps import find_gaps, in_gaps
+from chary.covert.space.factor_table import infer_factors
+from chary.covert.space.gaps import find_gaps, gap_in_words, in_gaps
+from chary.covert.space.levels import pieces
 from tests.covert.product.helpers import (
     FORBID,
     MUTATIONS,
@@ -230,7 +234,37 @@ def test_a_fit_without_rules_picks_no_pair_that_the_table_avoids(extra):
     found = covert.fit(table, reaction(table))
     assert "ligand=RuPhos with base=CsF" in found.caution
     assert not forbidden_picks(found)
-    assert extra or forbidden_picks(covert.fit(table, reaction(table), forbid=[]))
+    assert extra or forbidden_picks(covert.fit(table, reaction(table), avoid=False))
+
+
+def test_avoided_pairs_outlast_another_rule_and_are_grey_in_the_heat_map():
+    (table,) = design(
+        covert.define(REACTION, forbid={"ligand": "RuPhos", "base": "CsF"}), 90
+    ).tables
+    results = (
+        30 * (table["ligand"] == "RuPhos") + 20 * (table["base"] == "CsF") + table["heat"] / 99
+    )
+    found = covert.fit(table, results, forbid={"solvent": "THF", "heat": 60})
+    assert found.avoided == ["ligand=RuPhos with base=CsF"] and "`" not in found.caution
+    heat = heat_map(found)
+    (grey,) = np.argwhere(np.isnan(heat.cells))
+    assert {heat.down[grey[0]], heat.across[grey[1]]} == {"RuPhos", "CsF"}
+
+
+@pytest.mark.parametrize("count", [24, 70])
+def test_a_factor_that_determines_another_is_seen_and_measurements_are_not(count):
+    generator = np.random.default_rng(0)
+    ligand, sex = np.arange(count) % 8, generator.integers(2, size=count)
+    table = {
+        "ligand": np.array(list("ABCDEFGH"))[ligand],
+        "vendor": np.array(list("STUVWXYZ"))[ligand],
+        "sex": np.array(["f", "m"])[sex],
+        "age": generator.permutation(count) % 30 + 0.5,
+    }
+    factors, rows = infer_factors(Table.join(list(pieces(table, [], "table"))), [], labels=False)
+    pairs = [gap_in_words(factors, gap) for gap in find_gaps(factors, rows)]
+    assert sum("ligand" in pair and "vendor" in pair for pair in pairs) == 56
+    assert not any("age" in pair for pair in pairs)
 
 
 def test_chance_gaps_withhold_few_rows():

@@ -95,6 +95,9 @@ def fit(
     forbid: Forbid = None,
     changes: Changes = None,
     candidates: Candidates = None,
+    avoid: Annotated[
+        bool, typer.Option(help="Keep the pairs of levels that the table avoids out of the picks.")
+    ] = True,
     suspects: Suspects = None,
     plate: Plate = None,
     response_range: ResponseRange = None,
@@ -109,6 +112,7 @@ def fit(
         response,
         factors=named_factors(factors, levels),
         **rules(forbid, changes, candidates),
+        avoid=avoid,
         suspects=suspect_names(suspects, None),
         ignore=comma_list(ignore),
         plates=plate,
@@ -174,11 +178,16 @@ def suggest(
     """Choose the next rows worth measuring on your own bench."""
     model = covert.Model.load(model_path)
     rows = covert.suggest(model, count, lowest=lowest)
+    if not (found := len(next(iter(rows.values())))):
+        avoided = ", apart from pairs that the table avoids. To allow those, fit with --no-avoid"
+        line = f"No sheet was written: every row has been tested{avoided * bool(model.gaps)}."
+        emit({"sheet": None, "rows": rows}, [line], as_json)
+        return
     covert.write_suggestions(model, rows, out)
     lines = [
-        f"Wrote {len(next(iter(rows.values()))):,} rows to {out}, for the "
-        f"{'lowest' if lowest else 'highest'} {model.response}. Measure them, then add --own {out} "
-        "to analyze.",
+        f"Wrote {found:,} row{'s' * (found > 1)} to {out}, for the "
+        f"{'lowest' if lowest else 'highest'} {model.response}. Fill in the results. Then add the "
+        f"rows to the table that you fitted or, for a study, give analyze --own {out}.",
         "They follow from your results, so whoever sees their recipes learns what you found.",
     ]
     emit({"sheet": out, "rows": rows}, lines, as_json)

@@ -31,6 +31,8 @@ def summarise(finding: "Finding") -> dict[str, object]:
         "noise": finding.noise,
         "offsets": finding.offsets,
         "calibration": finding.calibration,
+        "avoided": finding.avoided,
+        "caution": finding.caution,
         "failed": finding.failed,
         "set_aside": finding.set_aside,
         "set_aside_rows": finding.set_aside_rows,

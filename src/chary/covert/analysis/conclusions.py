@@ -205,19 +205,26 @@ class Analysis:
         return f"Not enough data: {cause}. Try {self.suggested_budget:,} rows in all."
 
     @property
+    def avoided(self) -> list[str]:
+        """The pairs of levels that a fitted table avoids, and that no pick has."""
+        return [gap_in_words(self.model.factors, gap) for gap in self.model.gaps]
+
+    @property
     def caution(self) -> str | None:
-        """For a fitted table with no rules, what its picks leave out."""
+        """For a fitted table, what its picks leave out, or that no rule limits them."""
         space = self.model.space
-        ruled = space.forbidden or space.candidates is not None or space.mutational
-        if self.study is not None or ruled:
+        if pairs := self.avoided:
+            more = f"; and {len(pairs) - 3:,} more" * (len(pairs) > 3)
+            return (
+                f"The table avoids {'; '.join(pairs[:3])}{more}. So do the best untested and "
+                "suggested rows, in case such pairs cannot be made."
+            )
+        if self.study or space.forbidden or space.candidates is not None or space.mutational:
             return None
-        if gaps := self.model.gaps:
-            named = "; ".join(gap_in_words(space.factors, gap) for gap in gaps[:3])
-            more = f", and {len(gaps) - 3:,} more pairs" * (len(gaps) > 3)
-            seen = f"The table avoids {named}{more}, so the best untested and suggested rows do too"
-        else:
-            seen = "No combination is ruled out, so the picks may be any untested rows"
-        return f"{seen}. To say yourself what cannot be made, give `forbid` or `candidates`."
+        return (
+            "No combination is ruled out, so the picks may be any untested rows. If some cannot be "
+            "made, forbid them or list the candidates."
+        )
 
     @property
     def method(self) -> str:

@@ -1,5 +1,6 @@
 """What the report says, in the user's units and level names."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -11,6 +12,8 @@ from chary.covert.report import plots
 from chary.covert.report.trees import draw_tree
 
 _MOST_ROWS = 40
+_MOST_TIED = 3
+_MOST_LETTERS = 240  # of a row in words
 
 
 def write_report(findings: Sequence[Analysis], path: StrPath, *, lowest: bool = False) -> None:
@@ -24,10 +27,17 @@ def write_report(findings: Sequence[Analysis], path: StrPath, *, lowest: bool = 
             page, finding, f"{finding.model.response}: " * (len(findings) > 1), lowest
         )
         section.summary()
-        section.best()
-        if finding.informative:
-            section.effects()
-            section.terms()
+        # What makes the predictions comes first, unless it is a surface.
+        if not finding.informative:
+            parts = [section.best]
+        elif finding.model.tree is not None:
+            parts = [section.tree, section.best, section.effects, section.terms]
+        elif finding.model.surface is None:
+            parts = [section.terms, section.tree, section.best, section.effects]
+        else:
+            parts = [section.best, section.effects, section.tree, section.terms]
+        for part in parts:
+            part()
         section.labs()
     if study:
         _design(page, study)
@@ -71,13 +81,16 @@ class _Section:
         if aside := finding.set_aside_rows:
             self._heading(f"Results set aside: {len(aside):,}")
             page.paragraph("Measure these again. Each may be a slip, or a real hit.")
-            rows = [[e.id, plots.shortened(e.changes, 200), e.value, e.reason] for e in aside]
+            rows = [[e.id, _listed(e.changes.split("; ")), e.value, e.reason] for e in aside]
             page.table(["Id", "Row", "Result", "Why"], rows[:_MOST_ROWS])
 
     def best(self) -> None:
         page, finding = self._page, self._finding
         self._heading("Best measured rows")
         measured = finding.best_measured(lowest=self._lowest)
+        if len(measured) > _MOST_TIED and measured[0].value == measured[-1].value:
+            page.paragraph(f"At least {len(measured)} rows tie for the best. These are some.")
+            measured = measured[:_MOST_TIED]
         names, values = ["Measured", "Runs"], [[e.value, e.runs] for e in measured]
         if any(e.value != e.reported for e in measured):
             names = ["Without offsets", "As reported", "Runs"]
@@ -101,9 +114,9 @@ class _Section:
         parts = [recipe.split("; ") for recipe in recipes]
         common = set.intersection(*map(set, parts)) if len(parts) > 1 else set()
         if common:
-            shared = "; ".join(part for part in parts[0] if part in common)
+            shared = _listed([part for part in parts[0] if part in common], 2000)
             self._page.paragraph(f"All of them have: {shared}.")
-        own = [plots.shortened("; ".join(p for p in row if p not in common), 400) for row in parts]
+        own = [_listed([part for part in row if part not in common]) for row in parts]
         rows = [[recipe or "(nothing else)", *row] for recipe, row in zip(own, cells, strict=True)]
         self._page.table(["Row", *names], rows)
 
@@ -141,14 +154,6 @@ class _Section:
 
     def terms(self) -> None:
         page, finding, factors = self._page, self._finding, self._finding.model.factors
-        if (tree := finding.tree) is not None:
-            self._heading("Decision tree")
-            caption = (
-                "The learned tree." if finding.model.tree else "A tree that imitates the terms."
-            )
-            with page.figure(caption, 9, 4.6) as figure:
-                levels = list(zip(factors.off, factors.on, strict=True))
-                draw_tree(figure.subplots(), tree, factors.names, levels)
         if len(finding.effects) == 1:
             return
         self._heading(f"Terms: {len(finding.effects) - 1:,}")
@@ -166,6 +171,16 @@ class _Section:
             for e in finding.effects[: _MOST_ROWS + 1]
         ]
         page.table(["Factors", "Size", "95% interval", "Meaning"], rows)
+
+    def tree(self) -> None:
+        finding, factors = self._finding, self._finding.model.factors
+        if (tree := finding.tree) is None:
+            return
+        self._heading("Decision tree")
+        caption = "The learned tree." if finding.model.tree else "A tree that imitates the terms."
+        with self._page.figure(caption, 9, 4.6) as figure:
+            levels = list(zip(factors.off, factors.on, strict=True))
+            draw_tree(figure.subplots(), tree, factors.names, levels)
 
     def labs(self) -> None:
         page, finding = self._page, self._finding
@@ -194,6 +209,14 @@ class _Section:
             page.paragraph(exposure.statement)
             if finding.enough_data and (picks := exposure.picks(finding.model, self._lowest)):
                 page.paragraph(picks.statement)
+
+
+def _listed(parts: list[str], letters: int = _MOST_LETTERS) -> str:
+    """As many whole names as fit. The tables beside the report have them all."""
+    ends = itertools.accumulate(len(part) + 2 for part in parts)
+    count = max(1, sum(end <= letters for end in ends))
+    more = f"; and {len(parts) - count:,} more" * (len(parts) > count)
+    return plots.shortened("; ".join(parts[:count]), letters) + more
 
 
 def _design(page: Report, study: Design) -> None:

@@ -10,6 +10,7 @@ from chary.core.printable import printable
 from chary.core.types import Floats
 from chary.covert.analysis.conclusions import Analysis
 from chary.covert.models.contrasts import Contrast
+from chary.covert.space.gaps import in_gaps
 from chary.covert.space.mutations import AMINO_ACIDS, mutation
 
 if TYPE_CHECKING:
@@ -114,6 +115,8 @@ def _by_two_factors(finding: Analysis) -> HeatMap | None:
     if len(leading) < 2:
         return None
     rows = model.space.sample(2500)
+    if not len(rows := rows[~in_gaps(factors, model.gaps, factors.pack(rows))]):
+        return None
     sides = np.minimum(factors.sizes[leading], _MOST_SIDE)
     cell = np.ravel_multi_index(
         tuple((rows[:, leading] * sides // factors.sizes[leading]).T), sides
@@ -127,7 +130,8 @@ def _by_two_factors(finding: Analysis) -> HeatMap | None:
     first, second = (factors.names[at] for at in leading)
     caption = (
         f"The mean prediction by {first} (down) and {second} (across), over the other factors. "
-        "Grey cells cannot be made, or are too rare to show."
+        f"Grey cells cannot be made, {'are avoided by the table, ' * bool(model.gaps)}or are too "
+        "rare to show."
     )
     return HeatMap(
         caption,

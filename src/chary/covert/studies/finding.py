@@ -54,6 +54,7 @@ def fit(
     forbid: Forbidden = None,
     changes: Changes = None,
     candidates: Any = None,
+    avoid: bool = True,
     suspects: Iterable[int | str] | None = None,
     ignore: Sequence[str] = (),
     plates: ArrayLike | str | None = None,
@@ -61,9 +62,8 @@ def fit(
 ) -> Finding:
     """Analyse rows that were measured some other way than by a study.
 
-    Without `factors` or `candidates`, each column is a factor. Without `forbid` as well, picks
-    leave out the pairs of levels that the table avoids. For mutations, a row may have as many as
-    the table's rows have.
+    Without `factors` or `candidates`, each column is a factor, and picks leave out the pairs of
+    levels that the table avoids. For mutations, a row may have as many as the table's rows have.
 
     Args:
         columns: A data frame, a dict of columns, a file, a list of variants or a matrix.
@@ -73,6 +73,7 @@ def fit(
         forbid: As for `define`.
         changes: As for `define`.
         candidates: As for `define`: the rows that `best` and `suggest` choose among.
+        avoid: False lets picks have the pairs that the table avoids.
         suspects: The only factors that the model may use.
         ignore: Columns that are not factors.
         plates: Each row's plate or batch, or the name of that column. Each gets an offset.
@@ -118,7 +119,7 @@ def fit(
     chosen = range(len(space.factors)) if suspects is None else space.factors.indices(suspects)
     checks.require(chosen, "The list of suspects is empty. Leave it out to suspect every factor.")
     task = Task(space, measured.response, np.array(chosen), uniform, span=span)
-    unruled = inferred and forbid is None and not (uniform or space.mutational)
+    unruled = inferred and avoid and not (uniform or space.mutational)
     gaps = find_gaps(space.factors, rows) if unruled else ()
     return Finding(**vars(analyze_table(task, rows, measured, gaps)))
 
