@@ -199,3 +199,22 @@ def test_the_demo_learns_what_one_lab_cannot(chary):
     assert ours > 0.99
     assert len(rivals) == 3
     assert max(rivals) < 0.2
+
+
+def test_a_table_that_lacks_only_an_avoided_pair_leaves_nothing_to_suggest(chary):
+    rows = [[a, b, heat] for a in "ABCD" for b in "xyz" for heat in range(4) if a + b != "By"]
+    write("t.csv", [["a", "b", "heat", "y"], *([*row, ord(row[0]) + row[2]] for row in rows)])
+    (found,) = chary("covert fit t.csv --no-report --json").json["findings"]
+    assert found["avoided"] == ["a=B with b=y"]
+    assert "--no-avoid" in chary("covert suggest t-finding/model.chary").out
+    assert not Path("suggested.csv").exists()
+    chary("covert fit t.csv --no-report --no-avoid")
+    assert "Wrote 4 rows" in chary("covert suggest t-finding/model.chary").out
+
+
+def test_a_report_of_terms_opens_with_them_and_keeps_tied_rows_short():
+    study = design(300, 200, **SMALL)
+    study.analyze([1.0 - 2 * study.sheets[0][:, 7]]).report("report.html")
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert page.index("Terms: 1") < page.index("Best measured") < page.index("tie for the best")
+    assert len(re.findall(r"x\d+; and \d+ more", page)) >= 3

@@ -66,9 +66,10 @@ def test_a_further_batch_brings_a_reference_sheet_of_its_own(chary):
             fill(path, reaction(pd.read_csv(path)))
     line = "covert analyze study.chary sheets/lab-1.csv sheets/lab-1-batch-2.csv --no-report"
     line += " --reference study-reference.csv"
-    assert "canaries of batch 2 checked nothing" in chary(line).out
+    out = chary(line).out
+    assert "from: lab 1 in batch 2." in out and "missing for 2 of the canaries" in out
     line += " --reference study-reference-batch-2.csv"
-    assert "checked nothing" not in chary(line).out
+    assert "Too few" not in chary(line).out
     fill("sheets/lab-1-batch-2.csv", np.ones(20))
     assert "(batch 2) differ" in chary(line, code=1).err
 

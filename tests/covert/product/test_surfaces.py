@@ -1,5 +1,7 @@
 """Analysis on any space: predictions, effects, the next rows, and the checks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +12,7 @@ from chary import covert
 from chary.core.errors import InputError
 from chary.core.randomness import Coins
 from chary.covert.designs.drawing import extend
+from chary.covert.models.contrasts import level_effects
 from chary.covert.simulation.rehearsal import rehearse
 from tests.covert.product.helpers import (
     FORBID,
@@ -187,7 +190,8 @@ def test_a_further_batch_repeats_no_row_and_joins_the_model():
 
 
 def test_a_further_batch_of_a_split_study_brings_its_own_relations():
-    study = design(budget=101, labs=2, cover="split", reference=10, **SMALL).extend(315)
+    study = design(budget=101, labs=2, cover="split", reference=10, **SMALL)
+    study = study.extend(315, canaries=15)
     first, second = study.later_members.T
     assert len(first) == 150 and (study.lab_of[first] != study.lab_of[second]).all()
     found = study.analyze([*map(oracle(0.3), study.sheets)])
@@ -273,3 +277,16 @@ def test_an_effect_that_a_poor_baseline_hides_shows_on_average():
     found = study.analyze([(rows["ligand"] != "none") * (10 + 30.0 * (rows["base"] == "CsF"))])
     (effect,) = (each for each in found.level_effects if each.label == "base=CsF")
     assert (effect.value, effect.average) == pytest.approx((0, 20), abs=2)
+
+
+def test_a_kind_of_process_with_little_weight_does_not_set_an_effects_interval():
+    study = reactions(60)
+    model = study.analyze([reaction(study.tables[0], 1)]).model
+    good = model.surface.processes[0]
+    poor = replace(good, kernel=replace(good.kernel, amplitude=0.0), targets=-good.targets)
+
+    def widths(processes, weights):
+        surface = replace(model.surface, processes=processes, weights=np.array(weights))
+        return np.mean([e.high - e.low for e in level_effects(replace(model, surface=surface))])
+
+    assert widths((good, poor), [0.96, 0.04]) == pytest.approx(widths((good,), [1.0]), rel=0.1)

@@ -44,7 +44,8 @@ def unchecked(study: Design, known: Flags | None = None, two_valued: bool = Fals
         return None
     listed = ", ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
     declared = request.noise is not None or request.flip_rate is not None
+    lacking = len(study.canaries) - len(canaries)
     return (
         f"Too few canaries or cross-checks to catch altered results from: {listed}. "
-        f"Each needs {needed} with results{'' if declared else ', as no noise was declared'}."
-    )
+        f"Each needs {needed}{'' if declared else ', as no noise was declared'}."
+    ) + f" Your result or the lab's is missing for {lacking:,} of the canaries." * (lacking > 0)

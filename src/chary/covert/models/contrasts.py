@@ -18,6 +18,9 @@ _MOST_AVERAGED = 200  # levels
 _BACKGROUNDS = 24
 _CHUNK = 100
 _DRAWS = 1000
+# A poor kind of process can earn a small weight by correcting the others. On its own it is far
+# off, and a weight over 2.5% would let it set one end of each interval.
+_LEAST_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -139,7 +142,7 @@ def _contrasts(
         which = which.reshape(len(chunk), -1)
         values = model.expected(packed)[which] @ signs
         low, high = np.quantile(
-            model.draws(packed, _DRAWS)[:, which] @ signs, [0.025, 0.975], axis=0
+            model.draws(packed, _DRAWS, _LEAST_WEIGHT)[:, which] @ signs, [0.025, 0.975], axis=0
         )
         if model.tree is not None:
             low = high = np.full(len(values), np.nan)

@@ -137,14 +137,15 @@ class Model(Stored):
         blocks = (self.factors.unpack(rows[at : at + step]) for at in range(0, len(rows), step))
         return np.concatenate([np.empty(0), *map(self.surface.rough, blocks)])
 
-    def draws(self, rows: Packed, count: int) -> Floats:
+    def draws(self, rows: Packed, count: int, least_weight: float = 0) -> Floats:
         """Draws by rows: mean results that the data leave possible. They are the same each time.
 
         :meta private:
         """
         generator = np.random.default_rng(0)
         if self.surface is not None:
-            return self._limit(self.surface.draws(self.factors.unpack(rows), count, generator))
+            points = self.factors.unpack(rows)
+            return self._limit(self.surface.draws(points, count, generator, least_weight))
         if self.tree is not None:
             return np.tile(self.expected(rows), (count, 1))
         return self._limit(self.polynomial.draws(rows, count, generator))

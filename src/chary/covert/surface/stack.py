@@ -60,10 +60,7 @@ class Surface:
 
     def rough(self, points: Points) -> Floats:
         """A quick score that rises with the prediction, for sifting very many rows."""
-        weight = {p.kind: 0.0 for p in self.processes}
-        for process, share in zip(self.processes, self.weights, strict=True):
-            weight[process.kind] += share
-        total = np.zeros(len(points))
+        weight, total = self._kind_weights, np.zeros(len(points))
         for kind in sorted(weight, key=weight.__getitem__)[-2:]:
             at = next(at for at, each in enumerate(self.processes) if each.kind == kind)
             process, solved = self.processes[at], self._solved[at][1]
@@ -74,10 +71,16 @@ class Surface:
                 total[block] += weight[kind] * (process.link(hidden) + 1e-3 * hidden)
         return total
 
-    def draws(self, points: Points, count: int, generator: np.random.Generator) -> Floats:
-        """Draws by rows: mean results that the data leave possible, drawn jointly."""
-        vectors = self.features.of(points) - self._middle
-        ends = np.rint(np.cumsum(self.weights) * count).astype(int)
+    def draws(
+        self, points: Points, count: int, generator: np.random.Generator, least_weight: float = 0
+    ) -> Floats:
+        """Draws by rows: mean results that the data leave possible, drawn jointly.
+
+        Kinds of process with under `least_weight` in all give none.
+        """
+        vectors, by_kind = self.features.of(points) - self._middle, self._kind_weights
+        weights = self.weights * [by_kind[each.kind] >= least_weight for each in self.processes]
+        ends = np.rint(np.cumsum(weights) / weights.sum() * count).astype(int)
         drawn = []
         for process, (factor, solved), size in zip(
             self.processes, self._solved, np.diff(ends, prepend=0), strict=True
@@ -91,6 +94,13 @@ class Surface:
             smoothed = process.link.mean(_GRID, np.full(len(_GRID), process.kernel.nugget))
             drawn.append(np.interp(hidden, _GRID, smoothed))
         return np.asarray(self.centre + self.spread * np.concatenate(drawn))
+
+    @cached_property
+    def _kind_weights(self) -> dict[tuple[bool, bool], float]:
+        weight = {p.kind: 0.0 for p in self.processes}
+        for process, share in zip(self.processes, self.weights, strict=True):
+            weight[process.kind] += share
+        return weight
 
     @cached_property
     def _middle(self) -> Singles:
