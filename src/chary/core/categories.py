@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -80,19 +80,21 @@ class Vocabulary:
 
     def __init__(self, categories: Iterable[object]) -> None:
         self._exact = {spelling(category): code for code, category in enumerate(categories)}
-        self._loose: dict[str, int] | None = None
+
+    @cached_property
+    def loose(self) -> dict[str, int]:
+        """The position for each `category_key`, or -1 if several categories share it."""
+        loose: dict[str, int] = {}
+        for name, code in self._exact.items():
+            key = category_key(name)
+            loose[key] = -1 if key in loose else code
+        return loose
 
     def code(self, cell: object) -> int:
         """The category's position, or -1. Only its exact spelling tells "CO" from "Co"."""
         if (code := self._exact.get(spelling(cell))) is not None:
             return code
-        if self._loose is None:
-            loose: dict[str, int] = {}
-            for name, code in self._exact.items():
-                key = category_key(name)
-                loose[key] = -1 if key in loose else code
-            self._loose = loose
-        return self._loose.get(category_key(cell), -1)
+        return self.loose.get(category_key(cell), -1)
 
     def codes(self, column: NDArray[Any] | Sequence[Any]) -> Indices:
         values, positions = distinct(column)

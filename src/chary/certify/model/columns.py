@@ -89,9 +89,10 @@ class Column:
             return np.stack([np.where(missing, self.fill, values), missing], 1)[:, : self.width]
         cells, known = table.text(self.name), Vocabulary(self.categories)
         places = {cell: known.code(cell) for cell in dict.fromkeys(cells)}
-        if self.salt:  # Listed cells are hashed too, or the delay would show a rare one.
+        if self.salt:  # Every cell takes every lookup, or the delay would show a rare one.
             for cell, place in places.items():
-                places[cell] = max(place, find_seal(cell, self.categories, self.salt))
+                loose = known.loose.get(category_key(cell), -1)
+                places[cell] = max(place, loose, find_seal(cell, self.categories, self.salt))
         for cell, place in places.items():
             if place < 0 and is_missing(cell):
                 place = places[cell] = known.code(MISSING)

@@ -38,11 +38,10 @@ def is_seal(category: str) -> bool:
 def find_seal(cell: str, categories: Sequence[str], salt: bytes) -> int:
     """The position of a cell's seal, or -1. Spellings count as they do in a `Vocabulary`."""
     own = seal(cell, salt)
-    if own in categories:
-        return categories.index(own)
     key = own.partition(".")[0]
     alike = [place for place, category in enumerate(categories) if category.startswith(key)]
-    return alike[0] if len(alike) == 1 else -1
+    fitting = [place for place in alike if categories[place] == own] or alike
+    return fitting[0] if len(fitting) == 1 else -1
 
 
 def _written(key: bytes, exact: bytes) -> str:
