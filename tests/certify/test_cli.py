@@ -181,6 +181,14 @@ def test_a_tanh_model_is_refused_with_a_command_that_works(chary):
     chary("certify compile student.onnx --calibration x.npz --reveal scores")
 
 
+def test_a_refused_regressor_gets_a_command_that_works(chary):
+    g = Graph("N", 2)
+    g.save("values.onnx", g.dense(g.Tanh(g.dense("x", 2, 3)), 3, 1))
+    np.savez("x.npz", x=np.random.default_rng(0).normal(size=(200, 2)))
+    refusal = chary("certify compile values.onnx --calibration x.npz --regression", code=2).err
+    assert "Classes" not in chary("", *shlex.split(refusal.splitlines()[-1])[1:], "--epochs", 5).out
+
+
 def test_a_convolutional_network_classifies_an_encrypted_png(chary):
     g = Graph("N", 1, 8, 8)
     x = g.Conv(

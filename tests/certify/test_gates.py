@@ -262,8 +262,31 @@ def test_a_network_that_magnifies_errors_is_sent_to_be_distilled():
     twins = certify.Affine(np.tile(first.weights, (2, 1)), np.tile(first.bias, 2))
     huge = np.hstack([middle[0].weights + 1e6, np.full((8, 8), -1e6)])
     network = certify.Network([twins, replace(middle[0], weights=huge), last], ["relu"] * 2)
-    with pytest.raises(certify.NeedsDistilling, match="of the votes"):
+    with pytest.raises(certify.NeedsDistilling, match="Its layers magnify"):
         certify.compile(network, rows(3), 0.2)
+
+
+def on_its_own_values(x, reveal):
+    """Stumps with a threshold on every value of a column, as XGBoost puts them."""
+    g, values = Graph("N", 2), np.unique(x[:, 0]).tolist()
+    trees = stumps(g, "x", [1, *[0] * len(values)], [0, *values], [20, *[0.5] * len(values)])
+    decision = {"threshold": 15.2} if reveal == "label" else {}
+    return certify.compile(certify.load_model(g.model(trees)), x, reveal=reveal, **decision)
+
+
+def test_thresholds_on_fine_values_cost_values_but_no_clear_label_and_rounding_mends_them():
+    x = np.tile(rows(2, 16).astype(np.float32), (8, 1))
+    with pytest.raises(certify.NeedsDistilling, match="rounded to three digits"):
+        on_its_own_values(x, "scores")
+    labels, values = on_its_own_values(x, "label"), on_its_own_values(x.round(2), "scores")
+    assert labels.report.extra_abstentions == values.report.extra_abstentions == 0
+    assert [verdict.label for verdict in labels.rehearse(x[:8])] == (x[:8, 1] < 0).tolist()
+    assert None not in [verdict.value for verdict in values.rehearse(x[:8].round(2))]
+
+
+def test_noise_that_seldom_moves_the_trees_brings_no_warning_of_abstentions():
+    service = certify.compile(forest(1), rows(3, 300), 1e-3, samples=32, agreement=0.98)
+    assert not [each for each in service.report.warnings if "abstentions" in each]
 
 
 def test_a_model_whose_queries_are_too_large_is_sent_to_be_distilled(monkeypatch):

@@ -17,6 +17,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from chary import certify
+from chary.core import categories
 from chary.core.errors import InputError
 from chary.core.onnx_files import OnnxModel
 from tests.certify.examples import loans, write_csv
@@ -229,10 +230,14 @@ def test_trees_send_an_empty_cell_the_models_own_way(named, tmp_path):
     assert [v.value for v in service.rehearse(x[:6])] == pytest.approx(expected[:6], abs=0.1)
 
 
-def test_a_test_of_a_number_for_equality_is_refused():
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_test_of_a_number_for_equality_is_refused(shared):
     g = Graph("N", 1)
+    model = g.model(stumps(g, "x", [0], [2.0], [1.0], "EQ"))
+    branches = next(a for a in model.graph.node[0].attribute if a.name == "nodes_falsenodeids")
+    branches.ints[0] -= shared  # as in LightGBM's sets of categories
     with pytest.raises(certify.NeedsDistilling, match="for equality"):
-        certify.load_model(g.model(stumps(g, "x", [0], [2.0], [1.0], "EQ")))
+        certify.load_model(model)
 
 
 def test_a_bare_regressor_is_not_taken_for_a_classifier(tmp_path):
@@ -406,6 +411,15 @@ def test_a_common_cell_costs_as_many_hashes_as_a_rare_one(monkeypatch):
     for count, home in enumerate(["own", "Mill", "Mill", "tent", ""], 1):
         public.encode({"income": 1, "home": home})
         assert scrypt.call_count == count
+
+
+def test_a_common_cell_takes_as_many_lookups_as_a_rare_one(monkeypatch):
+    _, public = with_rare_homes(OneHot(handle_unknown="ignore"), linear_model.Ridge())
+    monkeypatch.setattr(categories, "category_key", key := Mock(wraps=categories.category_key))
+    for home in ["rent", "Mill", "tent"]:
+        key.reset_mock()
+        public.encode({"income": 1, "home": home})
+        assert key.call_count >= len(public.columns[1].categories)
 
 
 def test_a_guess_cannot_confirm_a_rare_category_that_the_model_ignores():

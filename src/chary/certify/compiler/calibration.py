@@ -149,8 +149,8 @@ class Calibration:
             np.float32
         )
         self._margins, self._least = margins, margins.min(axis=2)
-        # Without noise, near-ties are as common as the spread from row to row makes them.
-        deviations = logits.std(axis=1) if samples > 1 else logits.std(axis=0) / 10
+        # Where noise moves few logits, as in trees, near-ties go by the spread from row to row.
+        deviations = np.maximum(logits.std(axis=1), logits[:, 0].std(axis=0) / 10)
         spreads = deviations.mean(axis=1) / self._bounds.pair_ranges().mean()
         self._noisiness = max(float(np.median(spreads)), 1e-9)
 

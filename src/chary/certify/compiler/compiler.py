@@ -59,6 +59,10 @@ MAX_TREE_WEIGHTS = 1 << 25  # leaves times distinct comparisons
 MAX_GATED_QUERY = 500_000_000  # bytes
 _TELLING_ROWS = 20  # a logit should change its sign among so many
 _HOPELESS = 0.5  # of the votes
+_NEAR_THRESHOLDS = (
+    "Inputs lie too near its thresholds. Fit it on columns that are scaled and rounded to three "
+    "digits, such as 52.4 for 52,371."
+)
 _CLEAR_VOTE = 1 - 1.5 * SHORTFALL  # what the votes of a unanimous count can be relied on to score
 
 
@@ -119,8 +123,9 @@ def compile(
     if schema.regression:
         checks.require(
             smoothing is None and reveal != "label",
-            "This model predicts a value, so it has no label to certify. Leave out the noise to "
-            "get the value, or give a `threshold` to certify on which side of it the value lies.",
+            "This model predicts a value, so it has no label to certify. Leave out "
+            f"{'the noise' if smoothing else '`reveal`'} to get the value, or give a `threshold` "
+            "to decide on which side of it the value lies.",
         )
         reveal = "scores"
     if reveal != "counts" and (smoothing is None or samples == 1):
@@ -135,9 +140,9 @@ def compile(
     (lowered, lost, stated), trial = _lowered(
         network, schema, limits, x, smoothing, counted, reveal, agreement
     )
+    cause = _NEAR_THRESHOLDS if network.trees else "Its layers magnify small errors."
     if lost > _HOPELESS:
-        obstacle = f"its errors under encryption would cost {lost:.0%} of the votes"
-        raise NeedsDistilling(source, [obstacle])
+        raise NeedsDistilling(source, [f"it would withhold {lost:.0%} of its answers. {cause}"])
     try:
         if reveal == "scores":
             routes, reference = scoring_routes(lowered, trial.logit_size, samples), 0.0
@@ -162,7 +167,7 @@ def compile(
     service = assemble(network, card_for, routes, len(trial.logits), reference, agreement)
     if network.gated and (size := sum(service.card.message_bytes)) > MAX_GATED_QUERY:
         raise NeedsDistilling(source, [f"a query would take {size / 1e6:,.0f} MB"])
-    return _with_doubt(service, lost, agreement) if lost else service
+    return _with_doubt(service, lost, cause, agreement) if lost else service
 
 
 def _sealed(schema: Schema, network: Network, x: Floats) -> Schema:
@@ -205,7 +210,8 @@ def _lowered(
 ) -> tuple[Gated, Trial]:
     """The network in the form that the circuit runs, and its logits on the calibration data."""
     if network.gated:
-        gated = gated_form(network, schema, box, x, noise, agreement)
+        values = reveal == "scores" and noise is None
+        gated = gated_form(network, schema, box, x, noise, agreement, values=values)
         first, *rest = network.layers
         exact = Affine(first.weights * box.half_widths, first(box.centre)), *rest
         return gated, run_trial(exact, box, x, noise, samples, network.finish)
@@ -217,14 +223,13 @@ def _lowered(
     return Gated(Lowered(layers, network.outputs, box), 0.0), trial
 
 
-def _with_doubt(service: Service, lost: float, agreement: float) -> Service:
+def _with_doubt(service: Service, lost: float, cause: str, agreement: float) -> Service:
     """Add to the report what the gates are expected to cost."""
     report, warnings = service.report, service.report.warnings
     if lost > 1 - agreement:
-        cause = "inputs too near the trees' thresholds" if service.network.trees else "its depth"
         warnings += (
-            f"Even the sharpest comparisons will cost about {lost:.1%} of the decisions, for "
-            f"{cause}. They become abstentions.",
+            f"Even with the sharpest comparisons, about {lost:.1%} of the answers will be "
+            f"abstentions. {cause}",
         )
     report = replace(
         report,

@@ -25,6 +25,7 @@ _MODES = {
     "BRANCH_EQ": (False, True, False),
     "BRANCH_NEQ": (True, False, True),
 }
+_EQUALITY = "it tests a number for equality; one-hot encode that column"
 
 #: From rows of raw cells to the ensemble's features, rounded as the graph itself rounds them.
 Replay = Callable[[NDArray[Any]], NDArray[Any]]
@@ -113,7 +114,9 @@ def _walk(
 
     def number(tree: int, node: int) -> int:
         if (tree, node) not in nodes:
-            raise Unsupported("its branches meet again, or lead nowhere")
+            # LightGBM writes a set of categories as tests for equality that share a branch.
+            by_sets = b"BRANCH_EQ" in call.attributes["nodes_modes"]
+            raise Unsupported(_EQUALITY if by_sets else "its branches meet again, or lead nowhere")
         split, branches = nodes.pop((tree, node))
         if split.mode == "LEAF":
             return ~leaves.setdefault((tree, node), len(leaves))
@@ -172,7 +175,7 @@ def _comparisons(splits: list[_Split], x: Linear, replay: Replay) -> dict[_Split
             values = at(column, [np.nan if key is None else key for key in known])
             found |= {s: _on_categories(s, list(known.values()), values, offset) for s in group}
         elif any(_MODES[split.mode][0] == _MODES[split.mode][2] for split in group):
-            raise Unsupported("it tests a number for equality; one-hot encode that column")
+            raise Unsupported(_EQUALITY)
         elif cell:
             ((atom, slope),) = terms.items()
             ends = _boundaries(group, slope, offset, lambda v, c=cell.column: at(c, v))  # type: ignore[misc]

@@ -63,6 +63,7 @@ def compile(
     names, groups = options.names(columns), comma_list(group)
     try:
         loaded = certify.load_model(model)
+        regression = regression or bool(loaded.schema.regression)
         service = certify.compile(
             loaded,
             calibration=certify.Dataset.for_model(loaded.schema, calibration, label, names).inputs,
@@ -80,7 +81,7 @@ def compile(
         stated |= options.given(threshold=threshold, positive=positive, group=group or None)
         if reveal != options.Reveal.COUNTS:
             stated["reveal"] = reveal
-        elif sigma is None and half_width is None:
+        elif sigma is None and half_width is None and not (regression and threshold is None):
             stated["sigma"] = "SIGMA"
         words = [word for name, value in stated.items() for word in (f"--{name}", str(value))]
         words += ["--regression"] * regression

@@ -63,7 +63,8 @@ def train(
     if noise is None and reveal == options.Reveal.COUNTS and not regression:
         raise InputError(
             'Say how much noise to certify under: --sigma 0.25, or --sigma "age 5, hours 3". '
-            "For predictions without a certificate, give --reveal label or --reveal scores."
+            "For predictions without a certificate, give --reveal label or --reveal scores. "
+            "For values, give --regression."
         )
     if not all(width.isdecimal() for width in comma_list(hidden)):
         raise InputError(f"--hidden takes widths such as 64,32, not {hidden!r}.")
@@ -119,7 +120,7 @@ def _describe(training: "Training", out: Path) -> list[str]:
     network, schema = training.model.network, training.model.schema
     shape = "-".join(map(str, network.shape))
     lines = [f"Wrote {out}: a {shape} network, after {training.epochs} epochs."]
-    if schema.label:
+    if schema.label and schema.classes:
         lines.append(f"Classes, from the column {schema.label}: {', '.join(schema.classes)}.")
     if training.skipped:
         lines.append(f"Skipped {training.skipped:,} rows that have no class.")

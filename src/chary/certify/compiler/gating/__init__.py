@@ -21,7 +21,14 @@ _TRIED = 4096  # noisy inputs
 
 
 def gated_form(
-    network: Network, schema: Schema, box: Box, x: Floats, noise: Noise | None, agreement: float
+    network: Network,
+    schema: Schema,
+    box: Box,
+    x: Floats,
+    noise: Noise | None,
+    agreement: float,
+    *,
+    values: bool = False,
 ) -> Gated:
     """The cheapest gates that should cost about half of the decisions that `agreement` allows.
 
@@ -32,7 +39,7 @@ def gated_form(
     )
     if noise:
         tried = tried + noise.sample(public_coins(), *tried.shape)
-    goal = Goal(tried, network(tried), (1 - agreement) / 2, noisy=noise is not None)
+    goal = Goal(tried, network(tried), (1 - agreement) / 2, noise is not None, values)
     if network.trees:
         return lower_trees(network, schema, box, x, noise, goal)
     # Room above the largest value seen in each unit. Each doubling costs about one more fold.

@@ -38,8 +38,9 @@ def lower_trees(
     reach = np.maximum(reach + np.abs(comparisons(box.centre)), 1e-300)
     _, closest = trees.walk(comparisons(goal.inputs) / reach)
     for gap in _GAPS:
-        lost = goal.lost_to((closest < gap / 2) @ halves)
-        if lost <= goal.loss * (1 if noise else 0.1):  # Without noise, a lost vote is the answer.
+        doubts = (closest < gap / 2) @ halves
+        # Without noise a lost vote is the answer, and leads on the training rows are too clear.
+        if (goal.lost_to(doubts) if noise else 10 * goal.blurred_by(doubts)) <= goal.loss:
             break
     comparing = comparison_gate(gap, _PATH_ERROR / depth / 2)
     scales = (1 - abs(comparing.shift)) / reach
@@ -66,7 +67,7 @@ def lower_trees(
     most_doubt = sums[0] + indicating.deficit * sums[1]
     gates = comparing.gate, indicating.gate
     lowered = Lowered((first, second, last), network.outputs, box, gates, most_doubt)
-    return Gated(lowered, lost, schema)
+    return Gated(lowered, goal.lost_to(doubts), schema)
 
 
 def _spans(values: Floats, owners: Indices) -> tuple[Floats, Floats]:

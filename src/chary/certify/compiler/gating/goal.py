@@ -25,12 +25,16 @@ class Gated(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Goal:
-    """Typical inputs with their noise and exact logits, and the share of votes that may be lost."""
+    """Typical inputs with their noise and exact logits, and the share of votes that may be lost.
+
+    With `values`, the client gets the outputs themselves, and not a class that they decide.
+    """
 
     inputs: Floats
     logits: Floats
     loss: float
     noisy: bool
+    values: bool
 
     @cached_property
     def leads(self) -> Floats:
@@ -51,8 +55,12 @@ class Goal:
         near = float(np.quantile(self.leads, _BORDERLINE)) or self.size / 100
         return near * self.loss / _BORDERLINE
 
+    def blurred_by(self, doubts: Floats | float) -> float:
+        """The share of the samples whose doubt is too large for their values to be given out."""
+        return float(np.mean(doubts > np.full(len(self.leads), 16 * self.doubt)))
+
     def lost_to(self, doubts: Floats | float) -> float:
-        """The share of the samples that have a winner, and whose doubt hides it."""
-        if not self.noisy:
-            return float(np.mean(doubts > np.full(len(self.leads), 16 * self.doubt)))
+        """The share of the samples whose doubt hides their winner, or blurs their values."""
+        if self.values:
+            return self.blurred_by(doubts)
         return float(np.mean((self.leads > 0) & (self.leads <= doubts)))
