@@ -212,9 +212,9 @@ def test_a_table_that_lacks_only_an_avoided_pair_leaves_nothing_to_suggest(chary
     assert "Wrote 4 rows" in chary("covert suggest t-finding/model.chary").out
 
 
-def test_a_report_of_terms_opens_with_them_and_keeps_tied_rows_short():
+def test_a_report_of_terms_opens_with_them_and_keeps_tied_rows_short(tmp_path):
     study = design(300, 200, **SMALL)
-    study.analyze([1.0 - 2 * study.sheets[0][:, 7]]).report("report.html")
-    page = Path("report.html").read_text(encoding="utf-8")
+    study.analyze([1.0 - 2 * study.sheets[0][:, 7]]).report(tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.index("Terms: 1") < page.index("Best measured") < page.index("tie for the best")
     assert len(re.findall(r"x\d+; and \d+ more", page)) >= 3
