@@ -1,4 +1,4 @@
-from .auditing.findings import Audit as Audit
+from .auditing.running import Audit as Audit
 from .auditing.running import audit as audit
 from .calibration.learned import HeldOut as HeldOut
 from .serving.middleware import Middleware as Middleware

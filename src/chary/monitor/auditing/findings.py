@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from chary.core.files import StrPath
 from chary.monitor.auditing.target import Traffic
 from chary.monitor.options import Method
 
@@ -38,34 +37,21 @@ class Player:
 
 
 @dataclass(frozen=True)
-class Audit:
-    """What `audit` found. `advice` says it in words.
-
-    Args:
-        players: For each kind of client, how each monitor treated it and how good its copy was.
-        honest_curve: The fidelity that standard learners get from so many honest queries.
-        chance: The fidelity of guessing the commonest answer.
-        stolen_at: The fidelity at which a copy counts as stolen.
-        undetected: The thieves that got that far before the first monitor's alarm, in any trial.
-        budget: An estimate of the queries per client below which no client got that far.
-        budget_set_by: The client that sets it, or None if no volume gave a stolen copy.
-        traffic: Whether the inputs are bits, and of what kind.
-        false_alarm: The bound that the default monitor was calibrated for.
-        notes: What limits these results.
-        fields: The model's inputs, if they came as a table.
-    """
-
+class Findings:
     players: dict[str, Player]
+    #: The fidelity that standard learners get from so many honest queries.
     honest_curve: dict[int, float]
-    chance: float
-    stolen_at: float
+    chance: float  #: the fidelity of guessing the commonest answer
+    stolen_at: float  #: the fidelity at which a copy counts as stolen
+    #: The thieves that reached `stolen_at` before the first monitor's latest alarm in any trial.
     undetected: tuple[str, ...]
+    #: Queries per client below which none of them did, nor did honest traffic. An estimate.
     budget: int
-    budget_set_by: str | None
+    budget_set_by: str | None  #: None if no volume that was tried gave a stolen copy
     traffic: Traffic
     false_alarm: float
     notes: tuple[str, ...]
-    fields: tuple[str, ...] = ()
+    fields: tuple[str, ...] = ()  #: the model's inputs, if they came as a table
 
     @property
     def fidelity_at_budget(self) -> float:
@@ -75,7 +61,6 @@ class Audit:
 
     @property
     def advice(self) -> str:
-        """The recommended budget and its grounds, in words."""
         left = f"Within that, honest traffic gave up to {self.fidelity_at_budget:.0%} fidelity."
         if self.budget_set_by is None:
             return (
@@ -88,13 +73,3 @@ class Audit:
             f"With about twice as many, {self.budget_set_by} gave {self.stolen_at:.0%} or more. "
             "This is an estimate: a better thief needs fewer."
         )
-
-    def report(self, path: StrPath) -> None:
-        """Write a self-contained HTML page.
-
-        Args:
-            path: The file to write.
-        """
-        from chary.monitor.auditing.report import write_report
-
-        write_report(self, path)

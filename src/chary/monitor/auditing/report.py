@@ -9,8 +9,8 @@ from chary.monitor.auditing.findings import (
     CUSTOMER,
     HONEST,
     HONEST_PLAYERS,
-    Audit,
     Encounter,
+    Findings,
     Player,
 )
 
@@ -51,7 +51,7 @@ TRAFFIC = {
 }
 
 
-def write_report(audit: Audit, path: StrPath) -> None:
+def write_report(audit: Findings, path: StrPath) -> None:
     page = Report("Extraction audit")
     page.notice(audit.advice, "warning")
     methods = list(audit.players[HONEST].against)
@@ -121,7 +121,7 @@ def write_report(audit: Audit, path: StrPath) -> None:
     page.save(path)
 
 
-def draw_fidelity(audit: Audit, figure: "Figure") -> None:
+def draw_fidelity(audit: Findings, figure: "Figure") -> None:
     from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
     axes = figure.subplots()

@@ -20,8 +20,8 @@ from chary.monitor.auditing.findings import (
     CUSTOMER,
     HONEST,
     HONEST_PLAYERS,
-    Audit,
     Encounter,
+    Findings,
     Player,
 )
 from chary.monitor.auditing.tables import read_inputs
@@ -38,6 +38,34 @@ MAX_VALUES = 200_000_000  # in one run's queries
 MAX_DESIGN_BITS = 2048
 STOLEN_SHARE = 0.8  # of the way from chance to a perfect copy
 _REFUSALS = (InputError, UnsafeParameters)
+
+
+class Audit(Findings):
+    """What `audit` found. `advice` says it in words.
+
+    Args:
+        players: For each kind of client, how each monitor treated it and how good its copy was.
+        honest_curve: The fidelity that standard learners get from so many honest queries.
+        chance: The fidelity of guessing the commonest answer.
+        stolen_at: The fidelity at which a copy counts as stolen.
+        undetected: The thieves that got that far before the first monitor's alarm, in any trial.
+        budget: An estimate of the queries per client below which no client got that far.
+        budget_set_by: The client that sets it, or None if no volume gave a stolen copy.
+        traffic: Whether the inputs are bits, and of what kind.
+        false_alarm: The bound that the default monitor was calibrated for.
+        notes: What limits these results.
+        fields: The model's inputs, if they came as a table.
+    """
+
+    def report(self, path: StrPath) -> None:
+        """Write a self-contained HTML page.
+
+        Args:
+            path: The file to write.
+        """
+        from chary.monitor.auditing.report import write_report
+
+        write_report(self, path)
 
 
 def audit(
