@@ -14,4 +14,4 @@ __all__ = [
     "__version__",
     "decimal_mark",
 ]
-__version__ = "0.2.0.dev0"
+__version__ = "0.2.0"
