@@ -194,7 +194,7 @@ def test_encrypted_counts_equal_rehearsed_ones(name):
 
 def test_narrow_inputs_save_products_and_count_the_same(monkeypatch):
     def compiled():
-        return certify.compile(relu_network(3, 112, 112, 1), rows(3), 0.2, samples=64)
+        return certify.compile(relu_network(3, 112, 224, 1), rows(3), 0.2, samples=64)
 
     narrow = compiled()
     monkeypatch.setattr(planner, "_MOST_SOURCES", 0)

@@ -79,20 +79,18 @@ def _placements(program: Program, block: int) -> Iterator[tuple[Placement, ...]]
 
 
 def _sources(
-    program: Program, placements: tuple[Placement, ...], block: int
+    program: Program, placements: tuple[Placement, ...], block: int, narrow: bool
 ) -> Iterator[tuple[Placement, ...] | UnsetType]:
-    """How a refresh may place the inputs of the layers after a gate."""
-    if not program.gates:
-        yield UNSET
-        return
-    yield tuple(_spread(layer.inputs, block, block) for layer in program.layers[1:])
-    # Narrower inputs take more ciphertexts, but need no lead.
-    narrow = tuple(
-        _spread(layer.inputs, block - placed.span + 1, block)
+    """How a refresh places the inputs of the layers after a gate, if it can.
+
+    `narrow` ones take more ciphertexts, but need no lead.
+    """
+    sources = tuple(
+        _spread(layer.inputs, block - placed.span + 1 if narrow else block, block)
         for layer, placed in zip(program.layers[1:], placements[1:], strict=True)
     )
-    if all(placed.groups <= _MOST_SOURCES for placed in narrow):
-        yield narrow
+    if not narrow or all(placed.groups <= _MOST_SOURCES for placed in sources):
+        yield sources if program.gates else UNSET
 
 
 def _packings(inputs: int, period: int, slots: int, most: int) -> Iterator[Packing]:
@@ -125,7 +123,9 @@ def _interactive_cost(program: Program, layout: Layout) -> float:
     )
 
 
-def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> Iterator[Layout]:
+def _layouts(
+    program: Program, samples: int, degree: int, interactive: bool, narrow: bool = False
+) -> Iterator[Layout]:
     """For each block size, the layout that costs least."""
     slots, widths = degree // 2, [layer.outputs for layer in program.layers]
     most = 32 if program.gates else min(8, REQUEST_BYTES // (MODULUS_BITS[degree] * degree // 8))
@@ -148,7 +148,7 @@ def _layouts(program: Program, samples: int, degree: int, interactive: bool) -> 
                 smallest if moved or program.election else UNSET,
             )
             for placements in _placements(program, block)
-            for sources in _sources(program, placements, block)
+            for sources in _sources(program, placements, block, narrow)
             for packing in _packings(program.layers[0].inputs, placements[0].width, slots, most)
             for baby in _BABY_STEPS
             if baby <= block
@@ -286,21 +286,24 @@ def _placed(
 
 def interactive_plan(program: Program, samples: int) -> Priced:
     """The fastest plan for `samples` blocks with a client who refreshes, or TooDeep."""
+    # The rough cost ranks layouts of one kind. Only the search can tell narrow from wide.
+    kinds = (False, True) if program.gates else (False,)
     layouts = {
-        degree: min(
-            _layouts(program, samples, degree, interactive=True),
+        (degree, narrow): min(
+            _layouts(program, samples, degree, interactive=True, narrow=narrow),
             key=partial(_interactive_cost, program),
             default=None,
         )
         for degree in {ring[0] for ring in _RINGS}
+        for narrow in kinds
     }
 
     def options(leak: float) -> list[tuple[Placed, Layout, float, list[int]]]:
         found = [
             (placed, layout, leak, sizes)
             for degree, *sizes in _RINGS
-            if (layout := layouts[degree])
-            and (placed := _placed(program, layout, None, leak, *sizes))
+            for layout in dict.fromkeys(layouts[degree, narrow] for narrow in kinds)
+            if layout and (placed := _placed(program, layout, None, leak, *sizes))
         ]
         return sorted(found, key=lambda option: option[0].cost)
 
