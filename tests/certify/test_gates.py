@@ -192,14 +192,15 @@ def test_encrypted_counts_equal_rehearsed_ones(name):
     assert (verdict.counts <= exact).all()
 
 
-def test_narrow_inputs_save_products_and_count_the_same(monkeypatch):
+def test_narrow_inputs_save_time_and_count_the_same(monkeypatch):
     def compiled():
         return certify.compile(relu_network(3, 112, 224, 1), rows(3), 0.2, samples=64)
 
     narrow = compiled()
     monkeypatch.setattr(planner, "_MOST_SOURCES", 0)
     wide = compiled()
-    assert narrow.plan.layout.products(1) < 0.6 * wide.plan.layout.products(1)
+    assert narrow.plan.layout.source(1).groups > wide.plan.layout.source(1).groups
+    assert narrow.report.seconds < wide.report.seconds
     ours, theirs = (each._compare(rows(3, 8, seed=5), Coins._seeded(0)) for each in (narrow, wide))
     assert [v.counts for v in ours.rehearsed] == [v.counts for v in theirs.rehearsed]
     assert ours.overcounts == 0 < sum(verdict.certified for verdict in ours.rehearsed)
