@@ -14,7 +14,7 @@ from chary.covert.decoders.plain import PlainGoldreichLevin
 from chary.covert.decoders.walsh import walsh
 from chary.covert.designs.covers import split
 from chary.covert.space import bits
-from chary.covert.studies.study import draw_study
+from chary.covert.studies.designing import draw_study
 from tests.covert.hard_targets import flipped, long_terms, respond, xor_and_majority
 
 

@@ -15,9 +15,10 @@ from .space.defining import define
 from .space.factor_table import read_factors
 from .space.factors import Factors, Ordered, Range
 from .space.rules import Space
+from .studies.designing import design
 from .studies.files import StudyFiles, Written
 from .studies.finding import Finding, fit, write_findings
-from .studies.study import Study, design
+from .studies.study import Study
 from .verification.checks import Tampering
 from .verification.verdict import Verification
 

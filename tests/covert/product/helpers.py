@@ -5,7 +5,7 @@ import numpy as np
 from chary import covert
 from chary.core.randomness import Coins
 from chary.covert.simulation.rehearsal import rehearse
-from chary.covert.studies.study import draw_study
+from chary.covert.studies.designing import draw_study
 
 FACTORS = 64
 SMALL = {"max_degree": 2, "max_terms": 3}

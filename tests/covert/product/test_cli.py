@@ -15,7 +15,7 @@ def seeded(monkeypatch):
     from chary.core.randomness import Coins
 
     seeds = iter(range(10**6))
-    for module in ("studies.study", "simulation.rehearsal"):
+    for module in ("studies.designing", "studies.study", "simulation.rehearsal"):
         monkeypatch.setattr(f"chary.covert.{module}.Coins", lambda: Coins._seeded(next(seeds)))
 
 

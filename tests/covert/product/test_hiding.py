@@ -17,7 +17,7 @@ from chary.covert.learning.probes import sparse_probes
 from chary.covert.planning.plans import make_plan
 from chary.covert.space import bits
 from chary.covert.space.balance import balanced
-from chary.covert.studies.study import draw_study
+from chary.covert.studies.designing import draw_study
 from tests.covert.product.helpers import FORBID, MUTATIONS, REACTION, SMALL, design, reactions
 
 RARE = 1e-6  # a correct design fails each statistical check once in a million runs

@@ -19,8 +19,9 @@ from chary.covert.simulation.oracles import Landscape, Oracle, Planted, planted_
 from chary.covert.space.bits import Packed, Term
 from chary.covert.space.defining import Changes, Forbidden, SpaceSpec, define
 from chary.covert.space.factors import Factors
+from chary.covert.studies.designing import design
 from chary.covert.studies.finding import Finding
-from chary.covert.studies.study import Study, design
+from chary.covert.studies.study import Study
 from chary.covert.verification.checks import Tampering
 
 _FRESH_ROWS = 2000

@@ -11,7 +11,8 @@ from chary.covert.designs.ledger import Ledger
 from chary.covert.sheets.writing import reference_sheet
 from chary.covert.space.defining import SpaceSpec
 from chary.covert.studies import folders
-from chary.covert.studies.study import Study, design
+from chary.covert.studies.designing import design
+from chary.covert.studies.study import Study
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """A designed study: the sheets that the labs see, and the secret that makes sense of them."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,27 +19,23 @@ from chary.core.types import Floats
 from chary.covert.analysis.pipeline import analyze_study
 from chary.covert.designs import coverage, drawing
 from chary.covert.designs.disclosure import disclosure
-from chary.covert.designs.drawing import ReferenceSpec
 from chary.covert.designs.ledger import Ledger
 from chary.covert.designs.record import (
     CONTROL,
     ID_COLUMN,
     PLACE_COLUMNS,
     Design,
-    check_columns,
     row_ids,
 )
-from chary.covert.designs.reference import Reference, check_results
-from chary.covert.options.request import MAX_ROWS, Handling, Request
+from chary.covert.designs.reference import Reference
+from chary.covert.options.request import Handling
 from chary.covert.planning.plans import Plan
 from chary.covert.sheets import reading
 from chary.covert.sheets.results import Results, as_numbers
 from chary.covert.sheets.writing import Sheet, lab_sheets
 from chary.covert.space.bits import Packed, Term
-from chary.covert.space.defining import Changes, Forbidden, SpaceSpec, define
 from chary.covert.space.earlier import FactorsV1
 from chary.covert.space.factors import Codes, Columns
-from chary.covert.space.rules import Space
 from chary.covert.studies import folders
 from chary.covert.studies.finding import Finding
 
@@ -288,92 +284,6 @@ class Study(Design, Stored):
         if not (replace and Path(path).exists()):
             folders.refuse_beside_sheets(self, path)
         super().save(path, replace=replace)
-
-
-def design(
-    factors: SpaceSpec = None,
-    budget: int | None = None,
-    *,
-    forbid: Forbidden = None,
-    changes: Changes = None,
-    candidates: Any = None,
-    suspects: Iterable[int | str] | None = None,
-    responses: Sequence[str] = ("result",),
-    reference: ReferenceSpec = None,
-    ledger: StrPath | Ledger | None = None,
-    **options: Any,
-) -> Study:
-    """Design experiments that tell the labs nothing of what you look for.
-
-    Args:
-        factors: As for `define`, or a `Space`.
-        budget: The rows over all labs. If left out, as many as `plan` suggests.
-        forbid: As for `define`.
-        changes: As for `define`.
-        candidates: As for `define`.
-        suspects: The secret factors that the analysis will look at. All, if left out.
-        responses: The names of the result columns.
-        reference: A number of rows to draw for you to measure in private, or rows that you have
-            measured: `(rows, results)` or a file.
-        ledger: The file that records which reference rows were sent, so that none is sent twice.
-            By default it lies in your data folder.
-        **options: The fields of `Request` and `Handling`.
-    """
-    responses = (responses,) if isinstance(responses, str) else tuple(responses)
-    space = define(
-        factors, forbid=forbid, changes=changes, candidates=candidates, responses=responses
-    )
-    return draw_study(
-        Coins(),
-        space,
-        budget,
-        suspects=suspects,
-        responses=responses,
-        reference=reference,
-        ledger=ledger,
-        **options,
-    )
-
-
-def draw_study(
-    coins: Coins,
-    factors: SpaceSpec,
-    budget: int | None = None,
-    *,
-    suspects: Iterable[int | str] | None = None,
-    responses: Sequence[str] = ("result",),
-    reference: ReferenceSpec = None,
-    ledger: StrPath | Ledger | None = None,
-    **options: Any,
-) -> Study:
-    """`design` with given coins, for rehearsals that keep no secret."""
-    handled = {each.name: options.pop(each.name, None) for each in fields(Handling)}
-    request, handling, space = Request.of(options), Handling.of(handled), define(factors)
-    secret = (
-        tuple(range(len(space.factors))) if suspects is None else space.factors.indices(suspects)
-    )
-    budget = None if budget is None else checks.whole(budget, "budget")
-    check_columns(space.factors, responses, handling)
-    source = _reference(reference, space, responses[0], request)
-    ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger)
-    return drawing.draw(
-        Study, coins, space, budget, secret, responses, source, ledger, request, handling
-    )
-
-
-def _reference(
-    given: ReferenceSpec, space: Space, response: str, request: Request
-) -> int | tuple[Packed, Floats]:
-    if not isinstance(given, tuple | list | str | os.PathLike):
-        return checks.whole(given or 0, "reference", most=MAX_ROWS)
-    if isinstance(given, tuple | list):
-        pair = len(given) == 2
-        checks.require(pair, "`reference` must be a number of rows to draw, or (rows, results).")
-    measured = tuple(given) if isinstance(given, list) else given
-    rows, results = reading.read_measured(measured, space.factors, response)
-    checks.require(not np.isnan(results.values).all(), "Each reference row needs one result.")
-    check_results(results.values, request.response_range)
-    return rows, results.values
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from chary.core.errors import UnsafeParameters
 from chary.core.randomness import Coins
 from chary.covert.decoders.plain import PlainGoldreichLevin
-from chary.covert.studies.study import Study, draw_study
+from chary.covert.studies.designing import draw_study
+from chary.covert.studies.study import Study
 from chary.monitor.auditing.copying import Terms, fourier_copy
 from chary.monitor.auditing.extractors import Run
 from chary.monitor.auditing.target import Target
