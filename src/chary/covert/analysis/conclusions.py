@@ -135,15 +135,14 @@ class Analysis:
         large = sorted(self.estimate.large_offsets.items(), key=lambda item: -abs(item[1]))
         if not large:
             return None
-        named = "; ".join(
+        named = [
             f"{name} reads {abs(size):.3g} too {'high' if size > 0 else 'low'}"
-            for name, size in large[:3]
-        )
-        more = f"; and {len(large) - 3:,} more" * (len(large) > 3)
-        level = "your own results" if self.estimate.own_scale else "the overall mean"
+            for name, size in large
+        ]
+        level = self.estimate.level_in_words
         return (
-            f"Large offsets from {level}: {named}{more}. Predictions and the best measured rows "
-            f"are corrected to match {level}."
+            f"Large offsets from {level}: {_first_few(named)}. Predictions and the best measured "
+            f"rows are corrected to match {level}."
         )
 
     @property
@@ -214,9 +213,8 @@ class Analysis:
         """For a fitted table, what its picks leave out, or that no rule limits them."""
         space = self.model.space
         if pairs := self.avoided:
-            more = f"; and {len(pairs) - 3:,} more" * (len(pairs) > 3)
             return (
-                f"The table avoids {'; '.join(pairs[:3])}{more}. So do the best untested and "
+                f"The table avoids {_first_few(pairs)}. So do the best untested and "
                 "suggested rows, in case such pairs cannot be made."
             )
         if self.study or space.forbidden or space.candidates is not None or space.mutational:
@@ -297,3 +295,7 @@ class Analysis:
         return self.model.expected(seen.rows[shown]) if errors is None else values - errors[
             shown
         ], values
+
+
+def _first_few(parts: list[str], most: int = 3) -> str:
+    return "; ".join(parts[:most]) + f"; and {len(parts) - most:,} more" * (len(parts) > most)

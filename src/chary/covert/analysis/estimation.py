@@ -48,6 +48,11 @@ class Estimate:
     """The whole offset of each lab, or of each plate or batch, where it exceeds the noise."""
 
     @property
+    def level_in_words(self) -> str:
+        """What the offsets are measured from."""
+        return "your own results" if self.own_scale else "the overall mean"
+
+    @property
     def wild(self) -> Flags:
         wild = np.zeros(len(self.evidence.typical), np.bool_)
         wild[list(self.fit.wild)] = True

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 
@@ -159,7 +160,8 @@ def worth_smoothing(task: Task, seen: Observations, fit: Fit, usable: Flags) -> 
     if not 0 < len(few) <= _FEW_FACTORS or (task.labels and len(values) >= _FEWEST_FOR_A_TREE):
         return none
     # One block passes by luck 1 time in 7, and with many rows a needless surface costs the most.
-    blocks = map(block, range(np.clip(len(rows) // _MOST_TESTED, 1, _MOST_BLOCKS)))
+    later = map(block, range(1, min(len(rows) // _MOST_TESTED, _MOST_BLOCKS)))
+    blocks = chain([(errors, signs)], later)
     smooth = np.mean([_smoothness(errors, signs[:, few]) for errors, signs in blocks]) > 1
     return (suspects if len(suspects) <= _FEW_FACTORS else few) if smooth else none
 

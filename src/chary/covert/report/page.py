@@ -196,7 +196,7 @@ class _Section:
                 ],
             )
         if offsets:
-            level = "your own results" if finding.estimate.own_scale else "the overall mean"
+            level = finding.estimate.level_in_words
             page.paragraph(
                 f"The model allows for these offsets from {level}. That of a plate or batch comes "
                 "on top of its lab's."
