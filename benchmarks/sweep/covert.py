@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,10 @@ def _study(scale, **options):
 def _finding(scale):
     study, _, results = _study(scale)
     return study.analyze(results)
+
+
+def _new_rows(scale):
+    return np.random.default_rng(1).integers(0, 2, (20_000 * scale, FACTORS), np.uint8)
 
 
 def _filled(scale):
@@ -99,9 +104,7 @@ def save_and_load(scale):
 
 @case("covert.Finding.predict", "700 factors, 20,000 rows")
 def predict(scale):
-    finding = _finding(1)
-    rows = np.random.default_rng(1).integers(0, 2, (20_000 * scale, FACTORS), np.uint8)
-    return lambda: finding.predict(rows)
+    return partial(_finding(1).predict, _new_rows(scale))
 
 
 @case("covert.Finding.best", SIZE)
@@ -139,9 +142,7 @@ def study_files(scale):
 
 @case("covert.Finding.interval", "700 factors, 20,000 rows")
 def interval(scale):
-    finding = _finding(1)
-    rows = np.random.default_rng(1).integers(0, 2, (20_000 * scale, FACTORS), np.uint8)
-    return lambda: finding.interval(rows)
+    return partial(_finding(1).interval, _new_rows(scale))
 
 
 @case("covert.Finding.report, with the exposure", SIZE)
