@@ -129,7 +129,7 @@ class Session:
 
     def _open(self) -> tuple[Encrypted, Circuit[Ciphertext]]:
         if self._loaded is None:
-            raise InputError("This session is closed.")
+            raise InputError("It is closed, and holds no keys. Load the evaluation keys again.")
         return self._loaded
 
     def close(self) -> None:

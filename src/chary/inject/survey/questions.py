@@ -4,6 +4,7 @@ A question holds the column's values and the decoys in the form that its estimat
 answers for any subset of the rows.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -114,7 +115,7 @@ def _uniform_variance(name: str, source: Source, values: Floats, feature: bool) 
     return 0.0  # a line does not depend on the variance of its response
 
 
-class Question:
+class Question(ABC):
     quantity: str
     labels: tuple[str, ...]
     bounds: tuple[float, float] | None = None
@@ -125,8 +126,8 @@ class Question:
         """What taking every row for genuine would give. Reports have no face value."""
         return np.full(len(self.labels), np.nan)
 
-    def answer(self, on: Sampling) -> Estimate[Floats]:
-        raise NotImplementedError
+    @abstractmethod
+    def answer(self, on: Sampling) -> Estimate[Floats]: ...
 
 
 def as_vector(found: Estimate[float]) -> Estimate[Floats]:
